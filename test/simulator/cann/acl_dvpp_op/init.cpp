@@ -1,0 +1,39 @@
+#include <cctype>
+
+#include "dvpp.h"
+#include "runtime/ledger.h"
+
+namespace dvpp {
+namespace {
+
+bool is_initialised = false;
+
+bool chip_has_operators() {
+  std::string chip = sim::chip_name();
+  return (chip.starts_with("Ascend910B") && std::isdigit(chip[10])) || chip.starts_with("Ascend910_93");
+}
+
+}  // namespace
+
+void require_ready() {
+  if (!is_initialised) throw cann::Refusal{cann::kNotInitialised, "acldvppInit has not been called"};
+  if (!chip_has_operators())
+    throw cann::Refusal{cann::kUnsupported, sim::text(sim::chip_name(), " has no DVPP operators")};
+}
+
+extern "C" int32_t acldvppInit(const char* configPath) {
+  return cann::entry_point(__func__, [&] {
+    cann::require_context();
+    require(!configPath, "configPath must be null");
+    if (auto failure = sim::injected_failure("Init", sim::kPlanning))
+      throw cann::Refusal{failure->status, failure->message};
+    if (is_initialised) throw cann::Refusal{cann::kAlreadyInitialised, "already initialised"};
+    is_initialised = true;
+  });
+}
+
+extern "C" int32_t acldvppFinalize() {
+  return cann::entry_point(__func__, [] { is_initialised = false; });
+}
+
+}  // namespace dvpp

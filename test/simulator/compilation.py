@@ -1,0 +1,112 @@
+"""Compiles the simulator's libraries, reusing whatever has not changed."""
+
+import fcntl
+import hashlib
+import importlib.metadata
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+SOURCES = Path(__file__).resolve().parent
+CACHE = SOURCES.parents[1] / "build" / "simulator"
+COMPILER = os.environ.get("CXX", "g++")
+COMMON_FLAGS = ["-std=c++20", "-fPIC", "-Wall", "-pthread"]
+
+
+class Library(NamedTuple):
+    name: str
+    folder: Path
+    compile_flags: list[str]
+    link_flags: list[str]
+
+    def objects(self) -> dict[Path, Path]:
+        """Maps each source to an object file named after everything that affects it."""
+        visible = {SOURCES / "runtime", self.folder.parent, self.folder}
+        headers = [path.read_text() for folder in sorted(visible) for path in sorted(folder.glob("*.h"))]
+        shared = [COMPILER, *COMMON_FLAGS, *self.compile_flags, *headers]
+        return {
+            source: CACHE / "objects" / f"{source.stem}-{digest(source.read_text(), *shared)}.o"
+            for source in sorted(self.folder.glob("*.cpp"))
+        }
+
+
+def digest(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:16]
+
+
+def backend_library() -> Library:
+    spec = importlib.util.find_spec("torch")
+    if spec is None or spec.origin is None:
+        sys.exit(f"test/simulate: {sys.executable} has no torch; set PYTHON to an interpreter that has")
+    torch = Path(spec.origin).parent
+    # The macro is unused: it puts torch's version into the cache key.
+    version = f"-DBUILT_FOR_TORCH={importlib.metadata.version('torch')}"
+    return Library(
+        "npu_backend",
+        SOURCES / "backend",
+        ["-O0", version, "-isystem", str(torch / "include")],
+        ["-lnpu_runtime", f"-L{torch / 'lib'}", f"-Wl,-rpath,{torch / 'lib'}", "-lc10", "-ltorch_cpu"],
+    )
+
+
+def cann_library(folder: Path) -> Library:
+    flags_file = folder / "link-flags"
+    flags = flags_file.read_text().split() if flags_file.exists() else []
+    return Library(folder.name, folder, ["-O2", "-ffp-contract=off"], [*flags, "-lnpu_runtime"])
+
+
+def libraries_in_link_order() -> list[Library]:
+    folders = {source.parent for source in SOURCES.glob("cann/*/*.cpp")}
+    cann = sorted(folders, key=lambda folder: (folder.name != "nnopbase", folder.name))
+    runtime = Library("npu_runtime", SOURCES / "runtime", ["-O2"], [])
+    return [runtime, backend_library(), *map(cann_library, cann)]
+
+
+def run_compiler(*arguments: object) -> None:
+    if shutil.which(COMPILER) is None:
+        sys.exit(f"test/simulate: {COMPILER} is not installed")
+    if subprocess.run([COMPILER, *COMMON_FLAGS, *map(str, arguments)], check=False).returncode:
+        sys.exit("test/simulate: the build failed")
+
+
+def compile_object(library: Library, source: Path, target: Path) -> None:
+    if not target.exists():
+        partial = target.with_suffix(".partial")
+        run_compiler(*library.compile_flags, f"-I{SOURCES}", "-c", source, "-o", partial)
+        partial.rename(target)
+
+
+def link(library: Library, objects: list[Path], folder: Path) -> None:
+    name = f"lib{library.name}.so"
+    options = f"-Wl,-soname,{name},-rpath,$ORIGIN,--no-undefined"
+    run_compiler("-shared", *objects, "-o", folder / name, options, f"-L{folder}", *library.link_flags)
+
+
+def build() -> Path:
+    """Returns a folder laid out like a CANN installation, building it if need be."""
+    plan = [(library, library.objects()) for library in libraries_in_link_order()]
+    recipe = [[lib.name, lib.link_flags, [path.name for path in objects.values()]] for lib, objects in plan]
+    home = CACHE / digest(repr(recipe))
+    if home.exists():
+        return home
+    (CACHE / "objects").mkdir(parents=True, exist_ok=True)
+    (CACHE / ".gitignore").write_text("*\n")
+    with open(CACHE / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if home.exists():
+            return home
+        print("test/simulate: building the simulated device", file=sys.stderr)
+        jobs = [(library, *pair) for library, objects in plan for pair in objects.items()]
+        with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 8)) as pool:
+            list(pool.map(lambda job: compile_object(*job), jobs))
+        partial = home.with_suffix(".partial")
+        (partial / "lib64").mkdir(parents=True, exist_ok=True)
+        for library, objects in plan:
+            link(library, list(objects.values()), partial / "lib64")
+        partial.rename(home)
+    return home

@@ -1,0 +1,18 @@
+"""Lets tests observe and steer the simulated device: see docs/simulated-device.md."""
+
+from ._counters import Counters, Transfers, children_that_used_device, counters, reset
+from ._runtime import violations
+from ._switches import deny, inject, late, refuse_float64
+
+__all__ = [
+    "Counters",
+    "Transfers",
+    "children_that_used_device",
+    "counters",
+    "deny",
+    "inject",
+    "late",
+    "refuse_float64",
+    "reset",
+    "violations",
+]

@@ -1,0 +1,64 @@
+"""Context managers that change how the device behaves, for all threads of this process."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Union
+
+from ._runtime import runtime
+
+_PHASES: dict[Union[int, str], int] = {1: 1, 2: 2, "device": 3}
+
+
+@contextmanager
+def _switched(name: str, on: bool) -> Iterator[None]:
+    before = runtime.sim_is_on(name.encode())
+    runtime.sim_set_switch(name.encode(), on)
+    try:
+        yield
+    finally:
+        runtime.sim_set_switch(name.encode(), before)
+
+
+@contextmanager
+def late(enabled: bool = True) -> Iterator[None]:
+    """Switches late launches. Whatever is queued finishes on the way in and on the way out."""
+    runtime.sim_finish()
+    with _switched("late", enabled):
+        try:
+            yield
+        finally:
+            runtime.sim_finish()
+
+
+@contextmanager
+def deny(*names: str) -> Iterator[None]:
+    """Makes the CPU fallback raise for these namespaces ("torchvision") or operators ("aten::flip")."""
+    with ExitStack() as stack:
+        for name in names:
+            stack.enter_context(_switched(f"deny {name}", True))
+        yield
+
+
+@contextmanager
+def refuse_float64() -> Iterator[None]:
+    """Makes a float64 tensor on the device an error."""
+    with _switched("float64", False):
+        yield
+
+
+@contextmanager
+def inject(
+    operator: str,
+    phase: Union[int, str] = 1,
+    nth: int = 1,
+    status: int = 506000,
+    message: str = "injected failure",
+) -> Iterator[None]:
+    """Fails the operator's nth call from now: in phase 1 or 2, or later on the "device"."""
+    if phase not in _PHASES or nth < 1:
+        raise ValueError(f"phase must be 1, 2 or 'device' and nth at least 1, not {phase!r} and {nth}")
+    ticket = runtime.sim_inject(operator.encode(), _PHASES[phase], nth, status, message.encode())
+    try:
+        yield
+    finally:
+        runtime.sim_cancel_injection(ticket)

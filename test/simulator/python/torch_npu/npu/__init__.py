@@ -1,0 +1,48 @@
+"""`torch.npu`."""
+
+from ._devices import (
+    _is_in_bad_fork,
+    _lazy_init,
+    current_device,
+    device,
+    device_count,
+    get_amp_supported_dtype,
+    get_device_name,
+    init,
+    is_available,
+    is_initialized,
+    set_device,
+    synchronize,
+)
+from ._memory import empty_cache, max_memory_allocated, memory_allocated, reset_peak_memory_stats
+from ._random import get_rng_state, manual_seed, manual_seed_all, set_rng_state
+from ._streams import Event, Stream, current_stream, default_stream, set_stream, stream
+
+__all__ = [
+    "Event",
+    "Stream",
+    "_is_in_bad_fork",
+    "_lazy_init",
+    "current_device",
+    "current_stream",
+    "default_stream",
+    "device",
+    "device_count",
+    "empty_cache",
+    "get_amp_supported_dtype",
+    "get_device_name",
+    "get_rng_state",
+    "init",
+    "is_available",
+    "is_initialized",
+    "manual_seed",
+    "manual_seed_all",
+    "max_memory_allocated",
+    "memory_allocated",
+    "reset_peak_memory_stats",
+    "set_device",
+    "set_rng_state",
+    "set_stream",
+    "stream",
+    "synchronize",
+]

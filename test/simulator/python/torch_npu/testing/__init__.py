@@ -1,0 +1,1 @@
+"""Test helpers under the names that torch_npu gives them."""

@@ -1,0 +1,59 @@
+// Device and pinned memory: host memory, with a table of who owns what.
+#pragma once
+
+#include <bitset>
+#include <memory>
+
+#include "runtime/streams.h"
+
+namespace sim {
+
+constexpr int kPinned = -1;
+constexpr int kBaseFormat = -1;
+
+struct Access {
+  Moment moment;
+  std::string name;
+  const char *begin, *end;
+  bool writes, has_gaps;
+};
+
+struct Block {
+  char* data;
+  size_t size;
+  int device;  // or kPinned
+  Stream home;
+  int format = kBaseFormat;
+  bool freed = false;
+  std::bitset<kStreams> recorded_streams{};
+  std::vector<Access> accesses{};
+
+  ~Block() { std::free(data); }
+  bool has_private_format() const { return format != kBaseFormat && format != 0 && format != 2; }
+};
+
+// The bytes that one piece of work reads or writes.
+struct Span {
+  std::shared_ptr<Block> block;
+  char* data;
+  size_t size;
+  bool writes = false;
+  bool has_gaps = false;
+};
+
+void* allocate(int device, size_t size);
+void release(void* data);
+// The live block that holds this address, or null.
+std::shared_ptr<Block> find_block(const void* address);
+void record_stream(const void* address, Stream stream);
+
+struct Usage {
+  int64_t live = 0, peak = 0;
+};
+
+constexpr int kAllDevices = kDevices;
+// Of one device, kPinned or kAllDevices.
+Usage usage(int device);
+void reset_peak(int device);
+
+}  // namespace sim
