@@ -173,6 +173,11 @@ class TestTensors:
         torch.manual_seed(1)
         assert torch.equal(torch.rand(4, device="npu"), first)
 
+    def test_events_can_be_timed(self):
+        start, end = (torch.npu.current_stream().record_event(torch.npu.Event(True)) for _ in range(2))
+        end.synchronize()
+        assert start.elapsed_time(end) >= 0
+
     def test_float64_can_be_refused(self):
         with simulator.refuse_float64(), pytest.raises(RuntimeError, match="float64"):
             torch.ones(2).npu().double()
@@ -507,6 +512,29 @@ class TestLateLaunches:
         assert (event.query(), downloaded.tolist() == [1] * 4) == (True, True)
         assert not simulator.counters().synchronizations
 
+    def test_a_well_ordered_pipeline_needs_no_host_wait_and_no_more_memory(self):
+        file = torch.frombuffer(bytearray(jpeg()), dtype=torch.uint8)
+        main, streams = torch.npu.current_stream(), [torch.npu.Stream() for _ in range(3)]
+
+        def next_batch():
+            data, batch = file.pin_memory().npu(non_blocking=True), blank(len(streams), 3, 8, 8)
+            ready = main.record_event()
+            for stream, part in zip(streams, batch.split(1)):
+                stream.wait_event(ready)
+                with torch.npu.stream(stream):
+                    run("Resize", run("DecodeJpeg", data, 3, True, blank()), 0, part)
+                main.wait_stream(stream)
+            return batch / 255
+
+        next_batch()
+        first = simulator.counters()
+        for _ in range(50):
+            next_batch()
+        last = simulator.counters()
+        assert last.launches == {"DecodeJpeg": 153, "Resize": 153}
+        assert (last.peak_bytes, last.pinned_bytes) == (first.peak_bytes, first.pinned_bytes)
+        assert (last.synchronizations, last.downloads.copies, violation_kinds()) == ({}, 0, set())
+
     def test_a_cached_raw_stream(self):
         cached = torch.npu.current_stream().npu_stream
         invert(blank().fill_(1), raw_stream=cached)
@@ -548,6 +576,17 @@ class TestProcesses:
         )
         assert result.stdout.split() == ["True", "2", "Ascend910_9391", "False", "True"], result.stderr
         assert len(simulator.children_that_used_device()) == 1
+
+    def test_an_uncollected_violation_fails_a_test(self, tmp_path):
+        (tmp_path / "test_careless.py").write_text(
+            "import ctypes\n"
+            "def test_destroys_a_wild_handle():\n"
+            "    ctypes.CDLL('libnnopbase.so').aclDestroyTensor(ctypes.c_void_p(16))\n"
+        )
+        command = [sys.executable, "-m", "pytest"]
+        result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
+        assert result.returncode == 1
+        assert "bad handle" in result.stdout
 
     def test_an_uncollected_violation_fails_the_process(self):
         result = run_script(

@@ -1,3 +1,4 @@
+import time
 from contextlib import contextmanager
 from ctypes import c_uint64
 
@@ -33,9 +34,14 @@ class Event(torch.Event):
 
     def record(self, stream=None):
         super().record(current_stream() if stream is None else stream)
+        self._recorded_at = time.perf_counter()
 
     def wait(self, stream=None):
         super().wait(current_stream() if stream is None else stream)
+
+    def elapsed_time(self, end_event) -> float:
+        # torch.Event's own method refuses a subclass as its argument.
+        return (end_event._recorded_at - self._recorded_at) * 1000
 
 
 def _existing_stream(index: int, stream_id: int) -> Stream:
