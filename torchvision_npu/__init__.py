@@ -1,0 +1,27 @@
+"""Faster torchvision image loading with the same results.
+
+import torchvision, torchvision_npu
+torchvision.set_image_backend("npu")
+"""
+
+import torchvision
+
+from .deferred.loading import open_image
+from .patches.table import patch, unpatch
+from .report import profile
+
+__version__ = "0.1.0"
+__all__ = ["get_image_backend", "open_image", "patch", "profile", "set_image_backend", "unpatch"]
+
+
+def set_image_backend(backend: str) -> None:
+    """The same as `torchvision.set_image_backend`."""
+    torchvision.set_image_backend(backend)
+
+
+def get_image_backend() -> str:
+    """The same as `torchvision.get_image_backend`."""
+    return torchvision.get_image_backend()
+
+
+patch()

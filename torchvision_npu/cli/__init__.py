@@ -1,0 +1,37 @@
+"""The `torchvision-npu` command. Each subcommand is a module with `add_arguments` and `run`."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from .. import __version__
+from ..engines import Unusable
+
+_COMMANDS = ("demo", "doctor", "check", "bench", "run")
+
+
+class UserError(Exception):
+    """Shown as one line, without a traceback."""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="torchvision-npu", description="Faster torchvision image loading.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name in _COMMANDS:
+        module = import_module(f".{name}", __package__)
+        summary = (module.__doc__ or "").partition("\n")[0]
+        command = commands.add_parser(name, help=summary, description=summary)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    options = parser.parse_args(arguments)
+    try:
+        return options.run(options)
+    except (UserError, Unusable) as error:
+        print(f"torchvision-npu: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130

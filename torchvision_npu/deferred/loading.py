@@ -1,0 +1,70 @@
+"""Opens files: as a deferred image for transforms, or as the loader's tensor."""
+
+from __future__ import annotations
+
+import os
+from typing import IO, Union
+
+import numpy as np
+import torch
+from PIL import Image
+
+from .. import report
+from ..engines import Declined, jpeg, selection
+from ..engines.host import images, tensors
+from ..engines.host.native import MISSING
+from ..engines.host.sources import JpegSource
+from ..engines.record import Record
+from .image import DeferredImage
+
+File = Union[str, "os.PathLike[str]", bytes, bytearray, memoryview, IO[bytes]]
+
+
+def _read(file: File) -> tuple[bytes, str]:
+    if isinstance(file, (bytes, bytearray, memoryview)):
+        return bytes(file), "<bytes>"
+    if isinstance(file, (str, os.PathLike)):
+        with open(file, "rb", buffering=0) as stream:
+            return stream.read(), os.fsdecode(file)
+    return file.read(), str(getattr(file, "name", "<file>"))
+
+
+def _whole_jpeg(data: bytes, name: str) -> jpeg.Jpeg:
+    parsed = jpeg.parse(data, name)
+    if Image.MAX_IMAGE_PIXELS is not None and parsed.size[0] * parsed.size[1] > Image.MAX_IMAGE_PIXELS:
+        raise Declined("more pixels than Image.MAX_IMAGE_PIXELS")  # Pillow warns or refuses
+    images.require_decodable(parsed)
+    return parsed
+
+
+def _decode_now(data: bytes, name: str, reason: object) -> Image.Image:
+    with report.declined("decode", str(reason)):
+        return jpeg.open_with_pillow(data, name)
+
+
+def open_image(file: File) -> Image.Image:
+    """Opens a path, a file's bytes or a binary file as an RGB PIL image, like `Image.open(file).convert("RGB")`.
+
+    A whole baseline JPEG is decoded later, and only as far as the transforms need. Any other file is
+    decoded by Pillow now, so a bad one raises here.
+    """
+    data, name = _read(file)
+    if MISSING and selection.choice().device_engine is None:
+        return _decode_now(data, name, MISSING)
+    try:
+        parsed = _whole_jpeg(data, name)
+    except Declined as declined:
+        reason = str(declined)
+    else:
+        return DeferredImage(JpegSource(parsed), (), parsed.size, None)
+    return _decode_now(data, name, reason)
+
+
+def load_tensor(file: File) -> torch.Tensor:
+    """Returns contiguous uint8 [1, 3, H, W] on the engine's device."""
+    image = open_image(file)
+    if isinstance(image, DeferredImage):
+        out = torch.empty((1, 3, image.height, image.width), dtype=torch.uint8, device="cpu")
+        tensors.write(Record(image._source, ()), out[0])
+        return out
+    return torch.from_numpy(np.array(image)).permute(2, 0, 1).contiguous().unsqueeze(0)

@@ -1,0 +1,132 @@
+/* Colour adjustments with Pillow's results. */
+#include <string.h>
+
+#include "picture.h"
+
+#define FOR_EACH_PIXEL(expression)                     \
+    for (int y = 0; y < in->height; y++) {             \
+        const uint32_t *restrict from = row_of(in, y); \
+        uint32_t *restrict to = row_of(out, y);        \
+        for (int x = 0, end = in->width; x < end; x++) { \
+            uint32_t pixel = from[x];                  \
+            to[x] = (expression);                      \
+        }                                              \
+    }
+
+INLINE int luma(uint32_t pixel) { return (red(pixel) * 19595 + green(pixel) * 38470 + blue(pixel) * 7471 + 32768) >> 16; }
+
+__attribute__((optimize("no-tree-vectorize"))) /* emulated gathers are slower than plain loads */
+void map_values(const Picture *in, const uint8_t *tables, const Picture *out) {
+    uint32_t reds[256], greens[256], blues[256];
+    for (int i = 0; i < 256; i++)
+        reds[i] = rgb(tables[i], 0, 0), greens[i] = rgb(0, tables[256 + i], 0), blues[i] = rgb(0, 0, tables[512 + i]);
+    FOR_EACH_PIXEL(reds[red(pixel)] | greens[green(pixel)] | blues[blue(pixel)])
+}
+
+void blend_tables(int base, float factor, uint8_t *tables) {
+    for (int i = 0; i < 256; i++) tables[i] = tables[256 + i] = tables[512 + i] = (uint8_t)blend(base, i, factor);
+}
+
+typedef struct {
+    int64_t counts[256];
+    int darkest, brightest;
+} Histogram;
+
+static void count_values(const Picture *in, Histogram histograms[3]) {
+    memset(histograms, 0, 3 * sizeof(Histogram));
+    for (int y = 0; y < in->height; y++) {
+        const uint32_t *row = row_of(in, y);
+        for (int x = 0; x < in->width; x++) {
+            uint32_t pixel = row[x];
+            histograms[0].counts[red(pixel)]++, histograms[1].counts[green(pixel)]++, histograms[2].counts[blue(pixel)]++;
+        }
+    }
+    for (Histogram *channel = histograms; channel < histograms + 3; channel++) {
+        while (!channel->counts[channel->darkest]) channel->darkest++;
+        for (channel->brightest = 255; !channel->counts[channel->brightest];) channel->brightest--;
+    }
+}
+
+void stretch_tables(const Picture *in, uint8_t *tables) {
+    Histogram histograms[3];
+    count_values(in, histograms);
+    for (const Histogram *channel = histograms; channel < histograms + 3; channel++, tables += 256) {
+        int range = channel->brightest - channel->darkest;
+        double scale = range ? 255.0 / range : 1, offset = range ? -channel->darkest * scale : 0;
+        for (int i = 0; i < 256; i++) {
+            volatile double scaled = i * scale; /* Pillow does this in Python, which never fuses a multiply and an add */
+            tables[i] = (uint8_t)clamp((int)(scaled + offset), 0, 255);
+        }
+    }
+}
+
+void equalize_tables(const Picture *in, uint8_t *tables) {
+    Histogram histograms[3];
+    count_values(in, histograms);
+    for (const Histogram *channel = histograms; channel < histograms + 3; channel++, tables += 256) {
+        int64_t per_level = ((int64_t)in->width * in->height - channel->counts[channel->brightest]) / 255;
+        int64_t darker = per_level / 2;
+        for (int i = 0; i < 256; darker += channel->counts[i++]) {
+            int64_t level = per_level ? darker / per_level : i;
+            tables[i] = level > 255 ? 255 : (uint8_t)level;
+        }
+    }
+}
+
+INLINE void sum_luma_body(const Picture *in, uint64_t *sum) {
+    uint64_t total = 0;
+    for (int y = 0; y < in->height; y++) {
+        const uint32_t *row = row_of(in, y);
+        uint32_t row_total = 0; /* holds 2^24 pixels, and rows are far shorter */
+        for (int x = 0; x < in->width; x++) row_total += luma(row[x]);
+        total += row_total;
+    }
+    *sum = total;
+}
+VECTORISED(sum_luma, (const Picture *in, uint64_t *sum), (in, sum))
+
+INLINE uint32_t saturated(uint32_t pixel, float factor) {
+    int gray = luma(pixel);
+    return rgb(blend(gray, red(pixel), factor), blend(gray, green(pixel), factor), blend(gray, blue(pixel), factor));
+}
+
+INLINE void saturate_body(const Picture *in, float factor, const Picture *out) {
+    if (factor == 0) {
+        FOR_EACH_PIXEL(rgb(luma(pixel), luma(pixel), luma(pixel)))
+    } else {
+        FOR_EACH_PIXEL(saturated(pixel, factor))
+    }
+}
+VECTORISED(saturate, (const Picture *in, float factor, const Picture *out), (in, factor, out))
+
+/* A mask, not `?:`, which the compiler turns into branches that it then cannot vectorise. */
+INLINE int pick(int condition, int yes, int no) { return no ^ ((yes ^ no) & -condition); }
+
+/* A round trip through Pillow's 8-bit HSV. Where it uses single and where double precision decides
+   a few of the 2^24 colours, and the tests try them all. */
+INLINE uint32_t hue_turned(uint32_t pixel, int shift) {
+    int r = red(pixel), g = green(pixel), b = blue(pixel);
+    int value = r > g ? r : g, least = r < g ? r : g;
+    value = value > b ? value : b, least = least < b ? least : b;
+    float chroma = (float)value - (float)least;
+    float divisor = chroma > 1 ? chroma : 1, brightness = (float)value > 1 ? (float)value : 1;
+    int ahead = pick(r == value, b, pick(g == value, r, g)), behind = pick(r == value, g, pick(g == value, b, r));
+    int sector = pick(r == value, 0, pick(g == value, 2, 4));
+    float sixths = (float)((double)sector + (float)(value - ahead) / divisor - (float)(value - behind) / divisor);
+    double turn = sixths / 6.0 + 1.0;
+    int hue = ((int)((float)(turn - (int)turn) * 255.0) + shift) & 255;
+    int saturation = (int)(chroma / brightness * 255.0);
+
+    int wheel = (hue * 6 * 257 + 257) >> 16, fraction = hue * 6 - wheel * 255; /* hue * 6 / 255 */
+    int sloped_share = pick(wheel & 1, fraction, 255 - fraction);
+    int low = (int)((float)(value * (255 - saturation)) * (1 / 255.0f) + 0.5f);
+    int sloped = (int)(value * (65025 - saturation * sloped_share) * (1 / 65025.0) + 0.5);
+    wheel = pick(wheel == 6, 0, wheel);
+    r = pick((wheel == 0) | (wheel == 5), value, pick((wheel == 1) | (wheel == 4), sloped, low));
+    g = pick((wheel == 1) | (wheel == 2), value, pick((wheel == 0) | (wheel == 3), sloped, low));
+    b = pick((wheel == 3) | (wheel == 4), value, pick((wheel == 2) | (wheel == 5), sloped, low));
+    return rgb(r, g, b);
+}
+
+INLINE void turn_hue_body(const Picture *in, int shift, const Picture *out) { FOR_EACH_PIXEL(hue_turned(pixel, shift)) }
+VECTORISED(turn_hue, (const Picture *in, int shift, const Picture *out), (in, shift, out))

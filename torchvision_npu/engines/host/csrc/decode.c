@@ -1,0 +1,116 @@
+/* Drives libjpeg-turbo over just the rows and columns that are needed. */
+#include <setjmp.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "jpeg.h"
+
+/* Chroma upsampling looks at a neighbour on each side, and takes another route on very narrow images. */
+#define MARGIN 2
+#define NARROWEST 16
+
+typedef struct {
+    struct jpeg_decompress_struct jpeg;
+    struct jpeg_error_mgr errors;
+    jmp_buf escape;
+    char *message;
+} Decoder;
+
+static void escape(j_common_ptr jpeg) {
+    Decoder *decoder = (Decoder *)jpeg;
+    jpeg->err->format_message(jpeg, decoder->message);
+    longjmp(decoder->escape, 1);
+}
+
+/* After a warning libjpeg guesses, and its releases guess differently. Such files are left to Pillow. */
+static void escape_on_warning(j_common_ptr jpeg, int level) {
+    if (level < 0) escape(jpeg);
+}
+
+static void refuse(Decoder *decoder, const char *cause) {
+    snprintf(decoder->message, JMSG_LENGTH_MAX, "%s", cause);
+    longjmp(decoder->escape, 1);
+}
+
+static void start(Decoder *decoder, const uint8_t *data, size_t size, int shrink) {
+    j_decompress_ptr jpeg = &decoder->jpeg;
+    jpeg->err = jpeg_std_error(&decoder->errors);
+    decoder->errors.error_exit = escape;
+    decoder->errors.emit_message = escape_on_warning;
+    jpeg_create_decompress(jpeg);
+    jpeg_mem_src(jpeg, data, size);
+    jpeg_read_header(jpeg, TRUE);
+    if (jpeg->progressive_mode || jpeg->arith_code || jpeg_has_multiple_scans(jpeg) || jpeg->data_precision != 8 ||
+        jpeg->Se != DCTSIZE2 - 1)
+        refuse(decoder, "not a single-scan baseline JPEG");
+    if (jpeg->num_components == 1 && jpeg->max_h_samp_factor * jpeg->max_v_samp_factor > 1)
+        refuse(decoder, "a gray JPEG with sampling factors");
+    jpeg->out_color_space = JCS_EXT_RGBX;
+    jpeg->scale_num = 1, jpeg->scale_denom = shrink;
+    jpeg_start_decompress(jpeg);
+}
+
+static bool reaches_end_of_image(const uint8_t *at, const uint8_t *end) {
+    while ((at = memchr(at, 0xFF, end - at)) && at + 1 < end) {
+        bool restart = at[1] >= JPEG_RST0 && at[1] < JPEG_RST0 + 8;
+        if (at[1] != 0 && !restart) return at[1] == JPEG_EOI;
+        at += 2;
+    }
+    return false;
+}
+
+bool check_jpeg(const uint8_t *data, size_t size, char message[JMSG_LENGTH_MAX]) {
+    Decoder decoder = {.message = message};
+    if (setjmp(decoder.escape)) {
+        jpeg_destroy_decompress(&decoder.jpeg);
+        return false;
+    }
+    start(&decoder, data, size, 1);
+    if (!reaches_end_of_image(decoder.jpeg.src->next_input_byte, data + size))
+        refuse(&decoder, "the JPEG's data is cut short or interrupted");
+    jpeg_destroy_decompress(&decoder.jpeg);
+    return true;
+}
+
+static void read_region(Decoder *decoder, Region region, int shrink, Picture *out, void **memory) {
+    j_decompress_ptr jpeg = &decoder->jpeg;
+    int full_width = (int)jpeg->output_width;
+    if (region.left < 0 || region.top < 0 || region.width < 1 || region.height < 1 ||
+        region.left > full_width - region.width || region.top > (int)jpeg->output_height - region.height)
+        refuse(decoder, "the region lies outside the image");
+
+    int right = clamp(region.left + region.width + MARGIN, 0, full_width);
+    right = right < NARROWEST ? clamp(NARROWEST, 0, full_width) : right;
+    JDIMENSION left = clamp(region.left - MARGIN, 0, right > NARROWEST ? right - NARROWEST : 0), width = right - left;
+    jpeg_crop_scanline(jpeg, &left, &width);
+    int mcu_width = jpeg->max_h_samp_factor * DCTSIZE / shrink;
+    replace_entropy_decoder(jpeg, (int)left / mcu_width, (int)(left + width - 1) / mcu_width);
+
+    size_t stride = (width + 7) & ~(size_t)7;
+    if (!(*memory = malloc((stride * region.height + 8) * sizeof(uint32_t)))) refuse(decoder, "out of memory");
+    /* On rows aligned to 32 bytes libjpeg-turbo writes past the cache, and the resize is about to read them. */
+    uint32_t *pixels = (uint32_t *)*memory + 1;
+    JSAMPARRAY rows = jpeg->mem->alloc_large((j_common_ptr)jpeg, JPOOL_IMAGE, region.height * sizeof(JSAMPROW));
+    for (int y = 0; y < region.height; y++) rows[y] = (JSAMPROW)(pixels + y * stride);
+
+    if (region.top) jpeg_skip_scanlines(jpeg, region.top);
+    for (int y = 0; y < region.height;) {
+        int read = (int)jpeg_read_scanlines(jpeg, rows + y, region.height - y);
+        if (!read) refuse(decoder, "the decoder stopped early");
+        y += read;
+    }
+    *out = (Picture){pixels + (region.left - left), region.width, region.height, (ptrdiff_t)stride};
+}
+
+bool decode_jpeg(const uint8_t *data, size_t size, Region region, int shrink, Picture *out, void **memory,
+                 char message[JMSG_LENGTH_MAX]) {
+    Decoder decoder = {.message = message};
+    if (setjmp(decoder.escape)) {
+        jpeg_destroy_decompress(&decoder.jpeg);
+        return false;
+    }
+    start(&decoder, data, size, shrink);
+    read_region(&decoder, region, shrink, out, memory);
+    jpeg_destroy_decompress(&decoder.jpeg);
+    return true;
+}

@@ -1,0 +1,66 @@
+/* Neighbourhood filters. They treat a row as bytes, so one loop serves every channel. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "picture.h"
+
+INLINE const uint8_t *reflected_row(const Picture *in, int y) {
+    return (const uint8_t *)row_of(in, y < 0 ? -y : y >= in->height ? 2 * (in->height - 1) - y : y);
+}
+
+/* Separable, a row at a time: down the columns into `line`, then along it into `sums`. */
+INLINE void blur_rows_body(const Picture *in, const float *x_weights, int x_radius, const float *y_weights,
+                           int y_radius, float *scratch, const Picture *out) {
+    const ptrdiff_t length = 4 * (ptrdiff_t)in->width;
+    float *restrict sums = scratch, *restrict line = scratch + length + 4 * x_radius;
+    for (int y = 0; y < in->height; y++) {
+        const uint8_t *restrict centre = reflected_row(in, y);
+        for (ptrdiff_t i = 0; i < length; i++) line[i] = y_weights[0] * centre[i];
+        for (int k = 1; k <= y_radius; k++) {
+            const uint8_t *restrict above = reflected_row(in, y - k), *restrict below = reflected_row(in, y + k);
+            const float weight = y_weights[k];
+            for (ptrdiff_t i = 0; i < length; i++) line[i] += weight * (float)(above[i] + below[i]);
+        }
+        for (int k = 1; k <= x_radius; k++) {
+            memcpy(line - 4 * k, line + 4 * k, 4 * sizeof(float));
+            memcpy(line + length - 4 + 4 * k, line + length - 4 - 4 * k, 4 * sizeof(float));
+        }
+        for (ptrdiff_t i = 0; i < length; i++) sums[i] = x_weights[0] * line[i];
+        for (int k = 1; k <= x_radius; k++) {
+            const float weight = x_weights[k];
+            for (ptrdiff_t i = 0; i < length; i++) sums[i] += weight * (line[i - 4 * k] + line[i + 4 * k]);
+        }
+        uint8_t *restrict result = (uint8_t *)row_of(out, y);
+        for (ptrdiff_t i = 0; i < length; i++) result[i] = (uint8_t)(int)(sums[i] + 0.5f);
+    }
+}
+VECTORISED(blur_rows,
+           (const Picture *in, const float *x_weights, int x_radius, const float *y_weights, int y_radius,
+            float *scratch, const Picture *out),
+           (in, x_weights, x_radius, y_weights, y_radius, scratch, out))
+
+bool blur(const Picture *in, const float *x_weights, int x_radius, const float *y_weights, int y_radius,
+          const Picture *out) {
+    float *scratch = malloc(8 * ((size_t)in->width + x_radius) * sizeof(float));
+    if (!scratch) return false;
+    blur_rows(in, x_weights, x_radius, y_weights, y_radius, scratch, out);
+    free(scratch);
+    return true;
+}
+
+/* Blends with Pillow's SMOOTH filter: a 3x3 mean that counts the centre five times and spares the border. */
+INLINE void sharpen_body(const Picture *in, float factor, const Picture *out) {
+    for (int y = 0; y < in->height; y++) {
+        memcpy(row_of(out, y), row_of(in, y), in->width * sizeof(uint32_t));
+        if (y == 0 || y == in->height - 1) continue;
+        const uint8_t *restrict up = (uint8_t *)row_of(in, y - 1), *restrict at = (uint8_t *)row_of(in, y);
+        const uint8_t *restrict down = (uint8_t *)row_of(in, y + 1);
+        uint8_t *restrict result = (uint8_t *)row_of(out, y);
+        for (ptrdiff_t i = 4, end = 4 * (ptrdiff_t)in->width - 4; i < end; i++) {
+            uint16_t sum = up[i - 4] + up[i] + up[i + 4] + at[i - 4] + 5 * at[i] + at[i + 4] + down[i - 4] + down[i] +
+                           down[i + 4] + 6;
+            result[i] = (uint8_t)blend(sum / 13, at[i], factor);
+        }
+    }
+}
+VECTORISED(sharpen, (const Picture *in, float factor, const Picture *out), (in, factor, out))

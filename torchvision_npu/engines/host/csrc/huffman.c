@@ -1,0 +1,261 @@
+/* A Huffman decoder that stands in for libjpeg's, which is most of the time that a crop takes.
+
+   It is faster for three reasons. The stuffed zero bytes are removed beforehand, so refilling the
+   bit buffer needs no branch. One table lookup usually decodes two coefficients. And blocks outside
+   the region are only stepped over. It accepts flawless data alone: anything else is an error, and
+   the file goes to Pillow. */
+#include <string.h>
+
+#include "jpeg.h"
+
+#include <jerror.h>
+
+#define LOOKUP_BITS 11
+#define DC_LOOKUP_BITS 8
+#define LAST (DCTSIZE2 - 1)
+/* No MCU is longer, so reading one needs no bounds check. */
+#define SLACK (D_MAX_BLOCKS_IN_MCU * DCTSIZE2 * 4 + 16)
+
+/* The first members of libjpeg's private `struct jpeg_entropy_decoder`, the same in every release.
+   The engine compares a decode with Pillow's before it trusts this. */
+typedef struct {
+    void (*start_pass)(j_decompress_ptr);
+    boolean (*decode_mcu)(j_decompress_ptr, JBLOCKROW *);
+} EntropyMethods;
+
+/* What the next LOOKUP_BITS bits mean: perhaps one whole coefficient, then one symbol whose value
+   bits may lie beyond them. */
+typedef struct {
+    uint8_t bits, advance;             /* of both together; no bits means a longer code */
+    uint8_t first_bits, first_advance; /* 0 and 1 when there is no whole coefficient */
+    int16_t first_value;
+    uint16_t value_mask;
+} Entry;
+
+typedef struct {
+    uint8_t length, symbol; /* no length means a longer code */
+} Code;
+
+typedef struct {
+    const JHUFF_TBL *source;
+    Code codes[1 << DC_LOOKUP_BITS];
+} DcTable;
+
+typedef struct {
+    const JHUFF_TBL *source;
+    Entry entries[1 << LOOKUP_BITS];
+} AcTable;
+
+typedef struct {
+    const uint8_t *next;
+    uint64_t buffer; /* unread bits, from the top */
+    uint64_t count;
+} Bits;
+
+typedef struct {
+    Bits bits;
+    uint8_t *segment;
+    const uint8_t *segment_end, *file, *file_end;
+    unsigned mcus_to_restart, restarts;
+    int column, first_column, last_column;
+    unsigned predictions[MAX_COMPS_IN_SCAN];
+    const DcTable *dc[MAX_COMPS_IN_SCAN];
+    const AcTable *ac[MAX_COMPS_IN_SCAN];
+} Scan;
+
+/* A run that overshoots the block lands on its last coefficient, as in libjpeg. */
+static const uint8_t ZIGZAG[DCTSIZE2 + 16] = {
+    0,  1,  8,  16, 9,  2,  3,  10, 17, 24, 32, 25, 18, 11, 4,  5,  12, 19, 26, 33, 40, 48, 41, 34, 27, 20, 13,
+    6,  7,  14, 21, 28, 35, 42, 49, 56, 57, 50, 43, 36, 29, 22, 15, 23, 30, 37, 44, 51, 58, 59, 52, 45, 38, 31,
+    39, 46, 53, 60, 61, 54, 47, 55, 62, 63, 63, 63, 63, 63, 63, 63, 63, 63, 63, 63, 63, 63, 63, 63, 63, 63};
+
+INLINE int signed_value(unsigned raw, unsigned mask) { return (int)raw - (int)(mask & -(unsigned)(2 * raw <= mask)); }
+INLINE bool ends_block(int symbol) { return !(symbol & 15) && symbol != 0xF0; }
+
+/* jpeg_start_decompress has checked that the codes fit their lengths. */
+static void list_short_codes(const JHUFF_TBL *source, int lookup_bits, Code *codes) {
+    const UINT8 *symbol = source->huffval;
+    int filled = 0;
+    for (int length = 1; length <= lookup_bits; length++)
+        for (int i = 0; i < source->bits[length]; i++, symbol++)
+            for (int end = filled + (1 << (lookup_bits - length)); filled < end; filled++)
+                codes[filled] = (Code){(uint8_t)length, *symbol};
+    memset(codes + filled, 0, ((1 << lookup_bits) - filled) * sizeof(Code));
+}
+
+static __attribute__((noinline)) Code find_long_code(j_decompress_ptr jpeg, const JHUFF_TBL *source, uint64_t buffer) {
+    unsigned first_code = 0, first_symbol = 0;
+    for (int length = 1; length <= 16; length++) {
+        unsigned rank = (unsigned)(buffer >> (64 - length)) - first_code;
+        if (rank < source->bits[length]) return (Code){(uint8_t)length, source->huffval[first_symbol + rank]};
+        first_code = (first_code + source->bits[length]) * 2, first_symbol += source->bits[length];
+    }
+    ERREXIT(jpeg, JWRN_HUFF_BAD_CODE);
+    __builtin_unreachable();
+}
+
+INLINE Entry entry_of(Code code) {
+    int size = code.symbol & 15;
+    return (Entry){.bits = (uint8_t)(code.length + size),
+                   .advance = ends_block(code.symbol) ? DCTSIZE2 : (code.symbol >> 4) + 1,
+                   .first_advance = 1,
+                   .value_mask = (uint16_t)((1 << size) - 1)};
+}
+
+static void fill_entries(AcTable *table) {
+    Code codes[1 << LOOKUP_BITS];
+    list_short_codes(table->source, LOOKUP_BITS, codes);
+    for (int index = 0; index < 1 << LOOKUP_BITS;) {
+        Entry first = entry_of(codes[index]);
+        int spare = LOOKUP_BITS - first.bits;
+        if (!first.bits || spare <= 0 || ends_block(codes[index].symbol)) {
+            table->entries[index++] = first;
+            continue;
+        }
+        int16_t value = (int16_t)signed_value(index >> spare & first.value_mask, first.value_mask);
+        for (int rest = 0; rest < 1 << spare;) {
+            Code code = codes[rest << first.bits];
+            Entry both = first;
+            int repeats = 1;
+            if (code.length && code.length <= spare) {
+                both = entry_of(code);
+                both.bits += first.bits, both.advance += first.advance;
+                both.first_bits = first.bits, both.first_advance = first.advance, both.first_value = value;
+                repeats = 1 << (spare - code.length);
+            }
+            for (rest += repeats; repeats--;) table->entries[index++] = both;
+        }
+    }
+}
+
+/* Copies the data up to the next marker, without its stuffing. */
+static void load_segment(j_decompress_ptr jpeg, Scan *scan) {
+    uint8_t *to = scan->segment;
+    for (;;) {
+        const uint8_t *mark = memchr(scan->file, 0xFF, scan->file_end - scan->file);
+        if (!mark || mark + 1 == scan->file_end) ERREXIT(jpeg, JWRN_JPEG_EOF);
+        size_t length = mark - scan->file + (mark[1] == 0);
+        memcpy(to, scan->file, length);
+        to += length, scan->file = mark + 2;
+        if (mark[1]) break;
+    }
+    memset(to, 0, SLACK);
+    scan->segment_end = to;
+    scan->bits = (Bits){.next = scan->segment};
+    scan->mcus_to_restart = jpeg->restart_interval;
+    memset(scan->predictions, 0, sizeof scan->predictions);
+}
+
+/* Leaves at least 56 bits. One step takes at most 31, so the next lookup need not wait for a refill. */
+INLINE void refill(Bits *bits) {
+    uint64_t word;
+    memcpy(&word, bits->next, sizeof word);
+    bits->buffer |= __builtin_bswap64(word) >> bits->count;
+    bits->next += (63 - bits->count) >> 3;
+    bits->count |= 56;
+}
+
+INLINE void consume(Bits *bits, unsigned count) { bits->buffer <<= count, bits->count -= count; }
+INLINE int value_before(const Bits *bits, unsigned end, unsigned mask) {
+    return signed_value((unsigned)(bits->buffer >> (64 - end)) & mask, mask);
+}
+
+INLINE int read_dc_difference(j_decompress_ptr jpeg, const DcTable *table, Bits *bits) {
+    Code code = table->codes[bits->buffer >> (64 - DC_LOOKUP_BITS)];
+    refill(bits);
+    if (__builtin_expect(!code.length, 0)) code = find_long_code(jpeg, table->source, bits->buffer);
+    int size = code.symbol & 15, difference = value_before(bits, code.length + size, (1u << size) - 1);
+    consume(bits, code.length + size);
+    return difference;
+}
+
+/* `block` is zeroed already, or NULL to step over the coefficients. */
+INLINE void read_ac(j_decompress_ptr jpeg, const AcTable *table, Bits *bits, JCOEF *block) {
+    Entry long_entry;
+    for (size_t at = 0;;) {
+        const Entry *entry = &table->entries[bits->buffer >> (64 - LOOKUP_BITS)];
+        size_t used = entry->bits;
+        refill(bits);
+        if (__builtin_expect(!used, 0)) {
+            long_entry = entry_of(find_long_code(jpeg, table->source, bits->buffer));
+            entry = &long_entry, used = entry->bits;
+        }
+        size_t first_at = at + entry->first_advance;
+        at += entry->advance;
+        JCOEF value = (JCOEF)value_before(bits, (unsigned)used, entry->value_mask);
+        if (block) block[ZIGZAG[first_at]] = entry->first_value;
+        if (at >= LAST) {
+            /* If the first coefficient filled the block, the bits after it belong to the next one. */
+            bool overshot = (first_at >= LAST) & (entry->first_bits != 0);
+            if (block) block[LAST] = overshot ? entry->first_value : value;
+            consume(bits, overshot ? entry->first_bits : (unsigned)used);
+            return;
+        }
+        if (block) block[ZIGZAG[at]] = value;
+        consume(bits, (unsigned)used);
+    }
+}
+
+INLINE void read_mcu_body(j_decompress_ptr jpeg, Scan *scan, JBLOCKROW *blocks) {
+    Bits bits = scan->bits;
+    refill(&bits);
+    for (int i = 0; i < jpeg->blocks_in_MCU; i++) {
+        int component = jpeg->MCU_membership[i];
+        scan->predictions[component] += read_dc_difference(jpeg, scan->dc[component], &bits);
+        if (blocks) {
+            JCOEF *block = blocks[i][0];
+            block[0] = (JCOEF)scan->predictions[component];
+            read_ac(jpeg, scan->ac[component], &bits, block);
+        } else {
+            read_ac(jpeg, scan->ac[component], &bits, NULL);
+        }
+    }
+    scan->bits = bits;
+}
+VECTORISED(read_mcu, (j_decompress_ptr jpeg, Scan *scan, JBLOCKROW *blocks), (jpeg, scan, blocks))
+
+/* libjpeg passes no blocks while it skips rows. */
+static boolean decode_mcu(j_decompress_ptr jpeg, JBLOCKROW *blocks) {
+    Scan *scan = jpeg->client_data;
+    if (jpeg->restart_interval && !scan->mcus_to_restart) {
+        if (scan->file[-1] != JPEG_RST0 + scan->restarts++ % 8) ERREXIT(jpeg, JWRN_HIT_MARKER);
+        load_segment(jpeg, scan);
+    }
+    scan->mcus_to_restart--;
+    read_mcu(jpeg, scan, scan->column >= scan->first_column && scan->column <= scan->last_column ? blocks : NULL);
+    if (scan->bits.next - scan->bits.count / 8 > scan->segment_end) ERREXIT(jpeg, JWRN_HIT_MARKER);
+    if (++scan->column == (int)jpeg->MCUs_per_row) scan->column = 0;
+    return TRUE;
+}
+
+static void *allocate(j_decompress_ptr jpeg, size_t size) {
+    return jpeg->mem->alloc_large((j_common_ptr)jpeg, JPOOL_IMAGE, size);
+}
+
+void replace_entropy_decoder(j_decompress_ptr jpeg, int first, int last) {
+    Scan *scan = allocate(jpeg, sizeof(Scan));
+    *scan = (Scan){.file = jpeg->src->next_input_byte,
+                   .file_end = jpeg->src->next_input_byte + jpeg->src->bytes_in_buffer,
+                   .segment = allocate(jpeg, jpeg->src->bytes_in_buffer + SLACK),
+                   .first_column = first,
+                   .last_column = last};
+    DcTable *dc[NUM_HUFF_TBLS] = {0};
+    AcTable *ac[NUM_HUFF_TBLS] = {0};
+    for (int component = 0; component < jpeg->comps_in_scan; component++) {
+        int d = jpeg->cur_comp_info[component]->dc_tbl_no, a = jpeg->cur_comp_info[component]->ac_tbl_no;
+        if (!dc[d]) {
+            dc[d] = allocate(jpeg, sizeof(DcTable));
+            dc[d]->source = jpeg->dc_huff_tbl_ptrs[d];
+            list_short_codes(dc[d]->source, DC_LOOKUP_BITS, dc[d]->codes);
+        }
+        if (!ac[a]) {
+            ac[a] = allocate(jpeg, sizeof(AcTable));
+            ac[a]->source = jpeg->ac_huff_tbl_ptrs[a];
+            fill_entries(ac[a]);
+        }
+        scan->dc[component] = dc[d], scan->ac[component] = ac[a];
+    }
+    load_segment(jpeg, scan);
+    jpeg->client_data = scan;
+    ((EntropyMethods *)jpeg->entropy)->decode_mcu = decode_mcu;
+}

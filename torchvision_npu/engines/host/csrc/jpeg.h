@@ -1,0 +1,27 @@
+/* Region decoding of single-scan baseline JPEG files. */
+#pragma once
+
+#include <stdio.h> /* before jpeglib.h, which needs it */
+
+#include <jpeglib.h>
+
+#include "picture.h"
+
+#ifndef JCS_EXTENSIONS
+#error "libjpeg-turbo is needed; this is another libjpeg"
+#endif
+
+typedef struct {
+    int left, top, width, height;
+} Region;
+
+/* decode.c. On failure both return false with the cause in `message`, and print nothing. */
+
+/* Whether the tables are valid and the scan runs unbroken up to an end-of-image marker. */
+bool check_jpeg(const uint8_t *data, size_t size, char message[JMSG_LENGTH_MAX]);
+/* `region` is in pixels of the image shrunk by `shrink` (1, 2, 4 or 8). The caller frees `*memory`, even on failure. */
+bool decode_jpeg(const uint8_t *data, size_t size, Region region, int shrink, Picture *out, void **memory,
+                 char message[JMSG_LENGTH_MAX]);
+
+/* huffman.c. Call after jpeg_start_decompress. Coefficients are kept for MCU columns `first` to `last` only. */
+void replace_entropy_decoder(j_decompress_ptr jpeg, int first, int last);

@@ -1,0 +1,97 @@
+/* The kernels' one pixel format, and their declarations. Nothing here knows about Python. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "pixels are read as little-endian words"
+#endif
+
+/* Red, green, blue and a spare byte in each word. A crop or a vertical flip is only a view. */
+typedef struct {
+    uint32_t *pixels;
+    int width, height;
+    ptrdiff_t stride; /* in pixels; negative when flipped */
+} Picture;
+
+#define INLINE static inline __attribute__((always_inline))
+
+INLINE uint32_t *row_of(const Picture *picture, int y) { return picture->pixels + y * picture->stride; }
+INLINE int red(uint32_t pixel) { return pixel & 255; }
+INLINE int green(uint32_t pixel) { return (pixel >> 8) & 255; }
+INLINE int blue(uint32_t pixel) { return (pixel >> 16) & 255; }
+INLINE uint32_t rgb(int r, int g, int b) { return (uint32_t)(r | g << 8 | b << 16) | 0xFF000000u; }
+INLINE int clamp(int value, int low, int high) { return value < low ? low : value > high ? high : value; }
+
+/* Pillow's blend: single precision, truncated. */
+INLINE int blend(int base, int value, float factor) {
+    float mixed = (float)base + factor * (float)(value - base);
+    mixed = mixed > 0.0f ? mixed : 0.0f;
+    return (int)(mixed < 255.0f ? mixed : 255.0f);
+}
+
+/* vectors.c: true when the AVX2 or NEON paths run. Turning them off leaves the plain C reference. */
+extern bool vectors_enabled;
+const char *use_vectors(bool wanted);
+
+/* Defines `name` from the inline `name##_body`, compiled once for each instruction set.
+   On aarch64 NEON is part of the baseline, so the compiler vectorises the only copy. */
+#if defined(__x86_64__)
+#define AVX2 __attribute__((target("avx2,bmi,bmi2")))
+#define VECTORISED(name, parameters, arguments)                         \
+    AVX2 static void name##_avx2 parameters { name##_body arguments; } \
+    void name parameters {                                              \
+        if (vectors_enabled) name##_avx2 arguments;                     \
+        else name##_body arguments;                                     \
+    }
+#else
+#define VECTORISED(name, parameters, arguments) \
+    void name parameters { name##_body arguments; }
+#endif
+
+/* Functions that return bool give false when memory ran out. `out` never overlaps `in`. */
+
+/* resample.c. Filters carry Pillow's numbers. */
+enum { NEAREST, LANCZOS, BILINEAR, BICUBIC, BOX, HAMMING, FILTER_COUNT };
+
+/* One direction of a resize that maps [origin, origin + extent) of `in_size` pixels to `out_size`,
+   of which only `count` from `first` on are wanted. */
+typedef struct {
+    int in_size;
+    double origin, extent;
+    int out_size, first, count;
+} Axis;
+
+void needed_span(const Axis *axis, int filter, int *start, int *stop);
+/* `in` holds exactly the needed spans of both axes. */
+bool resample(const Picture *in, const Axis *x, const Axis *y, int filter, bool vertical_first, bool mirror,
+              const Picture *out);
+
+/* color.c. Tables hold 256 entries for each of the three channels. */
+void map_values(const Picture *in, const uint8_t *tables, const Picture *out);
+void blend_tables(int base, float factor, uint8_t *tables);
+void stretch_tables(const Picture *in, uint8_t *tables);
+void equalize_tables(const Picture *in, uint8_t *tables);
+void sum_luma(const Picture *in, uint64_t *sum);
+void saturate(const Picture *in, float factor, const Picture *out);
+void turn_hue(const Picture *in, int shift, const Picture *out);
+
+/* filter.c. Weights run from the centre outwards; each radius is below the picture's size. */
+bool blur(const Picture *in, const float *x_weights, int x_radius, const float *y_weights, int y_radius,
+          const Picture *out);
+void sharpen(const Picture *in, float factor, const Picture *out);
+
+/* geometry.c */
+enum { PAD_CONSTANT, PAD_EDGE, PAD_REFLECT, PAD_SYMMETRIC, PAD_MODE_COUNT };
+void mirror_rows(const Picture *in, const Picture *out);
+void pad(const Picture *in, int left, int top, int mode, uint32_t fill, const Picture *out);
+/* `matrix` maps output to input: 6 coefficients, or 8 for a perspective. */
+void warp(const Picture *in, const double *matrix, bool perspective, int filter, uint32_t fill, const Picture *out);
+
+/* store.c. `item_size` is 1, 2, 4 or 8, the width of a table entry and of an output value. */
+void store_interleaved(const Picture *in, uint8_t *out);
+void store_planes(const Picture *in, const void *tables, int item_size, void *out); /* NULL tables: as they are */
+void look_up(const uint8_t *in, size_t count, const void *table, int item_size, void *out);
+void normalize(const float *in, size_t count, float mean, float std, float *out);

@@ -1,0 +1,158 @@
+/* Resizing with Pillow's results: two passes, 22-bit weights, and rounding to 8 bits between them. */
+#include "resample.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const double SUPPORT[FILTER_COUNT] = {[LANCZOS] = 3, [BILINEAR] = 1, [BICUBIC] = 2, [BOX] = 0.5, [HAMMING] = 1};
+
+static double sinc(double x) { return x == 0 ? 1 : sin(x * M_PI) / (x * M_PI); }
+
+/* The order of operations, and Hamming's single-precision constants, decide the last bit. */
+INLINE double filter_at(int filter, double offset) {
+    double x = fabs(offset);
+    switch (filter) {
+    case BILINEAR: return x < 1 ? 1 - x : 0;
+    case BICUBIC: return x < 1 ? (1.5 * x - 2.5) * x * x + 1 : x < 2 ? (((x - 5) * x + 8) * x - 4) * -0.5 : 0;
+    case BOX: return offset > -0.5 && offset <= 0.5;
+    case HAMMING: return x == 0 ? 1 : x < 1 ? sinc(x) * (0.54f + 0.46f * cos(x * M_PI)) : 0;
+    default: return offset >= -3 && offset < 3 ? sinc(offset) * sinc(offset / 3) : 0;
+    }
+}
+
+/* Walks along an axis's outputs, giving each one's centre and the inputs under its filter. */
+typedef struct {
+    const Axis *axis;
+    int filter, index, start, stop;
+    double scale, stretch, centre;
+} Walk;
+
+static Walk begin_walk(const Axis *axis, int filter) {
+    Walk walk = {.axis = axis, .filter = filter, .index = axis->first - 1, .scale = axis->extent / axis->out_size};
+    walk.stretch = walk.scale > 1 ? walk.scale : 1;
+    return walk;
+}
+
+INLINE void step(Walk *walk) {
+    const Axis *axis = walk->axis;
+    walk->index++;
+    if (walk->filter != NEAREST) {
+        double reach = SUPPORT[walk->filter] * walk->stretch;
+        walk->centre = axis->origin + (walk->index + 0.5) * walk->scale;
+        walk->start = clamp((int)(walk->centre - reach + 0.5), 0, axis->in_size - 1);
+        walk->stop = clamp((int)(walk->centre + reach + 0.5), walk->start + 1, axis->in_size);
+        return;
+    }
+    /* Pillow finds the nearest pixel by repeated addition, whose rounding errors count. */
+    if (walk->index == axis->first) {
+        walk->centre = axis->origin + walk->scale * 0.5;
+        for (int i = 0; i < axis->first; i++) walk->centre += walk->scale;
+    } else {
+        walk->centre += walk->scale;
+    }
+    walk->start = clamp((int)walk->centre, 0, axis->in_size - 1);
+    walk->stop = walk->start + 1;
+}
+
+static bool is_unchanged(const Axis *axis) {
+    return axis->out_size == axis->in_size && axis->origin == 0 && axis->extent == axis->in_size;
+}
+
+/* Returns the most inputs that any one output reads. */
+static int survey(const Axis *axis, int filter, int *start, int *stop) {
+    Walk walk = begin_walk(axis, filter);
+    int widest = 1;
+    for (int i = 0; i < axis->count; i++) {
+        step(&walk);
+        if (i == 0) *start = walk.start;
+        if (walk.stop - walk.start > widest) widest = walk.stop - walk.start;
+    }
+    *stop = walk.stop;
+    return widest;
+}
+
+static int effective_filter(const Axis *axis, int filter) { return is_unchanged(axis) ? NEAREST : filter; }
+
+void needed_span(const Axis *axis, int filter, int *start, int *stop) {
+    survey(axis, effective_filter(axis, filter), start, stop);
+}
+
+static bool make_taps(const Axis *axis, int filter, bool reversed, Taps *taps) {
+    int span_start = 0, span_stop = 0;
+    filter = effective_filter(axis, filter);
+    taps->pairs = (survey(axis, filter, &span_start, &span_stop) + 1) / 2;
+    taps->start = malloc(axis->count * sizeof(int));
+    taps->weights = calloc((size_t)axis->count * taps->pairs, sizeof(WeightPair));
+    double *exact = malloc(2 * (size_t)taps->pairs * sizeof(double));
+    bool allocated = taps->start && taps->weights && exact;
+
+    Walk walk = begin_walk(axis, filter);
+    double shrink = 1 / walk.stretch;
+    int last_start = span_stop - 2 * taps->pairs > span_start ? span_stop - 2 * taps->pairs : span_start;
+    for (int i = 0; allocated && i < axis->count; i++) {
+        step(&walk);
+        int count = walk.stop - walk.start, slot = reversed ? axis->count - 1 - i : i;
+        int start = walk.start < last_start ? walk.start : last_start;
+        double total = 0;
+        for (int k = 0; k < count; k++)
+            total += exact[k] = filter == NEAREST ? 1 : filter_at(filter, (k + walk.start - walk.centre + 0.5) * shrink);
+        taps->start[slot] = start - span_start;
+        for (int k = 0; k < count; k++) {
+            double share = total == 0 ? exact[k] : exact[k] / total;
+            int weight = (int)(copysign(0.5, share) + share * (1 << WEIGHT_BITS)), tap = walk.start - start + k;
+            WeightPair *pair = taps->weights + (size_t)slot * taps->pairs + tap / 2;
+            pair->high[tap % 2] = (int16_t)(weight >> 8);
+            pair->low[tap % 2] = weight & 255;
+        }
+    }
+    free(exact);
+    return allocated;
+}
+
+INLINE uint32_t weighted_sum(const uint32_t *first, ptrdiff_t spacing, const WeightPair *weights, int count) {
+    int r = HALF, g = HALF, b = HALF;
+    for (int tap = 0; tap < count; tap++) {
+        int weight = weight_at(weights, tap);
+        uint32_t pixel = first[tap * spacing];
+        r += weight * red(pixel), g += weight * green(pixel), b += weight * blue(pixel);
+    }
+    return rgb(clamp(r >> WEIGHT_BITS, 0, 255), clamp(g >> WEIGHT_BITS, 0, 255), clamp(b >> WEIGHT_BITS, 0, 255));
+}
+
+static void horizontal_pass(const Picture *in, const Taps *taps, const Picture *out) {
+    int count = clamp(2 * taps->pairs, 1, in->width);
+    int done = vectors_enabled && count == 2 * taps->pairs ? horizontal_vector_pass(in, taps, out) : 0;
+    for (int y = 0; y < out->height; y++)
+        for (int x = done; x < out->width; x++)
+            row_of(out, y)[x] =
+                weighted_sum(row_of(in, y) + taps->start[x], 1, taps->weights + (size_t)x * taps->pairs, count);
+}
+
+static void vertical_pass(const Picture *in, const Taps *taps, const Picture *out) {
+    int count = clamp(2 * taps->pairs, 1, in->height);
+    int done = vectors_enabled && count == 2 * taps->pairs ? vertical_vector_pass(in, taps, out) : 0;
+    for (int y = 0; y < out->height; y++)
+        for (int x = done; x < out->width; x++)
+            row_of(out, y)[x] = weighted_sum(row_of(in, taps->start[y]) + x, in->stride,
+                                             taps->weights + (size_t)y * taps->pairs, count);
+}
+
+bool resample(const Picture *in, const Axis *x, const Axis *y, int filter, bool vertical_first, bool mirror,
+              const Picture *out) {
+    Taps across = {0}, down = {0};
+    Picture between = {.width = vertical_first ? in->width : out->width,
+                       .height = vertical_first ? out->height : in->height};
+    between.stride = between.width;
+    between.pixels = malloc((size_t)between.width * between.height * sizeof(uint32_t));
+    bool allocated = between.pixels && make_taps(x, filter, mirror, &across) && make_taps(y, filter, false, &down);
+    if (allocated && vertical_first) {
+        vertical_pass(in, &down, &between);
+        horizontal_pass(&between, &across, out);
+    } else if (allocated) {
+        horizontal_pass(in, &across, &between);
+        vertical_pass(&between, &down, out);
+    }
+    free(across.start), free(across.weights), free(down.start), free(down.weights), free(between.pixels);
+    return allocated;
+}

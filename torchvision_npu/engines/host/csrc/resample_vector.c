@@ -1,0 +1,196 @@
+/* The two resampling passes in AVX2 and in NEON. Both equal the plain passes of resample.c. */
+#include <string.h>
+
+#include "resample.h"
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+
+typedef struct {
+    __m256i high, low;
+} Sums;
+
+AVX2 INLINE Sums no_sums(void) { return (Sums){_mm256_setzero_si256(), _mm256_set1_epi32(HALF)}; }
+
+AVX2 INLINE __m256i spread(const int16_t *two) {
+    int32_t both;
+    memcpy(&both, two, sizeof both);
+    return _mm256_set1_epi32(both);
+}
+
+/* `samples` alternates between the pair's two inputs. */
+AVX2 INLINE void accumulate(Sums *sums, __m256i samples, const WeightPair *pair) {
+    sums->high = _mm256_add_epi32(sums->high, _mm256_madd_epi16(samples, spread(pair->high)));
+    sums->low = _mm256_add_epi32(sums->low, _mm256_madd_epi16(samples, spread(pair->low)));
+}
+
+AVX2 INLINE __m256i rounded(Sums sums) {
+    return _mm256_srai_epi32(_mm256_add_epi32(_mm256_slli_epi32(sums.high, 8), sums.low), WEIGHT_BITS);
+}
+
+AVX2 INLINE __m256i to_bytes(Sums a, Sums b, Sums c, Sums d) {
+    return _mm256_packus_epi16(_mm256_packs_epi32(rounded(a), rounded(b)), _mm256_packs_epi32(rounded(c), rounded(d)));
+}
+
+/* One output pixel of two rows, a row in each half of the vector. */
+AVX2 INLINE Sums across(const uint32_t *upper, const uint32_t *lower, const Taps *taps, int x, int pairs) {
+    const __m256i first_two = _mm256_broadcastsi128_si256(
+        _mm_setr_epi8(0, -1, 4, -1, 1, -1, 5, -1, 2, -1, 6, -1, 3, -1, 7, -1));
+    const __m256i last_two = _mm256_broadcastsi128_si256(
+        _mm_setr_epi8(8, -1, 12, -1, 9, -1, 13, -1, 10, -1, 14, -1, 11, -1, 15, -1));
+    const WeightPair *weights = taps->weights + (size_t)x * pairs;
+    upper += taps->start[x], lower += taps->start[x];
+    Sums sums = no_sums();
+    int pair = 0;
+    for (; pair + 2 <= pairs; pair += 2) {
+        __m256i four = _mm256_loadu2_m128i((const __m128i *)(lower + 2 * pair), (const __m128i *)(upper + 2 * pair));
+        accumulate(&sums, _mm256_shuffle_epi8(four, first_two), weights + pair);
+        accumulate(&sums, _mm256_shuffle_epi8(four, last_two), weights + pair + 1);
+    }
+    if (pair < pairs) {
+        __m256i two = _mm256_blend_epi32(_mm256_castsi128_si256(_mm_loadl_epi64((const __m128i *)(upper + 2 * pair))),
+                                         _mm256_broadcastq_epi64(_mm_loadl_epi64((const __m128i *)(lower + 2 * pair))),
+                                         0xF0);
+        accumulate(&sums, _mm256_shuffle_epi8(two, first_two), weights + pair);
+    }
+    return sums;
+}
+
+AVX2 INLINE int horizontal(const Picture *in, const Taps *shared, const Picture *out, int pairs) {
+    const Taps taps = *shared; /* a private copy stays in registers across the stores */
+    int columns = out->width & ~3;
+    for (int y = 0; y < out->height; y += 2) {
+        int next = y + 1 < out->height ? y + 1 : y;
+        const uint32_t *upper = row_of(in, y), *lower = row_of(in, next);
+        uint32_t *upper_out = row_of(out, y), *lower_out = row_of(out, next);
+        for (int x = 0; x < columns; x += 4)
+            _mm256_storeu2_m128i(
+                (__m128i *)(lower_out + x), (__m128i *)(upper_out + x),
+                to_bytes(across(upper, lower, &taps, x, pairs), across(upper, lower, &taps, x + 1, pairs),
+                         across(upper, lower, &taps, x + 2, pairs), across(upper, lower, &taps, x + 3, pairs)));
+    }
+    return columns;
+}
+
+AVX2 INLINE int vertical(const Picture *in, const Taps *taps, const Picture *out, int pairs) {
+    const __m256i zero = _mm256_setzero_si256();
+    const ptrdiff_t stride = in->stride;
+    const int width = out->width;
+    if (width < 8) return 0;
+    for (int y = 0; y < out->height; y++) {
+        const WeightPair *weights = taps->weights + (size_t)y * pairs;
+        const uint32_t *top = row_of(in, taps->start[y]);
+        uint32_t *row = row_of(out, y);
+        for (int next = 0; next < width; next += 8) {
+            int x = next + 8 <= width ? next : width - 8;
+            Sums a = no_sums(), b = a, c = a, d = a;
+            for (int pair = 0; pair < pairs; pair++) {
+                __m256i upper = _mm256_loadu_si256((const __m256i *)(top + 2 * pair * stride + x));
+                __m256i lower = _mm256_loadu_si256((const __m256i *)(top + (2 * pair + 1) * stride + x));
+                __m256i left = _mm256_unpacklo_epi8(upper, lower), right = _mm256_unpackhi_epi8(upper, lower);
+                accumulate(&a, _mm256_unpacklo_epi8(left, zero), weights + pair);
+                accumulate(&b, _mm256_unpackhi_epi8(left, zero), weights + pair);
+                accumulate(&c, _mm256_unpacklo_epi8(right, zero), weights + pair);
+                accumulate(&d, _mm256_unpackhi_epi8(right, zero), weights + pair);
+            }
+            _mm256_storeu_si256((__m256i *)(row + x), to_bytes(a, b, c, d));
+        }
+    }
+    return width;
+}
+
+#define TARGET AVX2
+
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+
+typedef struct {
+    int32x4_t high, low;
+} Sums;
+
+INLINE Sums no_sums(void) { return (Sums){vdupq_n_s32(0), vdupq_n_s32(HALF)}; }
+INLINE int16x8_t widen(uint8x8_t bytes) { return vreinterpretq_s16_u16(vmovl_u8(bytes)); }
+
+INLINE void accumulate(Sums *sums, int16x4_t first, int16x4_t second, const WeightPair *pair) {
+    int16x4_t weights = vld1_s16((const int16_t *)pair);
+    sums->high = vmlal_lane_s16(vmlal_lane_s16(sums->high, first, weights, 0), second, weights, 1);
+    sums->low = vmlal_lane_s16(vmlal_lane_s16(sums->low, first, weights, 2), second, weights, 3);
+}
+
+INLINE int16x4_t rounded(Sums sums) {
+    return vqmovn_s32(vshrq_n_s32(vaddq_s32(vshlq_n_s32(sums.high, 8), sums.low), WEIGHT_BITS));
+}
+
+INLINE uint8x16_t to_bytes(Sums a, Sums b, Sums c, Sums d) {
+    return vcombine_u8(vqmovun_s16(vcombine_s16(rounded(a), rounded(b))),
+                       vqmovun_s16(vcombine_s16(rounded(c), rounded(d))));
+}
+
+INLINE Sums across(const uint32_t *row, const Taps *taps, int x, int pairs) {
+    Sums sums = no_sums();
+    for (int pair = 0; pair < pairs; pair++) {
+        int16x8_t two = widen(vld1_u8((const uint8_t *)(row + taps->start[x] + 2 * pair)));
+        accumulate(&sums, vget_low_s16(two), vget_high_s16(two), taps->weights + (size_t)x * pairs + pair);
+    }
+    return sums;
+}
+
+INLINE int horizontal(const Picture *in, const Taps *shared, const Picture *out, int pairs) {
+    const Taps taps = *shared;
+    int columns = out->width & ~3;
+    for (int y = 0; y < out->height; y++) {
+        const uint32_t *row = row_of(in, y);
+        uint32_t *result = row_of(out, y);
+        for (int x = 0; x < columns; x += 4)
+            vst1q_u8((uint8_t *)(result + x),
+                     to_bytes(across(row, &taps, x, pairs), across(row, &taps, x + 1, pairs),
+                              across(row, &taps, x + 2, pairs), across(row, &taps, x + 3, pairs)));
+    }
+    return columns;
+}
+
+INLINE int vertical(const Picture *in, const Taps *taps, const Picture *out, int pairs) {
+    const ptrdiff_t stride = in->stride;
+    int columns = out->width & ~3;
+    for (int y = 0; y < out->height; y++) {
+        const WeightPair *weights = taps->weights + (size_t)y * pairs;
+        const uint32_t *top = row_of(in, taps->start[y]);
+        uint32_t *row = row_of(out, y);
+        for (int x = 0; x < columns; x += 4) {
+            Sums a = no_sums(), b = a, c = a, d = a;
+            for (int pair = 0; pair < pairs; pair++) {
+                uint8x16_t upper = vld1q_u8((const uint8_t *)(top + 2 * pair * stride + x));
+                uint8x16_t lower = vld1q_u8((const uint8_t *)(top + (2 * pair + 1) * stride + x));
+                int16x8_t upper_left = widen(vget_low_u8(upper)), upper_right = widen(vget_high_u8(upper));
+                int16x8_t lower_left = widen(vget_low_u8(lower)), lower_right = widen(vget_high_u8(lower));
+                accumulate(&a, vget_low_s16(upper_left), vget_low_s16(lower_left), weights + pair);
+                accumulate(&b, vget_high_s16(upper_left), vget_high_s16(lower_left), weights + pair);
+                accumulate(&c, vget_low_s16(upper_right), vget_low_s16(lower_right), weights + pair);
+                accumulate(&d, vget_high_s16(upper_right), vget_high_s16(lower_right), weights + pair);
+            }
+            vst1q_u8((uint8_t *)(row + x), to_bytes(a, b, c, d));
+        }
+    }
+    return columns;
+}
+
+#define TARGET
+
+#else
+#define horizontal(...) 0
+#define vertical(...) 0
+#define TARGET
+#endif
+
+/* A constant number of pairs lets the compiler unroll the innermost loop. */
+#define FOR_PAIRS(pass)                              \
+    switch (taps->pairs) {                           \
+    case 1: return pass(in, taps, out, 1);           \
+    case 2: return pass(in, taps, out, 2);           \
+    case 3: return pass(in, taps, out, 3);           \
+    case 4: return pass(in, taps, out, 4);           \
+    default: return pass(in, taps, out, taps->pairs); \
+    }
+
+TARGET int horizontal_vector_pass(const Picture *in, const Taps *taps, const Picture *out) { FOR_PAIRS(horizontal) }
+TARGET int vertical_vector_pass(const Picture *in, const Taps *taps, const Picture *out) { FOR_PAIRS(vertical) }

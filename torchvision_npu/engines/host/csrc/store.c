@@ -1,0 +1,65 @@
+/* Writes pictures into tensors' memory, and the per-value arithmetic that goes with it. */
+#include <string.h>
+
+#include "picture.h"
+
+INLINE void store_interleaved_body(const Picture *in, uint8_t *restrict out) {
+    for (int y = 0; y < in->height; y++, out += 3 * (size_t)in->width) {
+        const uint8_t *restrict row = (const uint8_t *)row_of(in, y);
+        for (ptrdiff_t x = 0, end = in->width; x < end; x++)
+            out[3 * x] = row[4 * x], out[3 * x + 1] = row[4 * x + 1], out[3 * x + 2] = row[4 * x + 2];
+    }
+}
+VECTORISED(store_interleaved, (const Picture *in, uint8_t *out), (in, out))
+
+INLINE void split_channels_body(const uint8_t *restrict row, ptrdiff_t count, uint8_t *restrict r, uint8_t *restrict g,
+                                uint8_t *restrict b) {
+    for (ptrdiff_t x = 0; x < count; x++) {
+        uint32_t pixel;
+        memcpy(&pixel, row + 4 * x, sizeof pixel);
+        r[x] = (uint8_t)pixel, g[x] = (uint8_t)(pixel >> 8), b[x] = (uint8_t)(pixel >> 16);
+    }
+}
+VECTORISED(split_channels, (const uint8_t *row, ptrdiff_t count, uint8_t *r, uint8_t *g, uint8_t *b),
+           (row, count, r, g, b))
+
+#define LOOK_UP(type)                                                           \
+    _Pragma("GCC unroll 8") for (size_t i = 0; i < count; i++)                  \
+        ((type *restrict)out)[i] = ((const type *restrict)table)[in[i]]
+
+__attribute__((optimize("no-tree-vectorize"))) /* gathers are no faster, and on some processors far slower */
+void look_up(const uint8_t *restrict in, size_t count, const void *restrict table, int item_size, void *restrict out) {
+    switch (item_size) {
+    case 1: LOOK_UP(uint8_t); break;
+    case 2: LOOK_UP(uint16_t); break;
+    case 4: LOOK_UP(uint32_t); break;
+    default: LOOK_UP(uint64_t);
+    }
+}
+
+void store_planes(const Picture *in, const void *tables, int item_size, void *out) {
+    enum { RUN = 512 };
+    uint8_t run[3][RUN], *planes = out;
+    const size_t plane = (size_t)in->width * in->height * item_size;
+    for (int y = 0; y < in->height; y++) {
+        for (int x = 0; x < in->width; x += RUN) {
+            const uint8_t *from = (const uint8_t *)(row_of(in, y) + x);
+            uint8_t *to = planes + ((size_t)y * in->width + x) * item_size;
+            int count = clamp(in->width - x, 1, RUN);
+            if (!tables) {
+                split_channels(from, count, to, to + plane, to + 2 * plane);
+                continue;
+            }
+            split_channels(from, count, run[0], run[1], run[2]);
+            for (int c = 0; c < 3; c++)
+                look_up(run[c], count, (const uint8_t *)tables + c * 256 * item_size, item_size, to + c * plane);
+        }
+    }
+}
+
+/* `out` may be `in`. A true division, as in torchvision: a reciprocal would differ in the last bit. */
+INLINE void normalize_body(const float *in, size_t count, float mean, float std, float *out) {
+#pragma GCC ivdep
+    for (size_t i = 0; i < count; i++) out[i] = (in[i] - mean) / std;
+}
+VECTORISED(normalize, (const float *in, size_t count, float mean, float std, float *out), (in, count, mean, std, out))

@@ -1,0 +1,68 @@
+"""Where a sample's pixels come from: a JPEG file not yet decoded, or pixels already in memory."""
+
+from __future__ import annotations
+
+import io
+from time import perf_counter
+from typing import Any, Union
+
+from PIL import Image
+
+from ... import report
+from ..jpeg import Jpeg, open_with_pillow
+from .native import core, from_pillow
+
+Region = tuple[int, int, int, int]  # left, top, width, height
+
+
+class PixelSource:
+    def __init__(self, picture: core.Picture) -> None:
+        self.picture = picture
+        self.size = picture.size[::-1]
+
+    def read(self, region: Region, shrink: int) -> core.Picture:
+        return self.picture.crop(*region)
+
+
+class JpegSource:
+    """Decodes only the region asked for, unless several crops are expected: then all of it, once."""
+
+    # A multi-crop transform finishes one crop before it asks for the next. The last file foretells that.
+    _last_was_read_again = False
+
+    def __init__(self, jpeg: Jpeg) -> None:
+        self.jpeg = jpeg
+        self.size = jpeg.size
+        self.has_many_crops = False
+        self.decoded: dict[int, core.Picture] = {}  # whole images, by shrink
+        self._was_read = False
+
+    def read(self, region: Region, shrink: int) -> core.Picture:
+        """`region` is in pixels of the image shrunk by `shrink`."""
+        wants_all = self.has_many_crops or self._was_read or JpegSource._last_was_read_again
+        JpegSource._last_was_read_again, self._was_read = self._was_read, True
+        whole = self.decoded.get(shrink)
+        if whole is None:
+            if not wants_all:
+                return self._decode(region, shrink)
+            height, width = (-(-side // shrink) for side in self.size)
+            whole = self.decoded[shrink] = self._decode((0, 0, width, height), shrink)
+        return whole.crop(*region)
+
+    def _decode(self, region: Region, shrink: int) -> core.Picture:
+        started = perf_counter()
+        try:
+            picture = core.decode_jpeg(self.jpeg.data, region, shrink)
+        except core.JpegError:
+            with report.declined("decode", "the JPEG's data is damaged"):
+                image = open_with_pillow(self.jpeg.data, self.jpeg.name)
+            return from_pillow(image.reduce(shrink)).crop(*region)
+        report.note("decode", "host", started)
+        return picture
+
+    def info(self) -> dict[Any, Any]:
+        """Pillow takes as long over a header as the core over a resize, so this waits until someone asks."""
+        return Image.open(io.BytesIO(self.jpeg.data)).info
+
+
+Source = Union[JpegSource, PixelSource]

@@ -1,0 +1,200 @@
+"""Turns a functional's arguments into steps.
+
+Each function takes the image's (height, width), then the functional's own arguments under their own
+names. It declines whatever is unusual or wrong, so that stock code gives the result or the error.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, Callable
+
+import numpy as np
+import torch
+from torchvision.transforms import InterpolationMode
+from torchvision.transforms.functional import _compute_resized_output_size
+
+from .. import steps
+from ..engines import Declined
+from ..steps import Api, Size, Steps
+
+Translator = Callable[..., Steps]
+
+_UNUSUAL = "unusual arguments"
+_LARGEST_FLOAT32 = 3e38
+
+
+def translate(translator: Translator, subject: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Steps:
+    try:
+        return translator(subject, *args, **kwargs)
+    except TypeError:  # the arguments do not fit the signature, which stock code will say better
+        raise Declined(_UNUSUAL) from None
+
+
+def require(condition: object, reason: str = _UNUSUAL) -> None:
+    if not condition:
+        raise Declined(reason)
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, (int, float)) and abs(value) < _LARGEST_FLOAT32
+
+
+def numbers(values: Any, count: int, kind: Any = (int, float)) -> tuple[Any, ...]:
+    """`count` numbers, from that many or from one."""
+    values = tuple(values) if isinstance(values, (tuple, list)) else (values,)
+    require(
+        len(values) in (1, count) and all(isinstance(value, kind) and is_number(value) for value in values)
+    )
+    return values * (count // len(values))
+
+
+def adjustment(
+    step: Callable[[float], steps.Step], name: str, low: float = 0, high: float = math.inf
+) -> Translator:
+    def translator(size: Size, *args: Any, **kwargs: Any) -> Steps:
+        values = (*args, *kwargs.values())
+        require(
+            len(values) == 1 and set(kwargs) <= {name} and is_number(values[0]) and low <= values[0] <= high
+        )
+        return (step(values[0]),)
+
+    return translator
+
+
+def constant(step: steps.Step) -> Translator:
+    return lambda size: (step,)
+
+
+def grayscale(size: Size, num_output_channels: Any = 1) -> Steps:
+    require(isinstance(num_output_channels, int) and num_output_channels in (1, 3))
+    return (steps.Grayscale(num_output_channels),)
+
+
+def posterize(size: Size, bits: Any) -> Steps:
+    require(isinstance(bits, int) and 1 <= bits <= 8)
+    return (steps.Posterize(bits),)
+
+
+def solarize(size: Size, threshold: Any) -> Steps:
+    require(is_number(threshold))
+    return (steps.Solarize(threshold),)
+
+
+def gaussian_blur(size: Size, kernel_size: Any, sigma: Any = None) -> Steps:
+    require(isinstance(kernel_size, int) or len(kernel_size) == 2)
+    sizes = numbers(kernel_size, 2, int)
+    sigmas = tuple(side * 0.15 + 0.35 for side in sizes) if sigma is None else numbers(sigma, 2)
+    require(all(side > 0 and side % 2 for side in sizes) and min(sigmas) > 1e-6)
+    return (steps.GaussianBlur(sizes, sigmas),)
+
+
+def pad(size: Size, padding: Any, fill: Any = 0, padding_mode: Any = "constant") -> Steps:
+    is_pair = isinstance(padding, (tuple, list)) and len(padding) == 2
+    left, top, right, bottom = numbers(padding, 2, int) * 2 if is_pair else numbers(padding, 4, int)
+    require(min(left, top, right, bottom) >= 0, "negative padding")
+    color = numbers(0 if fill is None else fill, 3)
+    require(padding_mode in ("constant", "edge", "reflect", "symmetric"))
+    require(
+        all(0 <= value <= 255 and value == int(value) for value in color), "a fill that is not whole levels"
+    )
+    return (steps.Pad(left, top, right, bottom, padding_mode, (int(color[0]), int(color[1]), int(color[2]))),)
+
+
+def crop(size: Size, top: Any, left: Any, height: Any, width: Any) -> Steps:
+    numbers((top, left, height, width), 4, int)
+    inside = 0 <= top < top + height <= size[0] and 0 <= left < left + width <= size[1]
+    require(inside, "the box is empty or leaves the image")
+    return (steps.Crop(height, width, top, left),)
+
+
+def center_crop(size: Size, output_size: Any) -> Steps:
+    height, width = numbers(output_size, 2, int)
+    return crop(size, round((size[0] - height) / 2), round((size[1] - width) / 2), height, width)
+
+
+def _resize(
+    image_size: Size, size: Any, interpolation: Any, max_size: Any, antialias: Any, api: Api
+) -> Steps:
+    wanted = list(size) if isinstance(size, (tuple, list)) else [size]
+    require(min(numbers(wanted, 2, int)) > 0 and isinstance(antialias, bool))
+    require(max_size is None or (isinstance(max_size, int) and len(wanted) == 1 and max_size > wanted[0]))
+    mode = interpolation.value if isinstance(interpolation, InterpolationMode) else interpolation
+    require(mode in ("nearest", "nearest-exact", "bilinear", "bicubic"))
+    height, width = _compute_resized_output_size(image_size, wanted, max_size)
+    require(min(height, width) > 0)
+    return (steps.Resize(height, width, mode, antialias, api),) if (height, width) != image_size else ()
+
+
+def resize_v1(image_size: Size, size: Any, interpolation: Any = "bilinear", antialias: Any = True) -> Steps:
+    return _resize(image_size, size, interpolation, None, antialias, "v1")
+
+
+def resize_v2(
+    image_size: Size, size: Any, interpolation: Any = "bilinear", max_size: Any = None, antialias: Any = None
+) -> Steps:
+    return _resize(image_size, size, interpolation, max_size, antialias, "v2")
+
+
+def resized_crop_v2(
+    image_size: Size,
+    top: Any,
+    left: Any,
+    height: Any,
+    width: Any,
+    size: Any,
+    interpolation: Any = "bilinear",
+    antialias: Any = None,
+) -> Steps:
+    cropping = crop(image_size, top, left, height, width)
+    return cropping + resize_v2((height, width), size, interpolation, None, antialias)
+
+
+def of_size(translator: Translator) -> Translator:
+    """Adapts a function above to tensors. Those below need more than the size, and take the tensor."""
+    return lambda tensor, *args, **kwargs: translator(tuple(tensor.shape[-2:]), *args, **kwargs)
+
+
+def _to_dtype(tensor: torch.Tensor, dtype: Any, scale: Any, api: Api) -> Steps:
+    require(isinstance(dtype, torch.dtype) and isinstance(scale, bool))
+    if dtype == tensor.dtype:
+        return ()
+    require(
+        dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64), "a conversion to integers"
+    )
+    return (steps.ToDtype(dtype, scale, api),)
+
+
+def convert_image_dtype(tensor: torch.Tensor, dtype: Any = torch.float) -> Steps:
+    return _to_dtype(tensor, dtype, True, "v1")
+
+
+def to_dtype(tensor: torch.Tensor, dtype: Any = torch.float, scale: Any = False) -> Steps:
+    return _to_dtype(tensor, dtype, scale, "v2")
+
+
+def _per_channel(values: Any, channels: int) -> tuple[float, ...]:
+    """timm gives its statistics as tensors, and others as arrays."""
+    if isinstance(values, np.ndarray) or (
+        type(values) is torch.Tensor and values.is_cpu and not values.requires_grad
+    ):
+        require(values.ndim == 1)
+        values = values.tolist()
+    require(isinstance(values, Sequence))
+    return numbers(values, channels)
+
+
+def normalize(tensor: torch.Tensor, mean: Any, std: Any, inplace: Any = False) -> Steps:
+    channels = tensor.shape[-3]
+    means, stds = _per_channel(mean, channels), _per_channel(std, channels)
+    require(tensor.dtype.is_floating_point and min(map(abs, stds)) > 1e-6)  # not zero in any float type
+    return (steps.Normalize(means, stds, bool(inplace)),)
+
+
+def erase(tensor: torch.Tensor, i: Any, j: Any, h: Any, w: Any, v: Any, inplace: Any = False) -> Steps:
+    channels, height, width = tensor.shape[-3:]
+    crop((height, width), i, j, h, w)
+    require(type(v) is torch.Tensor and v.is_cpu and v.dtype == torch.float32 and not v.requires_grad)
+    require(v.shape in ((1, 1, 1), (channels, 1, 1), (channels, h, w)))
+    return (steps.Erase(i, j, h, w, v.numpy().copy(), bool(inplace)),)

@@ -1,0 +1,89 @@
+"""`set_image_backend`, and how child processes inherit it."""
+
+from __future__ import annotations
+
+import multiprocessing
+import warnings
+from typing import Any
+
+import torchvision
+
+from .. import settings
+from ..engines import selection
+from ..engines.host import native
+from .mechanics import standing_in
+
+_has_warned = False
+
+
+def _store(backend: str) -> None:
+    settings.process_backend = torchvision._image_backend = backend
+    settings.npu_was_used |= backend == "npu"
+
+
+def _inherit(backend: str, has_warned: bool) -> _Inheritance:
+    global _has_warned
+    _has_warned |= has_warned
+    _store(backend)
+    return _Inheritance()
+
+
+class _Inheritance:
+    """Travels with every process that multiprocessing spawns, and sets the backend there.
+
+    The environment would also reach unrelated programs, and would miss a fork server already running.
+    """
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _inherit, (settings.process_backend, _has_warned)
+
+
+def _inherited_state() -> dict[str, Any]:
+    return multiprocessing.current_process()._config  # type: ignore[attr-defined]
+
+
+def prepare_npu() -> None:
+    """Raises if the environment asks for something impossible. Says once if the user gets less than DVPP."""
+    global _has_warned
+    settings.precision()
+    choice = selection.choice()
+    settings.npu_was_used = True
+    _inherited_state()["torchvision_npu"] = _Inheritance()
+    # A spawned child runs the script's top level again, before it has inherited anything.
+    if _has_warned or getattr(multiprocessing.current_process(), "_inheriting", False):
+        return
+    notes = []
+    if choice.device_engine is None and settings.requested_engine() == "auto":
+        notes.append(f"using the host engine, because {choice.passed_over['dvpp']}")
+    if native.MISSING:
+        notes.append(f"Pillow does the host's work, because {native.MISSING}. {native.CURE}")
+    if notes:
+        _has_warned = True
+        warnings.warn(f"torchvision_npu: {'. '.join(notes)}.", stacklevel=3)
+
+
+def setter(original: Any) -> Any:
+    def set_image_backend(backend: str) -> None:
+        if backend not in settings.BACKENDS:
+            raise ValueError(
+                f"Invalid backend '{backend}'. Options are {', '.join(map(repr, settings.BACKENDS))}"
+            )
+        if backend == "npu":
+            prepare_npu()
+        _store(backend)
+
+    settings.process_backend = torchvision._image_backend
+    return standing_in(original, set_image_backend)
+
+
+def getter(original: Any) -> Any:
+    def get_image_backend() -> str:
+        return settings.thread.backend or original()
+
+    return standing_in(original, get_image_backend)
+
+
+def reset() -> None:
+    if settings.process_backend not in ("PIL", "accimage"):
+        _store("PIL")
+    _inherited_state().pop("torchvision_npu", None)

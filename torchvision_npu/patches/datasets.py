@@ -1,0 +1,120 @@
+"""The loaders, and the datasets that call them."""
+
+from __future__ import annotations
+
+import functools
+import os
+import pkgutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from torchvision.datasets import folder
+
+from .. import settings
+from ..deferred import loading
+from ..deferred.tensor import fetch
+from . import backend
+from .mechanics import standing_in
+
+_BACKEND, _DEVICE = "_torchvision_npu_backend", "_torchvision_npu_device"
+_STOCK_LOADER = folder.default_loader
+
+
+@contextmanager
+def _using(name: str | None) -> Iterator[None]:
+    outer, settings.thread.backend = settings.thread.backend, name or settings.thread.backend
+    try:
+        yield
+    finally:
+        settings.thread.backend = outer
+
+
+def _as_path(path: Any) -> Any:
+    return (
+        os.fsdecode(path) if isinstance(path, bytes) else path
+    )  # to `open_image`, bytes are the file itself
+
+
+class DefaultLoader:
+    """Pickles under torchvision's name for it, so a saved dataset also opens without this package."""
+
+    def __init__(self, original: Any) -> None:
+        functools.update_wrapper(self, original)
+
+    def __call__(self, path: Any) -> Any:
+        return loading.load_tensor(_as_path(path)) if settings.backend() == "npu" else _STOCK_LOADER(path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pkgutil.resolve_name, ("torchvision.datasets.folder:default_loader",)
+
+
+def pil_loader(original: Any) -> Any:
+    """Classes that bound the stock `default_loader` before the import reach this when they call it."""
+
+    def load(path: Any) -> Any:
+        return loading.open_image(_as_path(path)) if settings.backend() == "npu" else original(path)
+
+    return standing_in(original, load)
+
+
+def _load_for_dataset(name: str, device_index: int | None, path: Any) -> Any:
+    if device_index is not None:
+        fetch.device_index = device_index
+    with _using(name):
+        return _STOCK_LOADER(path)
+
+
+class LoaderAttribute:
+    """`dataset.loader`. In place of `default_loader` it gives an image, under the dataset's own backend.
+
+    As an attribute it also serves subclasses that write their own `__getitem__`.
+    """
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __get__(self, dataset: Any, owner: type | None = None) -> Any:
+        state = vars(dataset) if dataset is not None else {}
+        if self.name not in state:
+            raise AttributeError(self.name)
+        loader = state[self.name]
+        if loader is not _STOCK_LOADER and not isinstance(loader, DefaultLoader):
+            return loader
+        name = state.get(_BACKEND) or settings.backend()
+        if name == settings.backend() and name in ("PIL", "accimage"):
+            return loader
+        return functools.partial(_load_for_dataset, name, state.get(_DEVICE))
+
+    def __set__(self, dataset: Any, loader: Any) -> None:
+        vars(dataset)[self.name] = folder.default_loader if loader is _STOCK_LOADER else loader
+
+    def __delete__(self, dataset: Any) -> None:
+        del vars(dataset)[self.name]
+
+
+def remembering_backend(original: Any) -> Any:
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        vars(self)[_BACKEND] = settings.backend()
+        original(self, *args, **kwargs)
+
+    return functools.update_wrapper(__init__, original)
+
+
+def under_own_backend(original: Any) -> Any:
+    def __getitem__(self: Any, index: Any) -> Any:
+        name = vars(self).get(_BACKEND)
+        if name == settings.backend():
+            return original(self, index)
+        with _using(name):
+            return original(self, index)
+
+    return functools.update_wrapper(__getitem__, original)
+
+
+def set_accelerate_npu(self: Any, npu: int = -1) -> None:
+    """Gives this dataset the 'npu' backend, with device `npu` doing the work; -1 is the process's current one."""
+    if not isinstance(npu, int) or npu < -1:
+        raise ValueError(f"npu must be a device index or -1, not {npu!r}")
+    backend.prepare_npu()
+    vars(self).update({_BACKEND: "npu", _DEVICE: None if npu == -1 else npu})

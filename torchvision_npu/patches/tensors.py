@@ -1,0 +1,91 @@
+"""Functionals on tensors: one dispatcher that records a call, or offers it to the engine of the tensor's device."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+import torch
+from torchvision import tv_tensors
+
+from .. import report, settings
+from ..deferred.tensor import DeferredTensor, computed, pending, with_steps
+from ..engines import Declined, selection, stock
+from ..engines.host import tensors as host
+from ..steps import Api, Normalize, Steps, ToTensor
+from . import arguments
+from .mechanics import intercepting
+
+Runner = Callable[[torch.Tensor, Steps], torch.Tensor]
+
+_IMAGE_CLASSES = (torch.Tensor, tv_tensors.Image, tv_tensors.Video)
+
+
+def _run_on_host(tensor: torch.Tensor, steps: Steps) -> torch.Tensor:
+    assert isinstance(steps[0], Normalize)
+    return host.normalize(tensor, steps[0])
+
+
+def _is_being_traced(tensor: torch.Tensor) -> bool:
+    """A tracer would not see an engine write through a pointer."""
+    return (
+        torch.jit.is_tracing()
+        or torch._C._len_torch_dispatch_stack() > 0
+        or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        or torch.autograd.forward_ad._current_level >= 0
+    )
+
+
+def _runner_for(tensor: Any, operation: str) -> Runner | None:
+    """None means that no engine is concerned, which the profile does not count as declining."""
+    if settings.backend() != "npu" or type(tensor) not in _IMAGE_CLASSES:
+        return None
+    if tensor.is_cpu:
+        runner: Runner | None = _run_on_host if operation == Normalize.operation else None
+    else:
+        engine = selection.choice().device_engine
+        runner = engine.run if engine and tensor.device.type == engine.device_type else None
+    if runner is None or tensor.requires_grad or tensor.layout != torch.strided or _is_being_traced(tensor):
+        return None
+    return runner if tensor.ndim >= 3 and tensor.numel() else None
+
+
+def _run(runner: Runner, tensor: torch.Tensor, steps: Steps, cls: type) -> torch.Tensor:
+    if not steps:
+        return tensor
+    plain = tensor if type(tensor) is torch.Tensor else tensor.as_subclass(torch.Tensor)
+    result = runner(plain, steps)
+    return result if cls is torch.Tensor else result.as_subclass(cls)
+
+
+def dispatching(operation: str, translator: arguments.Translator, api: Api) -> Callable[[Any], Any]:
+    def handle(original: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+        cls = type(tensor) if api == "v2" else torch.Tensor  # only v2 keeps an Image an Image
+        try:
+            if pending(tensor):
+                return with_steps(tensor, arguments.translate(translator, tensor, args, kwargs), cls)
+            if isinstance(tensor, DeferredTensor):
+                return handle(original, computed(tensor), *args, **kwargs)
+            if runner := _runner_for(tensor, operation):
+                return _run(runner, tensor, arguments.translate(translator, tensor, args, kwargs), cls)
+        except Declined as declined:
+            reason = str(declined)
+        else:
+            return original(tensor, *args, **kwargs)
+        with report.declined(operation, reason):
+            return original(computed(tensor), *args, **kwargs)
+
+    return intercepting(handle)
+
+
+def to_tensor(tensor: torch.Tensor) -> torch.Tensor:
+    """For the loader's uint8 tensor, which stock `to_tensor` refuses."""
+    step, reason = ToTensor(torch.get_default_dtype()), "no engine takes this tensor"
+    try:
+        if runner := _runner_for(tensor, step.operation):
+            return _run(runner, tensor, (step,), torch.Tensor)
+        if tensor.is_cpu:
+            return host.run_per_value(computed(tensor), (step,))
+    except Declined as declined:
+        reason = str(declined)
+    with report.declined(step.operation, reason):
+        return stock.run(tensor, step)

@@ -1,0 +1,113 @@
+"""What ran where, for how long, and why."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from time import perf_counter
+from typing import NamedTuple
+
+STOCK = "stock"
+
+
+class Row(NamedTuple):
+    operation: str
+    engine: str  # 'host', 'dvpp', 'cuda', or 'stock' for torchvision's and Pillow's own code
+    reason: str  # why a faster engine declined, or ''
+    calls: int
+    seconds: float
+
+
+class Profile:
+    """Totals for each operation, engine and reason. Print it for a table."""
+
+    def __init__(self) -> None:
+        self._totals: dict[tuple[str, str, str], tuple[int, float]] = {}
+
+    @property
+    def rows(self) -> list[Row]:
+        """The slowest first."""
+        with _lock:
+            rows = [Row(*key, *total) for key, total in self._totals.items()]
+        return sorted(rows, key=lambda row: -row.seconds)
+
+    def calls(self, operation: str | None = None, engine: str | None = None) -> int:
+        return sum(
+            row.calls
+            for row in self.rows
+            if operation in (None, row.operation) and engine in (None, row.engine)
+        )
+
+    def __str__(self) -> str:
+        lines = [f"{'operation':<20}{'engine':<8}{'calls':>9}{'total ms':>11}  declined because"]
+        lines += (
+            f"{row.operation:<20}{row.engine:<8}{row.calls:>9}{row.seconds * 1e3:>11.1f}  {row.reason}".rstrip()
+            for row in self.rows
+        )
+        return "\n".join(lines)
+
+
+class _ThreadState(threading.local):
+    muted = False
+
+
+_thread = _ThreadState()
+_listening: list[Profile] = []
+_lock = threading.Lock()
+
+
+def _forget_parent() -> None:
+    global _lock
+    _lock = threading.Lock()
+    _listening.clear()
+
+
+os.register_at_fork(after_in_child=_forget_parent)
+
+
+@contextmanager
+def profile() -> Iterator[Profile]:
+    """Counts what runs inside the block, in every thread and in DataLoader workers."""
+    result = Profile()
+    with _lock:
+        _listening.append(result)
+    try:
+        yield result
+    finally:
+        with _lock:
+            _listening.remove(result)
+
+
+def add(rows: Iterable[tuple[str, str, str, int, float]]) -> None:
+    with _lock:
+        for operation, engine, reason, calls, seconds in rows:
+            key = operation, engine, reason
+            for listener in _listening:
+                earlier_calls, earlier_seconds = listener._totals.get(key, (0, 0.0))
+                listener._totals[key] = earlier_calls + calls, earlier_seconds + seconds
+
+
+def note(operation: str, engine: str, started: float | None = None, reason: str = "", calls: int = 1) -> None:
+    """`started` is from `perf_counter`. Without it, the time belongs to the step that this one was fused into."""
+    if _listening and not _thread.muted:
+        add([(operation, engine, reason, calls, perf_counter() - started if started else 0.0)])
+
+
+@contextmanager
+def declined(operation: str, reason: str) -> Iterator[None]:
+    """Wraps a call that goes to stock code."""
+    started = perf_counter()
+    yield
+    note(operation, STOCK, started, reason)
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """Keeps an engine's own checks out of the user's profile."""
+    _thread.muted = True
+    try:
+        yield
+    finally:
+        _thread.muted = False

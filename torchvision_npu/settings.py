@@ -1,0 +1,39 @@
+"""The image backend, and the two environment variables."""
+
+from __future__ import annotations
+
+import os
+import threading
+
+BACKENDS = ("PIL", "accimage", "npu")
+ENGINES = ("auto", "dvpp", "cuda", "host")
+PRECISIONS = ("match", "fast")
+
+
+class _ThreadState(threading.local):
+    backend: str | None = None  # a dataset's own, while it makes a sample
+
+
+thread = _ThreadState()
+process_backend = "PIL"
+# Once true, a dataset may hold the 'npu' backend whatever the process's is.
+npu_was_used = False
+
+
+def backend() -> str:
+    return thread.backend or process_backend
+
+
+def _choice(variable: str, options: tuple[str, ...]) -> str:
+    value = os.environ.get(variable) or options[0]
+    if value not in options:
+        raise ValueError(f"{variable} is {value!r}; it must be one of {', '.join(options)}")
+    return value
+
+
+def requested_engine() -> str:
+    return _choice("TORCHVISION_NPU_ENGINE", ENGINES)
+
+
+def precision() -> str:
+    return _choice("TORCHVISION_NPU_PRECISION", PRECISIONS)

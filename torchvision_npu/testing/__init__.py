@@ -1,0 +1,1 @@
+"""Checks that compare an engine or an operator with an independent reference."""
