@@ -3,7 +3,7 @@
 import torch
 from npu_simulator._runtime import LIBRARIES
 
-from . import _C, _autocast, _workers, npu
+from . import _C, _autocast, _operators, _workers, npu
 from ._formats import get_npu_format, npu_format_cast
 
 __all__ = ["_C", "get_npu_format", "npu", "npu_format_cast"]
@@ -14,4 +14,5 @@ torch.utils.rename_privateuse1_backend("npu")
 torch._register_device_module("npu", npu)
 torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
 _autocast.install()
+_operators.install()
 _workers.install()

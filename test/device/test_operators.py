@@ -1,0 +1,317 @@
+"""The operators on the simulated device, with float64 and the CPU fallback for torchvision denied."""
+
+import copy
+import os
+import sys
+from dataclasses import replace
+
+import pytest
+import torch
+import torchvision
+from torchvision import ops
+
+if "NPU_SIMULATOR_BUILD" not in os.environ:
+    pytest.skip("needs the simulated device: run under test/simulate", allow_module_level=True)
+
+import npu_simulator as simulator
+import torch_npu
+
+import torchvision_npu
+from torchvision_npu.engines.dvpp import native_ops
+from torchvision_npu.ops import _routes
+from torchvision_npu.testing import check_operator
+from torchvision_npu.testing.operator_catalogue import DETECTION, FUSED
+from torchvision_npu.testing.operator_report import operator_outcomes
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*create_unbacked_symint:FutureWarning")
+
+CASES = {case.name: case for case in DETECTION + FUSED}
+NATIVE = "roi_align", "deform_conv2d", "deformable_aggregation"
+
+
+@pytest.fixture(autouse=True)
+def profile():
+    _routes.disagreement.cache_clear()
+    native_ops._driving_sdk.cache_clear()
+    with torch.random.fork_rng([]), simulator.deny("torchvision"), torchvision_npu.profile() as result:
+        torch.default_generator.manual_seed(0)
+        yield result
+    _routes.disagreement.cache_clear()
+    native_ops._driving_sdk.cache_clear()
+
+
+@pytest.fixture
+def without_native_kernels(monkeypatch):
+    monkeypatch.setattr(torch.ops, "npu", object())
+    monkeypatch.setitem(sys.modules, "mx_driving.ops.npu_deformable_aggregation", None)
+
+
+def routes(profile):
+    return {(row.operation, row.engine) for row in profile.rows}
+
+
+def both_ways(name, route):
+    return {(name, route)} if name == "nms" else {(name, route), (f"{name}_backward", route)}
+
+
+def first_sample(name, dtype=torch.float32):
+    return next(CASES[name].samples(dtype))
+
+
+def check_eagerly(name, *samples):
+    case = replace(CASES[name], modes=["eager"], dtypes=[torch.float32], bad_inputs=None)
+    check_operator(replace(case, samples=lambda _: samples) if samples else case, "npu")
+
+
+def on_device(sample):
+    return {name: value.npu() if torch.is_tensor(value) else value for name, value in sample.items()}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_every_mode(name, profile):
+    with simulator.refuse_float64():
+        check_operator(replace(CASES[name], modes=["eager", "decomposed", "compiled", "opcheck"]), "npu:1")
+    check_operator(replace(CASES[name], modes=["gradcheck"]), "npu:1")
+    assert routes(profile) == both_ways(name, "torch") | (
+        both_ways(name, "ascend") if name in NATIVE else set()
+    )
+
+
+@pytest.mark.parametrize("name", NATIVE)
+def test_without_a_native_kernel(name, profile, without_native_kernels):
+    with simulator.refuse_float64():
+        check_operator(replace(CASES[name], modes=["eager"]), "npu")
+    assert routes(profile) == both_ways(name, "torch")
+    assert all("has no npu_" in row.reason or "cannot be imported" in row.reason for row in profile.rows)
+
+
+def test_gradcheck_moves_to_the_cpu_where_there_is_no_float64(profile):
+    with simulator.refuse_float64():
+        simulator.reset()
+        check_operator(replace(CASES["swiglu_group"], modes=["gradcheck"]), "npu")
+    assert routes(profile) == both_ways("swiglu_group", "torch")
+    assert not simulator.counters().downloads.copies
+
+
+@pytest.mark.parametrize("aligned", [False, True])
+@pytest.mark.parametrize("ratio", [-1, 0, 3])
+def test_native_roi_align(ratio, aligned, profile):
+    sample = {**first_sample("roi_align"), "sampling_ratio": ratio, "aligned": aligned}
+    check_eagerly("roi_align", sample)
+    assert routes(profile) == both_ways("roi_align", "ascend")
+    assert torch_npu.get_npu_format(ops.roi_align(**on_device(sample))) == 0
+
+
+def test_boxes_outside_the_map_are_declined_per_call(profile):
+    inside = first_sample("roi_align")
+    check_eagerly("roi_align", {**inside, "spatial_scale": 1.0}, inside)
+    assert {row[1:4] for row in profile.rows if row.operation == "roi_align"} == {
+        ("torch", "npu_roi_align is defined only for boxes inside the map", 1),
+        ("ascend", "", 1),
+    }
+
+
+def test_a_native_kernel_with_another_meaning_is_not_used(profile, monkeypatch):
+    monkeypatch.setattr(native_ops, "_sampling", lambda ratio, aligned: (max(ratio, 0), 0))
+    sample = first_sample("roi_align")
+    check_eagerly("roi_align", {**sample, "aligned": True}, sample)
+    assert {row[1:4] for row in profile.rows} == {
+        ("torch", "Ascend's kernel gave other values in its trial", 1),
+        ("ascend", "", 1),
+    }
+
+
+def test_a_native_failure_declines_in_the_trial_and_raises_after_it(profile, monkeypatch):
+    sample = first_sample("roi_align")
+    check_eagerly("roi_align", sample)
+    monkeypatch.setattr(native_ops, "_sampling", lambda ratio, aligned: (ratio, 1))
+    with pytest.raises(RuntimeError, match="roi_end_mode 1"):
+        ops.roi_align(**on_device(sample))
+    _routes.disagreement.cache_clear()
+    check_eagerly("roi_align", sample)
+    assert sum("failed its trial: roi_end_mode 1" in row.reason for row in profile.rows) == 2
+
+
+def test_a_kernel_of_over_2048_points_is_declined(profile):
+    sample = {"input": torch.rand(1, 1, 46, 46), "offset": torch.rand(1, 4232, 1, 1)}
+    check_eagerly("deform_conv2d", {**sample, "weight": torch.rand(1, 1, 46, 46)})
+    assert {row[1:3] for row in profile.rows} == {
+        ("torch", "npu_deformable_conv2d takes at most 2048 kernel points")
+    }
+
+
+@pytest.mark.parametrize(
+    ("sizes", "limit"),
+    [
+        ({"B": 129}, "batches of at most 128"),
+        ({"C": 320}, "at most 256 channels"),
+        ({"G": 4}, "8 groups"),
+        ({"C": 32}, "a multiple of 8 channels per group"),
+        ({"K": 7}, "at most 6 cameras"),
+        ({"S": 5}, "at most 4 scales"),
+        ({"A": 2049}, "at most 2048 anchors and 2048 points"),
+        ({"P": 2049}, "at most 2048 anchors and 2048 points"),
+    ],
+)
+def test_driving_sdk_limits(sizes, limit, profile):
+    B, A, P, K, S, G, C = {**dict.fromkeys("BAPKS", 1), "G": 8, "C": 64, **sizes}.values()
+    tensors = (
+        torch.rand(B, 4, C),
+        torch.full((K, S, 2), 2),
+        torch.zeros(K, S, dtype=torch.int64),
+        torch.rand(B, A, P, K, 2),
+        torch.rand(B, A, P, K, S, G) / (A * P),
+    )
+    expected = CASES["deformable_aggregation"].reference(*tensors)
+    actual = torchvision_npu.ops.deformable_aggregation(*(tensor.npu() for tensor in tensors))
+    torch.testing.assert_close(actual.cpu(), expected)
+    assert [row[1:3] for row in profile.rows] == [("torch", f"DrivingSDK takes {limit}")]
+
+
+def test_driving_sdk_is_not_shown_nan_or_the_border(profile):
+    sample = first_sample("deformable_aggregation")
+    sample["sampling_location"][0, 0, :, 0] = torch.tensor(
+        [[0, 0.5], [0.5, 1], [torch.nan, 0.5], [0.5, torch.inf]]
+    )
+    check_eagerly("deformable_aggregation", sample)
+    assert routes(profile) == both_ways("deformable_aggregation", "ascend")
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("name", [case.name for case in DETECTION])
+def test_autocast_takes_mixed_dtypes(name, dtype, profile):
+    sample, first = first_sample(name), "boxes" if name == "nms" else "input"
+    sample[first] = sample[first].to(dtype).float().requires_grad_()
+    expected = CASES[name].function(**sample)
+    narrow = sample[first].detach().to("npu", dtype).requires_grad_()
+    with torch.autocast("npu", dtype):
+        actual = CASES[name].function(**{**on_device(sample), first: narrow})
+        if name != "nms":
+            actual.sum().backward()  # a gradient whose strides are all 0
+    torch.testing.assert_close(actual.cpu(), expected if name == "nms" else expected.to(dtype))
+    if name != "nms":
+        expected.sum().backward()
+        torch.testing.assert_close(narrow.grad.cpu(), sample[first].grad.to(dtype))
+    assert routes(profile) == both_ways(name, "ascend" if name in NATIVE else "torch")
+
+
+@pytest.mark.parametrize("scripted", [False, True])
+@pytest.mark.parametrize(
+    ("name", "make"),
+    [
+        ("roi_align", lambda: ops.RoIAlign((2, 3), 0.5, -1, True)),
+        ("roi_pool", lambda: ops.RoIPool((2, 3), 0.5)),
+        ("ps_roi_align", lambda: ops.PSRoIAlign(2, 0.5, 2)),
+        ("ps_roi_pool", lambda: ops.PSRoIPool(2, 0.5)),
+        ("deform_conv2d", lambda: ops.DeformConv2d(4, 6, (3, 2), (2, 1), (1, 0), (1, 2), groups=2)),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_module_forms(name, make, scripted, profile):
+    sample, module = first_sample(name), make()
+    inputs = [sample[key] for key in ("input", "boxes", "offset", "mask") if key in sample]
+    moved = copy.deepcopy(module).npu()
+    with torch.inference_mode():
+        actual = (torch.jit.script(moved) if scripted else moved)(*(tensor.npu() for tensor in inputs))
+        torch.testing.assert_close(actual.cpu(), module(*inputs))
+    assert routes(profile) == {(name, "ascend" if name in NATIVE else "torch")}
+
+
+def test_known_answers(profile):
+    boxes = torch.tensor([[0.0, 0, 10, 10], [1, 1, 11, 11], [20, 20, 30, 30]], device="npu:1")
+    scores = torch.tensor([-0.1, -0.2, -0.3], device="npu:1")
+    for count, expected in (3, [0, 2]), (1, [0]), (0, []):
+        kept = ops.nms(boxes[:count], scores[:count], 0.5)
+        assert (kept.tolist(), kept.dtype, kept.device) == (expected, torch.int64, boxes.device)
+    assert ops.batched_nms(boxes, scores, torch.tensor([0, 1, 0], device="npu:1"), 0.5).tolist() == [0, 1, 2]
+
+    image = torch.arange(16.0, device="npu").view(1, 1, 4, 4)
+    box = torch.tensor([[0.0, 1, 1, 3, 3]], device="npu")
+    assert [ops.roi_align(image, box, 1, 1.0, 2, aligned).item() for aligned in (False, True)] == [10, 7.5]
+    halves = torch.tensor([[0.0, 0, 2, 10]], device="npu")  # 0.5 and 2.5 round to 1 and 3
+    assert ops.roi_pool(image, [halves], 1, 0.25).item() == 13
+    assert halves.tolist() == [[0, 0, 2, 10]]
+    assert routes(profile) == {("nms", "torch"), ("roi_align", "ascend"), ("roi_pool", "torch")}
+
+
+@pytest.mark.parametrize("name", ["roi_align", "roi_pool", "ps_roi_align", "ps_roi_pool"])
+def test_bad_boxes(name):
+    sample = on_device(first_sample(name))
+    with pytest.raises(RuntimeError, match="rois is on cpu, but input is on npu:0"):
+        CASES[name].function(**{**sample, "boxes": sample["boxes"].cpu()})
+    with pytest.raises(RuntimeError, match="batch index outside the 1 images"):
+        CASES[name].function(**{**sample, "input": sample["input"][:1]})
+
+
+@pytest.mark.parametrize("name", ["nms", "roi_align", "roi_pool", "ps_roi_align", "ps_roi_pool"])
+def test_the_host_does_not_wait_per_box(name, without_native_kernels):
+    def waits(copies):
+        sample = first_sample(name)
+        sample.update(
+            {key: torch.cat([sample[key]] * copies) for key in ("boxes", "scores") if key in sample}
+        )
+        sample = on_device(sample)
+        simulator.reset()
+        CASES[name].function(**sample)
+        return simulator.counters().synchronizations
+
+    assert waits(10) == waits(1)
+
+
+def test_unpatch_gives_the_operators_back_to_the_fallback(profile):
+    sample = on_device(first_sample("nms"))
+    torchvision_npu.unpatch()
+    try:
+        with pytest.raises(RuntimeError, match="CPU fallback is denied"):
+            ops.nms(**sample)
+    finally:
+        torchvision_npu.patch()
+    ops.nms(**sample)
+    assert profile.calls("nms", "torch") == 1
+
+
+def test_outcomes():
+    outcomes = list(operator_outcomes("npu"))
+    assert all(outcome.passed and not outcome.note for outcome in outcomes)
+    assert {each.name: each.route for each in outcomes} == {
+        name: "ascend" if name in NATIVE else "torch" for name in CASES
+    }
+
+
+@pytest.mark.parametrize("route", ["ascend", "torch"])
+def test_faster_rcnn_trains_and_detects_as_on_the_cpu(route, profile, request, monkeypatch):
+    if route == "torch":
+        request.getfixturevalue("without_native_kernels")
+    # The two devices have different generators, and training samples its proposals at random.
+    monkeypatch.setattr(torch, "randperm", lambda count, device: torch.arange(count, device=device))
+    original = torchvision.models.detection.fasterrcnn_mobilenet_v3_large_320_fpn(
+        weights_backbone=None,
+        num_classes=3,
+        min_size=96,
+        max_size=128,
+        box_batch_size_per_image=16,
+        box_detections_per_img=10,
+    )
+    pictures = torch.rand(2, 3, 96, 128)
+    target = {"boxes": torch.tensor([[8.0, 10, 60, 70], [50, 30, 120, 90]]), "labels": torch.tensor([1, 2])}
+
+    def run(device):
+        model, images = copy.deepcopy(original).to(device), list(pictures.to(device))
+        for module in model.modules():
+            if isinstance(module, torch.nn.BatchNorm2d):
+                module.momentum = 1.0  # otherwise an untrained network's features vanish in inference
+        losses = model(images, [{key: value.to(device) for key, value in target.items()}] * 2)
+        sum(losses.values()).backward()
+        torch.optim.SGD(model.parameters(), lr=1e-3).step()
+        with torch.no_grad():
+            detections = model.eval()(images)
+        return losses, {name: each.grad for name, each in model.named_parameters()}, detections
+
+    expected = run("cpu")
+    with simulator.refuse_float64():
+        actual = run("npu")
+    assert all(len(found["boxes"]) > 1 for found in expected[2])
+    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4, check_device=False)
+    # No box is large enough for the second level of the pyramid.
+    rows = [row for row in profile.rows if "takes no empty tensor" not in row.reason]
+    assert {row[:2] for row in rows} == {("nms", "torch"), *both_ways("roi_align", route)}

@@ -1,0 +1,1 @@
+"""DrivingSDK's operators."""
