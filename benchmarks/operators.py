@@ -141,6 +141,7 @@ def main() -> int:
     repeats = parser.parse_args().repeats
     if SIMULATED:
         import torch_npu  # noqa: F401
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # keeps the profiler quiet
     torch.manual_seed(0)
     print(
         f"torch {torch.__version__}, "

@@ -315,3 +315,12 @@ def test_faster_rcnn_trains_and_detects_as_on_the_cpu(route, profile, request, m
     # No box is large enough for the second level of the pyramid.
     rows = [row for row in profile.rows if "takes no empty tensor" not in row.reason]
     assert {row[:2] for row in rows} == {("nms", "torch"), *both_ways("roi_align", route)}
+
+
+def test_deformable_convolution_never_waits(profile, without_native_kernels):
+    sample = on_device(first_sample("deform_conv2d"))
+    sample["input"].requires_grad_()
+    simulator.reset()
+    ops.deform_conv2d(**sample).sum().backward()
+    assert not simulator.counters().synchronizations
+    assert routes(profile) == both_ways("deform_conv2d", "torch")

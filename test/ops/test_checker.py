@@ -1,6 +1,7 @@
 """The checker itself, on a small operator that can be broken in chosen ways."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -183,3 +184,12 @@ def test_a_failure_leaves_no_state_behind(square, mode):
         assert state() == before
         faults.clear()
         check(square, modes=[mode], dtypes=[torch.float32])
+
+
+def test_the_example_in_the_manual():
+    page = (Path(__file__).parents[2] / "docs" / "operators.md").read_text(encoding="utf-8")
+    example = page.partition("## The checker")[2].partition("```python")[2].partition("```")[0]
+    names = {}
+    exec(example, names)
+    with pytest.raises(AssertionError, match="the gradient of b"):
+        check(names["case"], no_grad=[])

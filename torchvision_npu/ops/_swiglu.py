@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from itertools import compress
 from typing import Any, Callable
 
 import torch
@@ -119,18 +120,38 @@ class _SwiGLU(torch.autograd.Function):
         return grad_x, None if weight is None else grad_weight, None, None
 
 
+class _Gradients(torch.autograd.Function):
+    """Second derivatives come from running the formulas again under autograd."""
+
+    @staticmethod
+    def forward(ctx: Any, *args: Any) -> tuple[Tensor, Tensor]:
+        operator, *tensors, ctx.limit = args
+        ctx.save_for_backward(*tensors)
+        return operator(*tensors, ctx.limit)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        create_graph, needs = torch.is_grad_enabled(), ctx.needs_input_grad[1:]
+        with torch.enable_grad():
+            # Aliases, or the path from `x` to `y_origin` would count twice.
+            inputs: Any = [None if each is None else each.view_as(each) for each in ctx.saved_tensors]
+            # Autograd would keep every chunk anyway.
+            results = kernels.backward(*[*inputs, ctx.limit], in_chunks=False)
+        outputs, upstream = zip(*(pair for pair in zip(results, grads) if pair[0].requires_grad))
+        wanted = list(compress(inputs, needs))
+        found = iter(torch.autograd.grad(outputs, wanted, upstream, create_graph=create_graph))
+        return None, *(next(found) if need else None for need in needs)
+
+
 def _define_backward(name: str, needs_y_origin: bool) -> Any:
-    # For second derivatives autograd records the formulas, and would keep every chunk anyway.
-    routes = (
-        routed("swiglu_group_backward", kernels.backward),
-        _backward_meta,
-        routed("swiglu_group_backward", partial(kernels.backward, in_chunks=False)),
-    )
-    return define(
+    operator: Any = define(
         f"{name}(Tensor grad_output, Tensor x, Tensor? weight, Tensor? y_origin, Tensor? group_index, "
         "float clamp_limit) -> (Tensor, Tensor)",
-        *(partial(_checked_backward, route, needs_y_origin) for route in routes),
+        partial(_checked_backward, routed("swiglu_group_backward", kernels.backward), needs_y_origin),
+        partial(_checked_backward, _backward_meta, needs_y_origin),
+        lambda *args: _Gradients.apply(operator, *args),
     )
+    return operator
 
 
 _forward = define(

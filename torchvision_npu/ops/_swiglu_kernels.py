@@ -50,6 +50,7 @@ def backward(
     y_origin: Tensor | None,
     group_index: Tensor | None,
     limit: float,
+    *,
     in_chunks: bool = True,
 ) -> tuple[Tensor, Tensor]:
     """Without `y_origin`, it is recomputed unrounded. Without `weight`, the second result is empty."""
