@@ -1,0 +1,70 @@
+"""The codec behind the simulated video decoder: see docs/video.md.
+
+PyAV supplies the YUV planes. The conversion to RGB is plain arithmetic with the matrix that the channel
+was given, so it owes nothing to the conversion that results are compared with.
+"""
+
+from ctypes import CDLL, CFUNCTYPE, c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p, string_at
+
+import av
+import numpy as np
+
+from ._runtime import LIBRARIES
+
+_CODECS = {96: "h264", 265: "hevc"}
+_RED_AND_BLUE_WEIGHTS = (0.299, 0.114), (0.2126, 0.0722), (0.2627, 0.0593)  # BT.601, BT.709, BT.2020
+_DEPTHS = {"yuv420p": 8, "yuvj420p": 8, "yuv420p10le": 10}
+_FAILED = 1
+
+_library = CDLL(str(LIBRARIES / "libacl_dvpp_mpi.so"))
+_library.sim_vdec_decoded.argtypes = c_uint64, c_uint32, c_uint32, c_uint32, c_char_p
+_decoders = {}
+
+
+def open_channels() -> int:
+    """On all devices."""
+    return _library.sim_vdec_open_channels()
+
+
+def _planar_rgb(frame, matrix: int) -> bytes:
+    depth = _DEPTHS[frame.format.name]
+    y, u, v = (
+        np.frombuffer(plane, np.uint8 if depth == 8 else np.uint16).reshape(plane.height, -1)[
+            :, : plane.width
+        ]
+        / np.float32(2 ** (depth - 8))
+        for plane in frame.planes
+    )
+    u, v = ((plane - 128).repeat(2, 0).repeat(2, 1) for plane in (u, v))
+    if matrix % 2:
+        y, u, v = (y - 16) * 255 / 219, u * 255 / 224, v * 255 / 224
+    red_weight, blue_weight = _RED_AND_BLUE_WEIGHTS[matrix // 2]
+    red, blue = y + 2 * (1 - red_weight) * v, y + 2 * (1 - blue_weight) * u
+    green = (y - red_weight * red - blue_weight * blue) / (1 - red_weight - blue_weight)
+    return np.stack([red, green, blue]).round().clip(0, 255).astype(np.uint8).tobytes()
+
+
+@CFUNCTYPE(None, c_uint64, c_uint32, c_int, c_uint64, c_void_p, c_size_t)
+def _decode(name, codec, matrix, ticket, data, size):
+    if name not in _decoders:
+        _decoders[name] = av.CodecContext.create(_CODECS[codec], "r")
+        _decoders[name].thread_count = 1
+    decoder, packet = _decoders[name], None
+    if data:
+        packet = av.Packet(size)
+        packet.update(string_at(data, size))
+        packet.pts = ticket
+    else:
+        del _decoders[name]
+    try:
+        frames = decoder.decode(packet)
+    except av.FFmpegError:
+        return _library.sim_vdec_decoded(ticket, _FAILED, 0, 0, b"")
+    for frame in frames:
+        if frame.is_corrupt or frame.format.name not in _DEPTHS:
+            _library.sim_vdec_decoded(frame.pts, _FAILED, 0, 0, b"")
+        else:
+            _library.sim_vdec_decoded(frame.pts, 0, frame.width, frame.height, _planar_rgb(frame, matrix))
+
+
+_library.sim_vdec_set_codec(_decode)

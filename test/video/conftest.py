@@ -1,0 +1,24 @@
+import warnings
+
+import pytest
+import torchvision
+
+import torchvision_npu
+
+
+@pytest.fixture(scope="session")
+def clip(tmp_path_factory):
+    from video import clips
+
+    return clips.maker(tmp_path_factory.mktemp("clips"))
+
+
+@pytest.fixture(autouse=True)
+def _npu_video_backend_on_the_host(monkeypatch):
+    monkeypatch.setenv("TORCHVISION_NPU_ENGINE", "host")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of a missing C core, which video does not use
+        torchvision.set_video_backend("npu")
+    yield
+    torchvision_npu.patch()
+    torchvision.set_video_backend("pyav")

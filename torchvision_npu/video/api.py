@@ -1,0 +1,75 @@
+"""The public functions, and the checks on their arguments."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterable
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+if TYPE_CHECKING:
+    from fractions import Fraction
+
+_OLDEST_PYAV = 12, 3
+_CURE = "Install it with: pip install 'torchvision_npu[video]'"
+
+
+def require_pyav() -> None:
+    try:
+        version = import_module("av").__version__
+    except ImportError as error:
+        raise ImportError(f"Reading video needs PyAV ({error}). {_CURE}") from error
+    if tuple(int(part) for part in version.split(".")[:2]) < _OLDEST_PYAV:
+        oldest = ".".join(map(str, _OLDEST_PYAV))
+        raise ImportError(f"Reading video needs PyAV {oldest} or later, not {version}. {_CURE}")
+
+
+def read_video(
+    filename: Any,
+    start_pts: float | Fraction = 0,
+    end_pts: float | Fraction | None = None,
+    pts_unit: str = "pts",
+    output_format: str = "THWC",
+) -> tuple[torch.Tensor, torch.Tensor, dict[str, Any]]:
+    """Returns uint8 frames, audio `[channels, samples]`, and a dict with `video_fps` and `audio_fps`.
+
+    Both ends of the range are included, as is the frame still on screen at `start_pts`. They are in seconds
+    if `pts_unit` is 'sec', otherwise in ticks of the stream's time base. `output_format` is 'THWC' or 'TCHW'.
+    """
+    layout = output_format.upper()
+    if layout not in ("THWC", "TCHW"):
+        raise ValueError(f"output_format must be 'THWC' or 'TCHW', not {output_format!r}")
+    end = math.inf if end_pts is None else end_pts
+    if end < start_pts:
+        raise ValueError(f"end_pts ({end_pts}) is before start_pts ({start_pts})")
+    require_pyav()
+    from . import reading
+
+    return reading.video(filename, start_pts, end, pts_unit == "sec", layout == "TCHW")
+
+
+def read_video_timestamps(filename: Any, pts_unit: str = "pts") -> tuple[list[Any], float | None]:
+    """Returns each frame's time, as ticks or with 'sec' as a `Fraction` of seconds, and the frame rate."""
+    require_pyav()
+    from . import reading
+
+    return reading.timestamps(filename, pts_unit == "sec")
+
+
+def read_frames(filename: Any, indices: Iterable[int]) -> torch.Tensor:
+    """Returns `read_video(filename, output_format='TCHW')[0][indices]`, decoding only what those frames need.
+
+    Indices may be in any order, repeated, or negative to count from the end.
+    """
+    # An array's own list keeps masks and floats recognisable.
+    listed = list(indices.tolist() if hasattr(indices, "tolist") else indices)
+    for index in listed:
+        if isinstance(index, bool) or not hasattr(index, "__index__"):
+            raise TypeError(f"indices must be integers, not {type(index).__name__}")
+    require_pyav()
+    from . import reading
+
+    return reading.frames(filename, [operator.index(index) for index in listed])

@@ -1,0 +1,3 @@
+"""The video backend of this process."""
+
+is_npu = False

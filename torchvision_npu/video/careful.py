@@ -1,0 +1,68 @@
+"""Reads a damaged or irregular stream: once to see which frames it gives, and again to keep them.
+
+As in torchvision, the stream ends at its first error.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, NamedTuple
+
+import av
+import torch
+
+from .canvas import Canvas
+from .clip import Clip
+from .wishes import Horizon, Wish, slots_by_time
+
+
+class Survey(NamedTuple):
+    origin: int
+    positions: dict[int, int]  # from a frame's time to its position in the decoder's output
+
+
+def _frames(clip: Clip, origin: int) -> Iterator[Any]:
+    clip.reopen()
+    packets = clip.packets(origin)
+    decoder = clip.video.codec_context
+    decoder.thread_count = 1  # on several, FFmpeg leaves damaged blocks unwritten instead of concealing them
+    for packet in packets:
+        yield from decoder.decode(packet)
+    yield from decoder.decode(None)
+
+
+def survey(clip: Clip, wish: Wish) -> Survey:
+    for origin in clip.origins(wish.start):
+        times, horizon, cause = [], Horizon(wish), None
+        try:
+            for frame in _frames(clip, origin):
+                times.append(frame.pts)
+                if frame.pts is not None and horizon.is_reached_by(frame.pts):
+                    break
+        except av.FFmpegError as error:
+            cause = error.strerror
+        if None in times:
+            if origin:
+                continue
+            times = clip.even_times(len(times))
+        elif not clip.is_timed:
+            times.sort()
+        if times and min(times) <= wish.start:
+            break
+    if cause:
+        warnings.warn(f"{clip.name}: decoding stopped early: {cause}", RuntimeWarning, stacklevel=2)
+    return Survey(origin, {time: position for position, time in enumerate(times)})
+
+
+def decode(clip: Clip, wish: Wish) -> torch.Tensor:
+    """[T, H, W, 3]."""
+    origin, positions = survey(clip, wish)
+    chosen = wish.choose(sorted(positions))
+    slots = {positions[time]: places for time, places in slots_by_time(chosen).items()}
+    with Canvas(clip.name, len(chosen), threads=1) as canvas:
+        for position, frame in enumerate(islice(_frames(clip, origin), max(slots, default=-1) + 1)):
+            if position in slots:
+                canvas.put(frame, slots[position])
+        return canvas.finish()

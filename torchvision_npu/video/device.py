@@ -1,0 +1,92 @@
+"""Runs a plan on DVPP, and puts the host's frames where DVPP's would be."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import av
+import torch
+from av.bitstream import BitStreamFilterContext
+
+from ..engines import Declined, selection
+from ..engines.dvpp import vdec_limits
+from . import backend, memory, nal
+from .clip import Clip
+from .plan import DAMAGED, Plan, Step
+
+if TYPE_CHECKING:
+    from ..engines.dvpp import vdec
+
+_DEVICE = "npu"
+_FULL_RANGE = 2
+_PROGRESSIVE = 1
+
+
+def is_wanted() -> bool:
+    return backend.is_npu and selection.choice().name == "dvpp"
+
+
+def _is_open() -> bool:
+    return is_wanted() and selection.engine_for_loading() is not None
+
+
+def _format(clip: Clip, plan: Plan) -> vdec_limits.Format:
+    context = clip.video.codec_context
+    return vdec_limits.Format(
+        clip.codec,
+        context.profile,
+        getattr(context, "level", 0),  # older PyAV does not tell, and leaves the refusal to DVPP
+        context.format.name if context.format else None,
+        context.width,
+        context.height,
+        context.colorspace,
+        context.color_range == _FULL_RANGE,
+        getattr(context, "field_order", 0) > _PROGRESSIVE,
+        max(step.size for run in plan.runs for step in run),
+    )
+
+
+def decode(clip: Clip, plan: Plan, planar: bool) -> torch.Tensor:
+    """[T, 3, H, W] if `planar`, else [T, H, W, 3]."""
+    if not _is_open():
+        raise Declined("workers and forked processes do not use the NPU")
+    video = _format(clip, plan)
+    vdec_limits.require_decodable(video)
+    if not plan.keeps_format:
+        raise Declined("the stream's format changes on the way")
+
+    from ..engines.dvpp import binding, vdec
+
+    result = memory.on_device(clip.name, plan.length, video.height, video.width, _DEVICE, planar)
+    runs = (_in_annex_b(clip, packets) for packets in plan.packets(clip))
+    try:
+        vdec.decode(video, runs, result if planar else result.permute(0, 3, 1, 2))
+    except av.FFmpegError:
+        raise Declined(DAMAGED) from None
+    except binding.DvppError as error:
+        raise binding.DvppError(f"{error}, while decoding {clip.name}") from error
+    return result
+
+
+def _in_annex_b(clip: Clip, packets: Iterator[tuple[Step, Any]]) -> Iterator[vdec.Packet]:
+    from ..engines.dvpp import vdec
+
+    splitter = nal.Splitter(clip.codec, clip.video.codec_context.extradata)
+    convert = (
+        BitStreamFilterContext(f"{clip.codec}_mp4toannexb", clip.video) if splitter.length_size else None
+    )
+    for position, (step, packet) in enumerate(packets):
+        data = b"".join(map(bytes, convert.filter(packet))) if convert else bytes(packet)
+        # A stream may state its parameters only once, and the filter repeats them only for IDR frames.
+        if position == 0 and not nal.Splitter(clip.codec, None).has_sequence_set(data):
+            data = nal.in_annex_b(splitter.initial_sets) + data
+        yield vdec.Packet(data, step.slots, not step.is_leading)
+
+
+def place(pixels: torch.Tensor, name: str, planar: bool) -> torch.Tensor:
+    """Takes the host's [T, H, W, 3], so that a result's device does not depend on its file."""
+    if _is_open():
+        count, height, width, _ = pixels.shape
+        pixels = memory.on_device(name, count, height, width, _DEVICE, planar=False).copy_(pixels)
+    return pixels.permute(0, 3, 1, 2) if planar else pixels

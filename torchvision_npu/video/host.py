@@ -1,0 +1,66 @@
+"""Runs a plan with FFmpeg's decoder, several frames at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import av
+import torch
+
+from .canvas import Canvas
+from .clip import Clip
+from .plan import DAMAGED, Irregular, Plan, Step
+
+_MOST_THREADS = 15  # FFmpeg advises against more than 16
+
+
+def decode(clip: Clip, plan: Plan) -> torch.Tensor:
+    """[T, H, W, 3]. torch's thread count applies, which is 1 in a DataLoader worker."""
+    threads = min(torch.get_num_threads(), _MOST_THREADS)
+    runs = plan.packets(clip)
+    decoder = clip.video.codec_context
+    # A frame often waits for the one before it, so a spare thread keeps the cores busy.
+    decoder.thread_type, decoder.thread_count = "AUTO", threads + (threads > 1)
+    if _may_hide_damage(clip, plan):
+        decoder.options = {"err_detect": "explode"}
+    with Canvas(clip.name, plan.length, threads) as canvas:
+        for steps, packets in zip(plan.runs, runs):
+            try:
+                _run(decoder, steps, packets, canvas)
+            except av.FFmpegError:
+                raise Irregular(DAMAGED) from None
+            finally:
+                # Also parks the threads. Freeing a decoder deadlocks if one of them is logging to Python.
+                decoder.flush_buffers()
+        return canvas.finish()
+
+
+def _may_hide_damage(clip: Clip, plan: Plan) -> bool:
+    """H.265's decoder flags no frame, and on threads H.264's misses a last frame that is cut short.
+
+    Most containers reveal such a cut themselves. Strict H.264 would also reject a start in an open group.
+    """
+    is_unframed = clip.is_raw or clip.container.format.name == "mpegts"
+    starts_open = any(step.is_leading for run in plan.runs for step in run)
+    return clip.codec == "hevc" or (clip.codec == "h264" and is_unframed and not starts_open)
+
+
+def _run(decoder: Any, steps: list[Step], packets: Iterator[tuple[Step, Any]], canvas: Canvas) -> None:
+    awaited = {step.time: step for step in steps}
+    for frame in _frames(decoder, packets):
+        step = awaited.pop(frame.pts, None)
+        if step is None:
+            raise Irregular("the packets do not match the frames")
+        if step.is_due and frame.is_corrupt:
+            raise Irregular(DAMAGED)
+        if step.slots:
+            canvas.put(frame, step.slots)
+    if any(step.is_due for step in awaited.values()):
+        raise Irregular("the packets do not match the frames")
+
+
+def _frames(decoder: Any, packets: Iterator[tuple[Step, Any]]) -> Iterator[Any]:
+    for _, packet in packets:
+        yield from decoder.decode(packet)
+    yield from decoder.decode(None)

@@ -1,0 +1,61 @@
+"""Allocates results, and refuses those that cannot fit."""
+
+from __future__ import annotations
+
+import math
+import re
+from pathlib import Path
+
+import numpy as np
+import torch
+
+_CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
+
+
+def _number(path: str, pattern: str) -> float:
+    try:
+        found = re.search(pattern, Path(path).read_text())
+    except OSError:
+        return math.inf
+    return int(found[1]) if found else math.inf
+
+
+def available() -> float:
+    """Linux grants more than this, and then kills the process that fills it."""
+    free = 1024 * _number("/proc/meminfo", r"MemAvailable:\s*(\d+)")
+    return min(free, *(_number(path, r"(\d+)") for path in _CONTAINER_LIMITS))
+
+
+def _refusal(name: str, count: int, height: int, width: int, obstacle: str) -> MemoryError:
+    return MemoryError(
+        f"{name}: {count} frames of {width}x{height} take {count * height * width * 3 / 2**20:,.0f} MiB, "
+        f"{obstacle}. Read a part, with read_video(filename, start_pts, end_pts, pts_unit='sec') or "
+        "torchvision_npu.read_frames(filename, indices)."
+    )
+
+
+def empty(height: int = 1, width: int = 1) -> torch.Tensor:
+    """No frames, by default in the shape that torchvision gave them."""
+    return torch.empty((0, height, width, 3), dtype=torch.uint8, device="cpu")
+
+
+def on_host(name: str, count: int, height: int, width: int) -> np.ndarray:
+    """[T, H, W, 3]. NumPy asks for huge pages, which fill far sooner than torch's small ones."""
+    room = available()
+    if count * height * width * 3 > room:
+        raise _refusal(name, count, height, width, f"and only {room / 2**20:,.0f} MiB are available")
+    try:
+        return np.empty((count, height, width, 3), np.uint8)
+    except MemoryError:
+        raise _refusal(name, count, height, width, "more than this process may allocate") from None
+
+
+def on_device(name: str, count: int, height: int, width: int, device: str, planar: bool) -> torch.Tensor:
+    """[T, 3, H, W] if `planar`, else [T, H, W, 3]."""
+    shape = (count, 3, height, width) if planar else (count, height, width, 3)
+    try:
+        return torch.empty(shape, dtype=torch.uint8, device=device)
+    except RuntimeError as error:
+        if "out of memory" not in str(error):
+            raise
+        raise _refusal(name, count, height, width, "more than the device has free") from error

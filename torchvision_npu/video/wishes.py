@@ -1,0 +1,78 @@
+"""Which frames a call asks for."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left, bisect_right
+from fractions import Fraction
+from typing import NamedTuple, Union
+
+
+class Span(NamedTuple):
+    """A range of a stream's ticks."""
+
+    start: float
+    end: float
+
+    @staticmethod
+    def of(start: float | Fraction, end: float | Fraction, in_seconds: bool, time_base: Fraction) -> Span:
+        if not in_seconds:
+            return Span(start, end)  # type: ignore[arg-type]
+        rate = 1 / time_base
+        return Span(math.floor(start * rate), math.inf if end == math.inf else math.ceil(end * rate))
+
+    def is_past(self, time: int, frames_so_far: int) -> bool:
+        return time > self.end
+
+    def choose(self, times: list[int]) -> list[int]:
+        """`times` is sorted. A start between two frames takes the earlier one too."""
+        first = bisect_left(times, self.start)
+        if self.start > 0:
+            first = max(bisect_right(times, self.start) - 1, 0)
+        return times[first : bisect_right(times, self.end)]
+
+
+class Indices:
+    """Positions among the frames that reading the whole file gives."""
+
+    start = 0
+
+    def __init__(self, indices: list[int], name: str) -> None:
+        self._indices, self._name = indices, name
+        self._last = math.inf if min(indices, default=0) < 0 else max(indices, default=0)
+
+    def is_past(self, time: int, frames_so_far: int) -> bool:
+        return frames_so_far > self._last
+
+    def choose(self, times: list[int]) -> list[int]:
+        times = times[bisect_left(times, 0) :]
+        for index in self._indices:
+            if not -len(times) <= index < len(times):
+                raise IndexError(f"{self._name} has {len(times)} frames, so there is no frame {index}")
+        return [times[index] for index in self._indices]
+
+
+Wish = Union[Span, Indices]
+
+
+class Horizon:
+    """Tells when a stream has been read far enough to hold every frame of a wish."""
+
+    _REORDERING = 32  # twice what H.264 and H.265 allow
+
+    def __init__(self, wish: Wish) -> None:
+        self._wish = wish
+        self._frames = self._past = 0
+
+    def is_reached_by(self, time: int) -> bool:
+        self._past = self._past + 1 if self._wish.is_past(time, self._frames) else 0
+        self._frames += time >= 0
+        return self._past > self._REORDERING
+
+
+def slots_by_time(chosen: list[int]) -> dict[int, list[int]]:
+    """Where in the result each frame goes."""
+    slots: dict[int, list[int]] = {}
+    for slot, time in enumerate(chosen):
+        slots.setdefault(time, []).append(slot)
+    return slots
