@@ -4,6 +4,9 @@ import torchvision, torchvision_npu
 torchvision.set_image_backend("npu")
 """
 
+from importlib import import_module as _import_module
+from typing import Any as _Any
+
 import torchvision
 
 from .deferred.loading import open_image
@@ -22,6 +25,15 @@ def set_image_backend(backend: str) -> None:
 def get_image_backend() -> str:
     """The same as `torchvision.get_image_backend`."""
     return torchvision.get_image_backend()
+
+
+def __getattr__(name: str) -> _Any:
+    """These load on first use, which keeps the import quick."""
+    if name in ("ops", "testing"):
+        return _import_module(f".{name}", __name__)
+    if name == "read_frames":
+        return _import_module(".video", __name__).read_frames
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 patch()

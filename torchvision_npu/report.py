@@ -90,7 +90,7 @@ def add(rows: Iterable[tuple[str, str, str, int, float]]) -> None:
 
 
 def note(operation: str, engine: str, started: float | None = None, reason: str = "", calls: int = 1) -> None:
-    """`started` is from `perf_counter`. Without it, the time belongs to the step that this one was fused into."""
+    """`started` is from `perf_counter`. A step that was fused into another has no time of its own."""
     if _listening and not _thread.muted:
         add([(operation, engine, reason, calls, perf_counter() - started if started else 0.0)])
 

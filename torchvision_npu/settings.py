@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import threading
 
-BACKENDS = ("PIL", "accimage", "npu")
+STOCK_BACKENDS = ("PIL", "accimage")
+ADDED_BACKENDS = ("npu", "cv2", "moal")
+BACKENDS = STOCK_BACKENDS + ADDED_BACKENDS
 ENGINES = ("auto", "dvpp", "cuda", "host")
 PRECISIONS = ("match", "fast")
 

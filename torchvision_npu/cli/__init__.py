@@ -33,5 +33,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (UserError, Unusable) as error:
         print(f"torchvision-npu: {error}", file=sys.stderr)
         return 2
-    except KeyboardInterrupt:
-        return 130
+    except (
+        OSError,
+        ValueError,
+    ) as error:  # a bad file or variable; a script's own errors keep their traceback
+        if options.command == "run":
+            raise
+        print(f"torchvision-npu: {error}", file=sys.stderr)
+        return 2

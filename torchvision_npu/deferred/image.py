@@ -1,4 +1,4 @@
-"""The deferred image: a PIL image that records crops, resizes, flips and warps until its pixels are needed."""
+"""The deferred image: a PIL image that records steps until its pixels are needed."""
 
 from __future__ import annotations
 
@@ -44,6 +44,7 @@ class DeferredImage(Image.Image, metaclass=StandIn):
 
     stands_for = Image.Image
     mode = "RGB"
+    palette = None
 
     _source: Source
     _steps: Steps

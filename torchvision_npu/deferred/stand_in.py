@@ -4,7 +4,7 @@ from __future__ import annotations
 
 
 class StandIn(type):
-    """v2 looks up `type(input)` in users' dictionaries: `ToDtype({tv_tensors.Image: ...})`, `fill={Image: ...}`.
+    """v2 looks up `type(input)` in users' dictionaries, such as `ToDtype({tv_tensors.Image: ...})`.
 
     A class that hashes and compares as its `stands_for` finds the same entry. Tell them apart with `is`.
     """

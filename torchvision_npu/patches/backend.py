@@ -38,7 +38,7 @@ class _Inheritance:
         return _inherit, (settings.process_backend, _has_warned)
 
 
-def _inherited_state() -> dict[str, Any]:
+def inherited_state() -> dict[str, Any]:
     return multiprocessing.current_process()._config  # type: ignore[attr-defined]
 
 
@@ -48,7 +48,7 @@ def prepare_npu() -> None:
     settings.precision()
     choice = selection.choice()
     settings.npu_was_used = True
-    _inherited_state()["torchvision_npu"] = _Inheritance()
+    inherited_state()["torchvision_npu"] = _Inheritance()
     # A spawned child runs the script's top level again, before it has inherited anything.
     if _has_warned or getattr(multiprocessing.current_process(), "_inheriting", False):
         return
@@ -70,6 +70,7 @@ def setter(original: Any) -> Any:
             )
         if backend == "npu":
             prepare_npu()
+        inherited_state()["torchvision_npu"] = _Inheritance()
         _store(backend)
 
     settings.process_backend = torchvision._image_backend
@@ -84,6 +85,6 @@ def getter(original: Any) -> Any:
 
 
 def reset() -> None:
-    if settings.process_backend not in ("PIL", "accimage"):
+    if settings.process_backend in settings.ADDED_BACKENDS:
         _store("PIL")
-    _inherited_state().pop("torchvision_npu", None)
+    inherited_state().pop("torchvision_npu", None)

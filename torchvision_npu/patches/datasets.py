@@ -14,7 +14,7 @@ from torchvision.datasets import folder
 from .. import settings
 from ..deferred import loading
 from ..deferred.tensor import fetch
-from . import backend
+from . import arrays, backend
 from .mechanics import standing_in
 
 _BACKEND, _DEVICE = "_torchvision_npu_backend", "_torchvision_npu_device"
@@ -36,6 +36,12 @@ def _as_path(path: Any) -> Any:
     )  # to `open_image`, bytes are the file itself
 
 
+def _load_image(path: Any) -> Any:
+    if settings.backend() == "cv2":
+        return arrays.to_array(loading.open_image(_as_path(path)))
+    return _STOCK_LOADER(path)
+
+
 class DefaultLoader:
     """Pickles under torchvision's name for it, so a saved dataset also opens without this package."""
 
@@ -43,7 +49,7 @@ class DefaultLoader:
         functools.update_wrapper(self, original)
 
     def __call__(self, path: Any) -> Any:
-        return loading.load_tensor(_as_path(path)) if settings.backend() == "npu" else _STOCK_LOADER(path)
+        return loading.load_tensor(_as_path(path)) if settings.backend() == "npu" else _load_image(path)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return pkgutil.resolve_name, ("torchvision.datasets.folder:default_loader",)
@@ -62,7 +68,7 @@ def _load_for_dataset(name: str, device_index: int | None, path: Any) -> Any:
     if device_index is not None:
         fetch.device_index = device_index
     with _using(name):
-        return _STOCK_LOADER(path)
+        return _load_image(path)
 
 
 class LoaderAttribute:
@@ -82,7 +88,7 @@ class LoaderAttribute:
         if loader is not _STOCK_LOADER and not isinstance(loader, DefaultLoader):
             return loader
         name = state.get(_BACKEND) or settings.backend()
-        if name == settings.backend() and name in ("PIL", "accimage"):
+        if name == settings.backend() and name in settings.STOCK_BACKENDS:
             return loader
         return functools.partial(_load_for_dataset, name, state.get(_DEVICE))
 
@@ -113,7 +119,7 @@ def under_own_backend(original: Any) -> Any:
 
 
 def set_accelerate_npu(self: Any, npu: int = -1) -> None:
-    """Gives this dataset the 'npu' backend, with device `npu` doing the work; -1 is the process's current one."""
+    """Gives this dataset the 'npu' backend. Device `npu` does the work; -1 is the process's current one."""
     if not isinstance(npu, int) or npu < -1:
         raise ValueError(f"npu must be a device index or -1, not {npu!r}")
     backend.prepare_npu()

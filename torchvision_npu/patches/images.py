@@ -13,7 +13,7 @@ from ..deferred.image import DeferredImage, defer, with_step
 from ..deferred.tensor import DeferredTensor, computed, from_image
 from ..engines import Declined
 from ..steps import ToTensor
-from . import arguments, tensors
+from . import arguments, arrays, tensors
 from .mechanics import intercepting, standing_in
 
 Maker = Callable[[Any], Any]
@@ -27,8 +27,13 @@ def _is_ours(image: Any) -> bool:
 
 def _attempting(operation: str, attempt: Callable[..., Any]) -> Callable[..., Any]:
     def handle(original: Any, image: Any, *args: Any, **kwargs: Any) -> Any:
-        if not _is_ours(image):
-            return original(image, *args, **kwargs)
+        if _is_ours(image):
+            return handle_image(original, image, *args, **kwargs)
+        if arrays.is_image(image):
+            return arrays.to_array(handle_image(original, arrays.to_image(image), *args, **kwargs))
+        return original(image, *args, **kwargs)
+
+    def handle_image(original: Any, image: Image.Image, *args: Any, **kwargs: Any) -> Any:
         try:
             return attempt(original, image, args, kwargs)
         except Declined as declined:
@@ -82,7 +87,7 @@ _image_to_tensor = _attempting(
 @intercepting
 def to_tensor(original: Any, pic: Any, *args: Any, **kwargs: Any) -> Any:
     is_from_loader = isinstance(pic, torch.Tensor) and pic.dtype == torch.uint8 and pic.ndim in (3, 4)
-    if is_from_loader and settings.backend() == "npu" and not args and not kwargs:
+    if is_from_loader and settings.backend() in ("npu", "moal") and not args and not kwargs:
         return tensors.to_tensor(pic)
     return _image_to_tensor(original, pic, *args, **kwargs)
 

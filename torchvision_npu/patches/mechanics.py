@@ -99,7 +99,7 @@ def standing_in(original: Any, replacement: Any) -> Any:
 
 
 def intercepting(handle: Callable[..., Any]) -> Callable[[Any], Any]:
-    """Makes functionals that call `handle(original, image, *args, **kwargs)`, except under `torch.compile`."""
+    """Makes functionals that call `handle(original, image, ...)`, except under `torch.compile`."""
 
     def make(original: Any) -> Any:
         code = getattr(original, "__wrapped__", original).__code__

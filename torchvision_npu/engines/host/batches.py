@@ -10,8 +10,7 @@ from typing import Callable, TypeVar
 
 import torch
 
-from ...steps import SELECTING as _SELECTING
-from ...steps import Resize, Steps
+from ...steps import SELECTING, Resize, Steps
 from ..record import Batch, Record, Unfinished
 from . import recycling, tensors
 from .native import MISSING
@@ -19,7 +18,7 @@ from .sources import JpegSource
 
 T = TypeVar("T")
 
-_KEEP_UINT8 = (*_SELECTING, Resize)
+_KEEP_UINT8 = (*SELECTING, Resize)
 _VALUES_PER_THREAD = 1 << 22  # less than this to expand does not repay starting a thread
 
 
@@ -47,7 +46,7 @@ def _final_memory(shape: tuple[int, ...], dtype: torch.dtype, pinned: bool) -> t
 
 def _shared_memory(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
     storage = torch.UntypedStorage._new_shared(math.prod(shape) * dtype.itemsize)
-    return torch.empty(0, dtype=dtype, device="cpu").set_(storage, 0, shape)
+    return recycling.over(storage, shape, dtype)
 
 
 @dataclass

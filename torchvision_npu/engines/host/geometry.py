@@ -21,7 +21,7 @@ def _vertical_first(before: Size, after: Size) -> bool:
 
 
 class Geometry:
-    """Crop to `box`, resize, crop to `window`, flip: in that order. Without a resize there is only the window."""
+    """Crop to `box`, resize, crop to `window`, then flip. Without a resize there is only the window."""
 
     def __init__(self, source: Source) -> None:
         self.source = source

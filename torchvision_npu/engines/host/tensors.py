@@ -58,7 +58,7 @@ def erase(tensor: torch.Tensor, erasures: Steps) -> None:
 
 
 def _compute_stepwise(record: Record) -> torch.Tensor:
-    """Starts channels-last, as `pil_to_tensor` does: torch chooses its kernels, and so its rounding, by layout."""
+    """Starts channels-last like `pil_to_tensor`, because torch's rounding depends on the layout."""
     if MISSING:
         pixels = torch.from_numpy(np.array(images.compute(record.source, record.image_steps)))
     else:
@@ -102,12 +102,15 @@ def normalize(tensor: torch.Tensor, step: Normalize) -> torch.Tensor:
     if tensor.numel() > _LARGEST_NORMALIZE and torch.get_num_threads() > 2:
         raise Declined("torch's threads are faster on a tensor this large")
     started = perf_counter()
-    means, stds, plane = step.mean, step.std, tensor.shape[-2] * tensor.shape[-1]
-    if not tensor.is_contiguous():
-        raise Declined("the tensor is not contiguous")
+    is_planar = tensor.is_contiguous()
+    if not is_planar and not tensor.movedim(-3, -1).is_contiguous():
+        raise Declined("the tensor has gaps")
     out = tensor if step.inplace else torch.empty_like(tensor)
-    pairs = array("f", [value for pair in zip(means, stds) for value in pair]).tobytes()
-    core.normalize(_memory(tensor), plane, pairs, _memory(out))
+    pairs = array("f", [value for pair in zip(step.mean, step.std) for value in pair]).tobytes()
+    if is_planar:
+        core.normalize(_memory(tensor), tensor.shape[-2] * tensor.shape[-1], pairs, _memory(out))
+    else:
+        core.normalize(_memory(tensor.movedim(-3, -1)), 1, pairs, _memory(out.movedim(-3, -1)))
     if step.inplace and not tensor.is_inference():
         torch.autograd.graph.increment_version(tensor)
     report.note(step.operation, "host", started)

@@ -1,4 +1,5 @@
 /* Colour adjustments with Pillow's results. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "picture.h"
@@ -102,6 +103,10 @@ VECTORISED(saturate, (const Picture *in, float factor, const Picture *out), (in,
 /* A mask, not `?:`, which the compiler turns into branches that it then cannot vectorise. */
 INLINE int pick(int condition, int yes, int no) { return no ^ ((yes ^ no) & -condition); }
 
+INLINE int faded(int value, int depth, int distance) {
+    return value - (int)((unsigned)(depth * clamp(distance, 0, 255) + 255 * 255 / 2) / (255 * 255));
+}
+
 /* A round trip through Pillow's 8-bit HSV. Where it uses single and where double precision decides
    a few of the 2^24 colours, and the tests try them all. */
 INLINE uint32_t hue_turned(uint32_t pixel, int shift) {
@@ -117,15 +122,10 @@ INLINE uint32_t hue_turned(uint32_t pixel, int shift) {
     int hue = ((int)((float)(turn - (int)turn) * 255.0) + shift) & 255;
     int saturation = (int)(chroma / brightness * 255.0);
 
-    int wheel = (hue * 6 * 257 + 257) >> 16, fraction = hue * 6 - wheel * 255; /* hue * 6 / 255 */
-    int sloped_share = pick(wheel & 1, fraction, 255 - fraction);
-    int low = (int)((float)(value * (255 - saturation)) * (1 / 255.0f) + 0.5f);
-    int sloped = (int)(value * (65025 - saturation * sloped_share) * (1 / 65025.0) + 0.5);
-    wheel = pick(wheel == 6, 0, wheel);
-    r = pick((wheel == 0) | (wheel == 5), value, pick((wheel == 1) | (wheel == 4), sloped, low));
-    g = pick((wheel == 1) | (wheel == 2), value, pick((wheel == 0) | (wheel == 3), sloped, low));
-    b = pick((wheel == 3) | (wheel == 4), value, pick((wheel == 2) | (wheel == 5), sloped, low));
-    return rgb(r, g, b);
+    /* On a wheel of 6 * 255 steps, a channel fades with the distance from its own colour. */
+    int position = hue * 6, depth = value * saturation;
+    return rgb(faded(value, depth, 510 - abs(position - 765)), faded(value, depth, abs(position - 510) - 255),
+               faded(value, depth, abs(position - 1020) - 255));
 }
 
 INLINE void turn_hue_body(const Picture *in, int shift, const Picture *out) { FOR_EACH_PIXEL(hue_turned(pixel, shift)) }

@@ -118,7 +118,7 @@ INLINE uint32_t sample(const Picture *in, double u, double v, int taps) {
         column[j] = line[0];
     }
     interpolate(column, taps, v - top);
-    return pack(__builtin_convertvector(column[0], Levels));
+    return pack((Levels){(int)column[0][0], (int)column[0][1], (int)column[0][2], (int)column[0][3]});
 }
 
 INLINE void warp_each_pixel_body(const Picture *shared, const double *m, bool perspective, int filter, uint32_t fill,

@@ -263,6 +263,10 @@ static PyObject *core_normalize(PyObject *module, PyObject *args) {
     PARSE("O&ny#O&", parse_memory, &in, &plane, &pairs, &pairs_size, parse_memory, &out);
     size_t channels = pairs_size / (2 * sizeof(float)), count = in.size / sizeof(float);
     REQUIRE(channels > 0 && in.address && out.address && plane > 0 && count % plane == 0 && out.size == in.size);
+    if (plane == 1 && channels <= MOST_INTERLEAVED) {
+        UNLOCKED(normalize_interleaved((float *)in.address, count, pairs, (int)channels, (float *)out.address))
+        Py_RETURN_NONE;
+    }
     UNLOCKED(for (size_t i = 0; i < count / plane; i++)
                  normalize((float *)in.address + i * plane, plane, pairs[i % channels * 2], pairs[i % channels * 2 + 1],
                            (float *)out.address + i * plane))

@@ -95,3 +95,6 @@ void store_interleaved(const Picture *in, uint8_t *out);
 void store_planes(const Picture *in, const void *tables, int item_size, void *out); /* NULL tables: as they are */
 void look_up(const uint8_t *in, size_t count, const void *table, int item_size, void *out);
 void normalize(const float *in, size_t count, float mean, float std, float *out);
+/* For channels-last values. `pairs` holds each channel's mean and standard deviation. */
+#define MOST_INTERLEAVED 4
+void normalize_interleaved(const float *in, size_t count, const float *pairs, int channels, float *out);

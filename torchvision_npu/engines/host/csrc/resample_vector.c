@@ -43,7 +43,8 @@ AVX2 INLINE Sums across(const uint32_t *upper, const uint32_t *lower, const Taps
     Sums sums = no_sums();
     int pair = 0;
     for (; pair + 2 <= pairs; pair += 2) {
-        __m256i four = _mm256_loadu2_m128i((const __m128i *)(lower + 2 * pair), (const __m128i *)(upper + 2 * pair));
+        __m256i four = _mm256_castsi128_si256(_mm_loadu_si128((const __m128i *)(upper + 2 * pair)));
+        four = _mm256_inserti128_si256(four, _mm_loadu_si128((const __m128i *)(lower + 2 * pair)), 1);
         accumulate(&sums, _mm256_shuffle_epi8(four, first_two), weights + pair);
         accumulate(&sums, _mm256_shuffle_epi8(four, last_two), weights + pair + 1);
     }
@@ -63,11 +64,12 @@ AVX2 INLINE int horizontal(const Picture *in, const Taps *shared, const Picture 
         int next = y + 1 < out->height ? y + 1 : y;
         const uint32_t *upper = row_of(in, y), *lower = row_of(in, next);
         uint32_t *upper_out = row_of(out, y), *lower_out = row_of(out, next);
-        for (int x = 0; x < columns; x += 4)
-            _mm256_storeu2_m128i(
-                (__m128i *)(lower_out + x), (__m128i *)(upper_out + x),
-                to_bytes(across(upper, lower, &taps, x, pairs), across(upper, lower, &taps, x + 1, pairs),
-                         across(upper, lower, &taps, x + 2, pairs), across(upper, lower, &taps, x + 3, pairs)));
+        for (int x = 0; x < columns; x += 4) {
+            __m256i both = to_bytes(across(upper, lower, &taps, x, pairs), across(upper, lower, &taps, x + 1, pairs),
+                                    across(upper, lower, &taps, x + 2, pairs), across(upper, lower, &taps, x + 3, pairs));
+            _mm_storeu_si128((__m128i *)(upper_out + x), _mm256_castsi256_si128(both));
+            _mm_storeu_si128((__m128i *)(lower_out + x), _mm256_extracti128_si256(both, 1));
+        }
     }
     return columns;
 }

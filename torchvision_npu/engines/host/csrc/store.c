@@ -63,3 +63,16 @@ INLINE void normalize_body(const float *in, size_t count, float mean, float std,
     for (size_t i = 0; i < count; i++) out[i] = (in[i] - mean) / std;
 }
 VECTORISED(normalize, (const float *in, size_t count, float mean, float std, float *out), (in, count, mean, std, out))
+
+INLINE void normalize_interleaved_body(const float *in, size_t count, const float *pairs, int channels, float *out) {
+    enum { RUN = 96 }; /* whole vectors, and whole pixels of 1 to MOST_INTERLEAVED channels */
+    float means[RUN], stds[RUN];
+    for (int i = 0; i < RUN; i++) means[i] = pairs[i % channels * 2], stds[i] = pairs[i % channels * 2 + 1];
+    for (size_t at = 0; at < count; at += RUN) {
+        size_t length = count - at < RUN ? count - at : RUN;
+#pragma GCC ivdep
+        for (size_t i = 0; i < length; i++) out[at + i] = (in[at + i] - means[i]) / stds[i];
+    }
+}
+VECTORISED(normalize_interleaved, (const float *in, size_t count, const float *pairs, int channels, float *out),
+           (in, count, pairs, channels, out))

@@ -1,0 +1,41 @@
+# Each target sets up what it needs: in the active environment if there is one, else in .venv.
+ENVIRONMENT := $(or $(VIRTUAL_ENV),$(CONDA_PREFIX),$(CURDIR)/.venv)
+export PYTHON := $(ENVIRONMENT)/bin/python
+CORE := $(wildcard torchvision_npu/engines/host/csrc/*)
+# Named after the checkout, because one environment may serve several.
+STAMP := $(ENVIRONMENT)/.torchvision_npu-$(shell pwd | cksum | cut -d' ' -f1)
+HAS_NPU := import torch, torch_npu; assert torch.npu.is_available()
+
+.PHONY: demo test test-host test-device test-versions lint
+
+demo: $(STAMP)
+	"$(PYTHON)" -m torchvision_npu demo Data
+
+test: test-host test-device
+
+test-host: $(STAMP)-test
+	TORCHVISION_NPU_ENGINE= "$(PYTHON)" -m pytest -q test --ignore=test/device
+
+test-device: $(STAMP)-test
+	if "$(PYTHON)" -c "$(HAS_NPU)" 2>/dev/null; then "$(PYTHON)" -m pytest -q test/device; \
+	else test/simulate "$(PYTHON)" -m pytest -q test/device; fi
+
+test-versions:
+	test/versions/run
+
+lint: $(STAMP)
+	"$(PYTHON)" -m pip install -q ruff mypy av
+	"$(PYTHON)" -m ruff check
+	"$(PYTHON)" -m ruff format --check
+	"$(PYTHON)" -m mypy
+
+$(PYTHON):
+	python3 -m venv "$(ENVIRONMENT)"
+
+$(STAMP): pyproject.toml setup.py requirement.txt $(CORE) | $(PYTHON)
+	"$(PYTHON)" -m pip install -e .
+	touch "$@"
+
+$(STAMP)-test: $(STAMP)
+	"$(PYTHON)" -m pip install -q -e ".[test]"
+	touch "$@"

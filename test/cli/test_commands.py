@@ -1,0 +1,126 @@
+"""`doctor`, `demo`, `bench` and `run`, as a user would call them."""
+
+import re
+import textwrap
+
+import pytest
+import torch
+from PIL import Image
+from support import DATA, DOG, python
+
+from torchvision_npu.cli import main
+
+
+@pytest.fixture(autouse=True)
+def _threads_restored():
+    threads = torch.get_num_threads()
+    yield
+    torch.set_num_threads(threads)
+
+
+def test_doctor_names_the_engine_and_the_vector_path(capsys):
+    assert main(["doctor"]) == 0
+    shown = capsys.readouterr().out
+    assert re.search(r"^engine +host$", shown, re.M) and re.search(r"^not dvpp +\S", shown, re.M)
+    assert re.search(r"^vector path +(AVX2|NEON|plain C)$", shown, re.M)
+
+
+@pytest.mark.parametrize("error", ["ImportError", "OSError", "RuntimeError"])
+def test_doctor_shows_why_torch_npu_does_not_import(tmp_path, error):
+    (tmp_path / "torch_npu.py").write_text(f"raise {error}('libhccl.so is missing')")
+    assert "libhccl.so is missing" in python("-m", "torchvision_npu", "doctor", cwd=tmp_path).stdout
+
+
+def test_a_named_engine_that_cannot_work_is_an_error(monkeypatch, capsys):
+    monkeypatch.setenv("TORCHVISION_NPU_ENGINE", "dvpp")
+    assert main(["doctor"]) == 1
+    assert main(["demo", str(DATA)]) == 2
+    assert "TORCHVISION_NPU_ENGINE is dvpp, but" in capsys.readouterr().err
+
+
+def test_demo_without_a_folder(tmp_path, capsys):
+    assert main(["demo", "--output", str(tmp_path / "sheet.png")]) == 0
+    shown = capsys.readouterr()
+    assert "Samples match: identical" in shown.out and shown.out.count("images/s") == 2
+    assert re.search(r"decode +host +512", shown.out) and "512/512" in shown.err
+    sheet = Image.open(tmp_path / "sheet.png")
+    halves = [
+        sheet.crop((0, top + 20, sheet.width, top + sheet.height // 2)) for top in (0, sheet.height // 2)
+    ]
+    assert halves[0].tobytes() == halves[1].tobytes() and len(halves[0].getcolors(1 << 24)) > 1000
+
+
+def test_demo_fails_when_samples_differ(tmp_path, capsys, monkeypatch):
+    from torchvision_npu.cli import demo
+    from torchvision_npu.engines.host import tensors
+
+    monkeypatch.setattr(demo, "_FEWEST_IMAGES", 12)
+    monkeypatch.setattr(tensors, "_tables", lambda steps: bytes(3072))
+    assert main(["demo", str(DATA), "--output", str(tmp_path / "sheet.png")]) == 1
+    assert "DO NOT MATCH" in capsys.readouterr().out
+
+
+def test_bench_prints_a_row_for_each_case(capsys):
+    assert main(["bench", str(DATA), "--images", "12", "--rounds", "2", "--workers", "0", "1"]) == 0
+    rows = re.findall(
+        r"^(train|eval) +(\d)(?: +\d+){3}(?: +[\d.]+x \([\d.]+-[\d.]+\)){2}$", capsys.readouterr().out, re.M
+    )
+    assert rows == [("train", "0"), ("train", "1"), ("eval", "0"), ("eval", "1")]
+
+
+@pytest.mark.parametrize("command", ["demo", "bench", "run"])
+def test_a_wrong_path_is_one_line(command, tmp_path, capsys):
+    assert main([command, str(tmp_path / "absent")]) == 2
+    errors = capsys.readouterr().err
+    assert "absent" in errors and errors.count("\n") == 1
+
+
+@pytest.fixture
+def script(tmp_path):
+    (tmp_path / "neighbour.py").write_text("SIZE = 20")
+    (tmp_path / "train.py").write_text(
+        textwrap.dedent(f"""
+        import sys
+        import PIL.Image, torch
+        import torchvision.datasets as datasets
+        from torchvision import transforms
+        from neighbour import SIZE
+
+        def train(rank):
+            transform = transforms.Compose([transforms.Resize((SIZE, SIZE)), transforms.ToTensor()])
+            if "--by-hand" in sys.argv:
+                return transform(PIL.Image.open({str(DOG)!r}).convert("RGB"))
+            list(torch.utils.data.DataLoader(datasets.ImageFolder({str(DATA)!r}, transform), 4))
+
+        if __name__ == "__main__":
+            torch.multiprocessing.spawn(train) if "--spawn" in sys.argv else train(0)
+            print(sys.argv[1:])
+            sys.exit(3 if "--fail" in sys.argv else 0)
+        """)
+    )
+    return tmp_path / "train.py"
+
+
+def test_run_passes_on_arguments_and_status_and_gives_advice(script):
+    result = python(
+        "-m", "torchvision_npu", "run", "--profile", script, "--by-hand", "--fail", "-h", check=False
+    )
+    assert (result.returncode, result.stdout) == (3, "['--by-hand', '--fail', '-h']\n")
+    assert re.search(r"resize +host +1 ", result.stderr) and "open_image" in result.stderr
+
+
+def test_run_reaches_ranks_from_spawn(script):
+    result = python("-m", "torchvision_npu", "run", "--profile", script, "--spawn")
+    assert re.search(r"decode +host +12 ", result.stderr)
+
+
+def test_run_under_torchrun(script):
+    torchrun = (
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+        "--master-port=29641",
+    )
+    result = python(*torchrun, "-m", "torchvision_npu", "run", "--profile", script)
+    assert len(re.findall(r"decode +host +12 ", result.stderr)) == 2 and "rank 1" in result.stderr

@@ -1,0 +1,146 @@
+"""Feeds the C core damaged files and wild arguments: python fuzz.py CORE.so ROUNDS [SEED]
+
+Meant for a core built with sanitizers. Whatever the core decodes must equal Pillow's pixels, and
+whatever it calls whole must open in Pillow. It imports no torch, so that it starts quickly.
+"""
+
+import contextlib
+import ctypes
+import importlib.util
+import io
+import random
+import sys
+
+from PIL import Image
+
+spec = importlib.util.spec_from_file_location("_core", sys.argv[1])
+core = importlib.util.module_from_spec(spec)
+rng = random.Random(int(sys.argv[3]) if len(sys.argv) > 3 else 0)
+LARGEST_AREA = 1 << 16
+
+
+def noise(mode, width, height):
+    coarse = max(1, width // rng.choice((1, 6))), max(1, height // rng.choice((1, 6)))
+    return Image.frombytes(mode, coarse, rng.randbytes(coarse[0] * coarse[1] * len(mode))).resize(
+        (width, height)
+    )
+
+
+def damaged_jpeg():
+    file = io.BytesIO()
+    options = {
+        "quality": rng.choice((10, 75, 100)),
+        "subsampling": rng.randrange(3),
+        "optimize": rng.random() < 0.5,
+    }
+    image = noise(rng.choice(("RGB", "RGB", "L")), rng.randint(1, 70), rng.randint(1, 70))
+    image.save(file, "JPEG", restart_marker_blocks=rng.choice((0, 0, 1, 5)), **options)
+    data = bytearray(file.getvalue())
+    for _ in range(rng.choice((0, 1, 1, 2, 8))):
+        at = rng.randrange(2, min(len(data), rng.choice((700, len(data)))))
+        data[at : at + rng.choice((0, 1, 1, 1, 9))] = rng.choice(
+            (rng.randbytes(1), b"\xff", b"\0", b"\xff\xd3", b"")
+        )
+    return bytes(data)
+
+
+def fuzz_decoder():
+    data, size, expected = damaged_jpeg(), (40, 40), None
+    with contextlib.suppress(Exception):
+        image = Image.open(io.BytesIO(data))
+        size = image.size
+        if size[0] * size[1] > LARGEST_AREA:
+            return 0
+        expected = image.convert("RGB")
+    width, height = rng.randint(1, size[0]), rng.randint(1, size[1])
+    left, top = rng.randint(0, size[0] - width), rng.randint(0, size[1] - height)
+    with contextlib.suppress(core.JpegError):
+        core.decode_jpeg(
+            data, (left // 2, top // 2, rng.randint(-1, 9), rng.randint(-1, 9)), rng.choice((2, 4, 8))
+        )
+    try:
+        core.check_jpeg(data)
+        picture = core.decode_jpeg(data, (left, top, width, height), 1)
+    except core.JpegError:
+        return 0
+    if expected is None:  # Pillow's header parser is fussier than libjpeg about application segments
+        return 0
+    actual = Image.frombytes("RGB", picture.size, picture.tobytes(), "raw", "RGBX")
+    assert actual.tobytes() == expected.crop((left, top, left + width, top + height)).tobytes(), data.hex()
+    return 1
+
+
+def integer():
+    return rng.choice((rng.randint(-1, 40),) * 9 + (2**31 - 1, -(2**31), 2**20 + 1))
+
+
+def real():
+    return rng.choice((rng.uniform(-3, 3),) * 9 + (0.0, 1e30, -1e300, 32767.9, float("inf"), float("nan")))
+
+
+def resample(picture):
+    axes, kind = [], rng.randint(-1, 6)
+    for size in picture.size:
+        origin, out = rng.choice((0, 0, 0.75, real())), integer()
+        first = rng.choice((0, integer()))
+        axes.append(
+            (size, origin, rng.choice((size - origin, size, real())), out, first, min(out - first, 50))
+        )
+    (left, width), (top, height) = (core.needed_span(axis, kind) for axis in axes)
+    return picture.crop(left, top, width, height).resample(
+        *axes, kind, rng.random() < 0.5, rng.random() < 0.5
+    )
+
+
+def store(picture):
+    count, item_size = 3 * picture.size[0] * picture.size[1], rng.choice((1, 2, 3, 4, 8))
+    buffers = [ctypes.create_string_buffer(max(size, 64)) for size in (count, count * item_size)]
+    small, large = (
+        (ctypes.addressof(buffer), size) for buffer, size in zip(buffers, (count, count * item_size))
+    )
+    picture.store_interleaved(small)
+    picture.store_planes(large, rng.choice((None, bytes(768 * item_size))))
+    core.look_up(small, rng.choice((count // 3, integer())), bytes(768 * item_size), large)
+    core.normalize(large, rng.choice((1, integer())), bytes(8 * rng.randint(0, 6)), large)
+    return picture
+
+
+OPERATIONS = (
+    resample,
+    resample,
+    store,
+    lambda p: p.crop(integer(), integer(), integer(), integer()),
+    lambda p: p.upside_down(),
+    lambda p: p.mirror(),
+    lambda p: p.map_values(
+        rng.choice((p.stretch_tables(), p.equalize_tables(), core.blend_tables(7, real()), b"x"))
+    ),
+    lambda p: p.saturate(real() + p.mean_luma()),
+    lambda p: p.turn_hue(integer()),
+    lambda p: p.sharpen(real()),
+    lambda p: p.blur(
+        *(bytes((ctypes.c_float * n)(*[1 / (2 * n)] * n)) for n in (rng.randint(1, 9), rng.randint(1, 9)))
+    ),
+    lambda p: p.pad([integer() for _ in range(4)], rng.randint(-1, 4), (1, 2, 3)),
+    lambda p: p.warp(
+        integer(), integer(), [real() for _ in range(8)], rng.random() < 0.5, rng.randint(0, 3), (1, 2, 3)
+    ),
+)
+
+
+def fuzz_kernels():
+    width, height, done = rng.randint(1, 40), rng.randint(1, 40), 0
+    picture = core.Picture(rng.randbytes(4 * width * height), width, height)
+    for operation in rng.choices(OPERATIONS, k=6):
+        with contextlib.suppress(ValueError, OverflowError):
+            picture = operation(picture)
+            done += 1
+    return done
+
+
+decoded = ran = 0
+for _ in range(int(sys.argv[2])):
+    core.use_vectors(rng.random() < 0.7)
+    decoded += fuzz_decoder()
+    ran += fuzz_kernels()
+print(decoded, ran)

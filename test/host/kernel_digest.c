@@ -1,0 +1,79 @@
+/* Runs every pixel kernel on seeded random input, and prints a digest for each.
+   Builds that differ only in their vector instructions must print the same. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "picture.h"
+
+static uint64_t state = 88172645463325252u, digest;
+
+static int below(int limit) {
+    state ^= state << 13, state ^= state >> 7, state ^= state << 17;
+    return (int)((state >> 20) % limit);
+}
+
+static Picture random_picture(int width, int height) {
+    Picture picture = {malloc(sizeof(uint32_t) * width * height), width, height, width};
+    for (int i = 0; i < width * height; i++) picture.pixels[i] = rgb(below(256), below(256), below(256));
+    return picture;
+}
+
+static void add_bytes(const void *bytes, size_t count) {
+    for (size_t i = 0; i < count; i++) digest = (digest ^ ((const uint8_t *)bytes)[i]) * 1099511628211u;
+}
+
+static void resize_case(void) {
+    int filter = below(FILTER_COUNT), start, stop, spans[2];
+    Axis axes[2];
+    for (int i = 0; i < 2; i++) {
+        int in = 1 + below(120), out = 1 + below(70), first = below(out);
+        axes[i] = (Axis){in, 0, in, out, first, 1 + below(out - first)};
+        needed_span(&axes[i], filter, &start, &stop);
+        spans[i] = stop - start;
+    }
+    Picture in = random_picture(spans[0], spans[1]), out = random_picture(axes[0].count, axes[1].count);
+    int vertical_first = below(2);
+    resample(&in, &axes[0], &axes[1], filter, vertical_first, below(2), &out);
+    for (int i = 0; i < out.width * out.height; i++) add_bytes(out.pixels + i, 3);
+    free(in.pixels), free(out.pixels);
+}
+
+static const char *const NAMES[] = {"resample", "saturate", "hue", "sharpen", "blur", "mirror", "warp", "store"};
+
+static void same_size_case(int kind) {
+    int width = 3 + below(70), height = 3 + below(20);
+    Picture in = random_picture(width, height), out = random_picture(width, height);
+    float factor = below(300) / 100.0f, weights[] = {0.4f, 0.25f, 0.05f}, pairs[] = {1, 3, 2, 5, 3, 7};
+    double matrix[] = {factor, 0.2, -1.5, -0.3, 0.9, 2.25, 0.001, 0.002};
+    size_t count = (size_t)3 * width * height;
+    uint8_t *bytes = malloc(count);
+    float *floats = malloc(count * sizeof(float));
+    uint64_t sum;
+    switch (kind) {
+    case 1: saturate(&in, factor, &out), sum_luma(&in, &sum), add_bytes(&sum, sizeof sum); break;
+    case 2: turn_hue(&in, below(256), &out); break;
+    case 3: sharpen(&in, factor, &out); break;
+    case 4: blur(&in, weights, 2, weights, 2, &out); break;
+    case 5: mirror_rows(&in, &out); break;
+    case 6: warp(&in, matrix, width & 1, (int[]){NEAREST, BILINEAR, BICUBIC}[below(3)], 0, &out); break;
+    default:
+        store_interleaved(&in, bytes), add_bytes(bytes, count);
+        store_planes(&in, NULL, 1, bytes), add_bytes(bytes, count);
+        for (size_t i = 0; i < count; i++) floats[i] = bytes[i];
+        normalize(floats, count, factor, 0.3f, floats), normalize_interleaved(floats, count, pairs, 3, floats);
+        add_bytes(floats, count * sizeof(float));
+    }
+    for (int i = 0; i < width * height; i++) add_bytes(out.pixels + i, 3);
+    free(in.pixels), free(out.pixels), free(bytes), free(floats);
+}
+
+int main(int count, char **arguments) {
+    puts(use_vectors(count > 1 && !strcmp(arguments[1], "vectors")));
+    for (int kind = 0; kind < (int)(sizeof NAMES / sizeof *NAMES); kind++) {
+        digest = 0;
+        for (int round = 0; round < (kind ? 100 : 1000); round++) kind ? same_size_case(kind) : resize_case();
+        printf("%s %016llx\n", NAMES[kind], (unsigned long long)digest);
+    }
+    return 0;
+}

@@ -1,0 +1,22 @@
+"""A kernel that differs from the installed Pillow is withdrawn."""
+
+from support import DOG, compare, load
+from torchvision.transforms import functional as F
+
+from torchvision_npu.engines.host import geometry, selfcheck
+
+
+def test_every_kernel_agrees_with_this_pillow():
+    assert selfcheck.withdrawn() == frozenset()
+
+
+def test_a_differing_kernel_costs_speed_and_not_fidelity(monkeypatch):
+    monkeypatch.setattr(geometry, "_PILLOW_ORDERS_PASSES", not geometry._PILLOW_ORDERS_PASSES)
+    selfcheck.withdrawn.cache_clear()
+    try:
+        profile = compare(lambda: F.resize(load(DOG.read_bytes()), [50, 400]), ["decode"], declines=True)
+    finally:
+        selfcheck.withdrawn.cache_clear()
+    assert [row.reason for row in profile.rows if row.operation == "resize"] == [
+        "the installed Pillow computes it differently"
+    ]

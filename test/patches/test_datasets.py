@@ -1,0 +1,123 @@
+"""Datasets: their classes, their loaders, and the backend that each keeps."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torchvision
+from PIL import Image
+from support import DATA, DOG, BackendProbe, assert_same, compare, python, stock
+from torch.utils.data import DataLoader
+from torchvision import datasets
+from torchvision import transforms as T
+from torchvision.datasets import DatasetFolder, ImageFolder, folder
+
+import torchvision_npu
+from torchvision_npu.cli.recipes import recipe
+
+
+def engines_used(dataset):
+    with torchvision_npu.profile() as profile:
+        dataset[0]
+        next(iter(DataLoader(dataset, 2)))
+    return {row.engine for row in profile.rows}
+
+
+def test_two_datasets_keep_the_backends_they_were_built_under():
+    built = {}
+    for name in "PIL", "npu":
+        torchvision.set_image_backend(name)
+        built[name] = ImageFolder(DATA, recipe("eval"))
+    for name in "PIL", "npu":
+        torchvision.set_image_backend(name)
+        assert engines_used(built["PIL"]) == set()
+        assert engines_used(built["npu"]) == {"host"}
+
+
+def test_set_accelerate_npu_turns_one_dataset_on():
+    dataset = ImageFolder(DATA, recipe("eval"))
+    dataset.set_accelerate_npu()
+    assert engines_used(dataset) == {"host"}
+    assert torchvision.get_image_backend() == "PIL"
+    with pytest.raises(ValueError, match="device index"):
+        dataset.set_accelerate_npu("npu:0")
+
+
+def test_subclasses_explicit_loaders_and_later_transforms():
+    class WithPath(ImageFolder):
+        def __getitem__(self, index):
+            path = self.samples[index][0]
+            return self.transform(self.loader(path)), path
+
+    def job():
+        late = ImageFolder(DATA)
+        late.transform = recipe("train")
+        explicit = DatasetFolder(DATA, folder.default_loader, (".jpg",), recipe("train"))
+        return late[1], explicit[2], WithPath(DATA, recipe("train"))[3]
+
+    assert compare(job).calls("decode", "host") == 3
+
+
+def test_a_custom_loader_is_called(npu):
+    assert ImageFolder(DATA, loader=len)[0][0] == len(str(DATA / "cat" / "cat.0001.jpg"))
+
+
+@pytest.mark.skipif(torchvision.__version__ < "0.22", reason="Food101 opens its own files")
+def test_other_datasets_that_default_to_the_loader(tmp_path):
+    root = tmp_path / "food-101"
+    (root / "meta").mkdir(parents=True)
+    (root / "images").symlink_to(DATA)
+    (root / "meta" / "train.json").write_text('{"dog": ["dog/dog.0001"]}')
+    compare(lambda: datasets.Food101(tmp_path, transform=recipe("train"))[0], ["decode", "resize"])
+
+
+def test_the_classes_are_still_torchvisions():
+    assert issubclass(datasets.ImageNet, ImageFolder)
+    with stock():
+        assert datasets.ImageFolder is ImageFolder
+
+
+def test_datasets_pickle_whenever_they_were_built():
+    with stock():
+        before = ImageFolder(DATA, recipe("eval"))
+    torchvision.set_image_backend("npu")
+    after = ImageFolder(DATA, recipe("eval"))
+    for dataset in before, after:
+        assert engines_used(pickle.loads(pickle.dumps(dataset))) == {"host"}
+    expected = after[0]
+    with stock():
+        assert_same(pickle.loads(pickle.dumps(after))[0], expected)
+
+
+def test_a_pickled_dataset_opens_without_this_package(npu, tmp_path):
+    (tmp_path / "dataset").write_bytes(pickle.dumps(ImageFolder(DATA, T.Resize(9))))
+    script = f"""
+        import pickle, sys
+        sys.modules["torchvision_npu"] = None
+        print(pickle.load(open({str(tmp_path / "dataset")!r}, "rb"))[0][0].size)
+    """
+    assert python(script).stdout == "(12, 9)\n"
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_workers_keep_the_backend(npu, method):
+    options = {"num_workers": 1, "multiprocessing_context": method, "timeout": 120}
+    assert list(DataLoader(BackendProbe(), 2, **options)) == [["npu", "npu"]]
+    with stock():
+        expected = list(DataLoader(ImageFolder(DATA, recipe("eval")), 6))
+    with torchvision_npu.profile() as profile:
+        assert_same(list(DataLoader(ImageFolder(DATA, recipe("eval")), 6, **options)), expected)
+    assert profile.calls("decode", "host") == 12
+
+
+def test_eight_threads_on_one_dataset(npu):
+    with stock():
+        expected = list(ImageFolder(DATA, recipe("eval"))) * 8
+    dataset = ImageFolder(DATA, recipe("eval"))
+    with torchvision_npu.profile() as profile, ThreadPoolExecutor(8) as pool:
+        assert_same(list(pool.map(dataset.__getitem__, list(range(12)) * 8)), expected)
+    assert profile.calls("decode", "host") == 96
+
+
+def test_pil_loader_still_gives_an_image(npu):
+    assert isinstance(folder.pil_loader(DOG), Image.Image)

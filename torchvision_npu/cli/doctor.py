@@ -1,0 +1,56 @@
+"""Show the versions, which engine is chosen, and why the others are not."""
+
+from __future__ import annotations
+
+import argparse
+import platform
+
+import numpy
+import PIL
+import torch
+import torchvision
+
+from .. import __version__, settings
+from ..engines import Unusable, dvpp, selection
+from ..engines.host import native, selfcheck
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It takes none."""
+
+
+def _host_engine() -> dict[str, str]:
+    if native.MISSING:
+        return {"C core": f"{native.MISSING}, so Pillow does the work. {native.CURE}"}
+    withdrawn = ", ".join(sorted(selfcheck.withdrawn()))
+    return {
+        "vector path": native.core.VECTORS,
+        "libjpeg-turbo": native.core.LIBJPEG_TURBO,
+        "kernels": f"left to Pillow, whose results differ: {withdrawn}"
+        if withdrawn
+        else "all agree with Pillow",
+    }
+
+
+def _show(lines: dict[str, str]) -> None:
+    print("\n".join(f"{name:<18}{text}" for name, text in lines.items()), end="\n\n")
+
+
+def run(options: argparse.Namespace) -> int:
+    _show(
+        {
+            "torchvision_npu": __version__,
+            "Python": f"{platform.python_version()} on {platform.machine()}",
+            **{module.__name__: module.__version__ for module in (torch, torchvision, PIL, numpy)},
+            **dvpp.describe(),
+        }
+    )
+    _show(_host_engine())
+    try:
+        choice, precision = selection.choice(), settings.precision()
+    except (Unusable, ValueError) as error:
+        _show({"engine": f"none: {error}"})
+        return 1
+    passed_over = {f"not {name}": reason for name, reason in choice.passed_over.items()}
+    _show({"engine": choice.name, **passed_over, "precision": precision})
+    return 0

@@ -1,0 +1,91 @@
+"""Run a script with the 'npu' backend set, without editing it."""
+
+from __future__ import annotations
+
+import argparse
+import atexit
+import multiprocessing
+import os
+import runpy
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import torchvision
+
+from .. import report
+from ..patches.backend import inherited_state
+from . import UserError
+
+# Part of a reason for declining, and what the user can do about it.
+_ADVICE = {
+    "progressive": "Progressive JPEGs are decoded whole. `jpegtran -optimize` makes them baseline, losslessly.",
+    "not a JPEG": "Only JPEG files are decoded by region, or on a device. Other formats load at stock speed.",
+    "C core": "The C core is missing. `torchvision-npu doctor` says how to get it.",
+    "not RGB": 'Convert images with `.convert("RGB")` before the first transform.',
+    "PIL images only": "Put ToTensor, PILToTensor or ToImage after the crops and resizes, so that those can fuse.",
+    "antialias": "TORCHVISION_NPU_PRECISION=fast lets DVPP shrink images too, with different pixels.",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--profile", action="store_true", help="at the end, show what ran where, with advice")
+    parser.add_argument("script", type=Path)
+    parser.add_argument("arguments", nargs=argparse.REMAINDER, help="passed to the script")
+
+
+def advise(profile: report.Profile) -> list[str]:
+    reasons = " ".join(row.reason for row in profile.rows)
+    advice = [sentence for cause, sentence in _ADVICE.items() if cause in reasons]
+    if not profile.calls():
+        advice.append("No torchvision loader or transform ran in this process or in its DataLoader workers.")
+    elif not profile.calls("decode"):
+        advice.append(
+            "The script decodes its own files. Use `torchvision_npu.open_image(file)` "
+            'in place of `Image.open(file).convert("RGB")`.'
+        )
+    return advice
+
+
+def _print_profile(profile: report.Profile, who: str) -> None:
+    advice = "".join(f"\n- {sentence}" for sentence in advise(profile)) or " nothing that the profile shows."
+    sys.stderr.write(
+        f"\ntorchvision_npu, {who}:\n{profile}\n\nTo gain more:{advice}\n"
+    )  # one write: ranks share it
+
+
+def _profile_child() -> _ProfiledChildren:
+    stack = ExitStack()
+    profile = stack.enter_context(report.profile())
+
+    def finish() -> None:
+        stack.close()
+        process = multiprocessing.current_process()
+        if profile.calls() and not process.daemon:  # a DataLoader's workers report to their parent
+            _print_profile(profile, process.name)
+
+    atexit.register(finish)
+    return _ProfiledChildren()
+
+
+class _ProfiledChildren:
+    """Travels to the ranks that a script starts with `mp.spawn`, so that each prints its own profile."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _profile_child, ()
+
+
+def run(options: argparse.Namespace) -> int:
+    if not options.script.exists():
+        raise UserError(f"there is no script {options.script}")
+    torchvision.set_image_backend("npu")
+    sys.argv = [str(options.script), *options.arguments]
+    sys.path[0] = str(options.script.resolve().parent)
+    with ExitStack() as stack:
+        if options.profile:
+            inherited_state()["torchvision_npu.profile"] = _ProfiledChildren()
+            profile = stack.enter_context(report.profile())
+            stack.callback(_print_profile, profile, f"rank {os.environ.get('RANK', 0)}")
+        runpy.run_path(sys.argv[0], run_name="__main__")
+    return 0
