@@ -7,6 +7,7 @@ test/simulate python benchmarks/operators.py    device memory and host waits; no
 from __future__ import annotations
 
 import argparse
+import ctypes
 import os
 import statistics
 import sys
@@ -141,6 +142,12 @@ def main() -> int:
     repeats = parser.parse_args().repeats
     if SIMULATED:
         import torch_npu  # noqa: F401
+
+        # The simulator copies every operand. Reusing freed memory spares it most of its page faults.
+        m_trim_threshold, m_mmap_max = -1, -4
+        ctypes.CDLL(None).mallopt(m_trim_threshold, 2**31 - 1)
+        ctypes.CDLL(None).mallopt(m_mmap_max, 0)
+        torch.set_num_threads(1)
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # keeps the profiler quiet
     torch.manual_seed(0)
     print(
