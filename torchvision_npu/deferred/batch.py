@@ -5,7 +5,7 @@
     samples --Collator--> Parcel of    ==>    pin_memory(), if asked for
               batches still to finish         deliver(): every batch becomes a plain tensor
 
-Without workers the Collator finishes the batches itself.
+For the host engine without workers, the Collator finishes the batches itself. For a device it never does.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from torch.utils.data import default_collate
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from .. import report
+from ..engines import assembly, shipment
 from ..engines.host import batches
 from ..engines.record import Batch, Unfinished
 from .tensor import computed, fetch, pending
@@ -31,6 +32,7 @@ class _Label:
     """Not a container, so that `pin_memory` passes over it."""
 
     has_unfinished: bool = False
+    is_for_device: bool = False
     rows: list[report.Row] = field(default_factory=list)
 
 
@@ -67,17 +69,19 @@ class Collator:
     collate_fn: Callable[[Any], Any]
     in_worker: bool
     pinned: bool
+    destination: shipment.Destination | None = None  # None keeps the batches on the host
 
     @contextmanager
     def fetching(self) -> Iterator[report.Profile | None]:
         """A worker cannot tell when the training process opens a profile, so it always keeps one."""
-        outer = fetch.defers, fetch.device_index
+        outer = fetch.defers, fetch.device_index, fetch.is_for_device, fetch.will_be_pinned
         fetch.defers, fetch.device_index = self.collate_fn is default_collate, None
+        fetch.is_for_device, fetch.will_be_pinned = self.destination is not None, self.pinned
         try:
             with report.profile() if self.in_worker else nullcontext() as profile:
                 yield profile
         finally:
-            fetch.defers, fetch.device_index = outer
+            fetch.defers, fetch.device_index, fetch.is_for_device, fetch.will_be_pinned = outer
 
     def __call__(self, samples: Any) -> Parcel:
         if self.collate_fn is not default_collate:
@@ -96,9 +100,20 @@ class Collator:
         data = collate(samples, collate_fn_map={**default_collate_fn_map, torch.Tensor: join})
         if not found:
             return Parcel(data, _Label())
-        results = dict(zip(map(id, found), batches.run(found, self.in_worker, self.pinned)))
-        label = _Label(any(isinstance(result, Unfinished) for result in results.values()))
-        return Parcel(_replace(data, Batch, lambda batch: results[id(batch)]), label)
+        results = self._run(found)
+        label = _Label(
+            has_unfinished=any(isinstance(result, Unfinished) for result in results),
+            is_for_device=isinstance(results[0], assembly.Part),
+        )
+        by_batch = dict(zip(map(id, found), results))
+        return Parcel(_replace(data, Batch, lambda batch: by_batch[id(batch)]), label)
+
+    def _run(self, found: list[Batch]) -> Sequence[torch.Tensor | Unfinished]:
+        if self.destination and shipment.can_pack(found):
+            return assembly.parts_of(
+                shipment.pack(found, self.destination, fetch.device_index, self.in_worker)
+            )
+        return batches.run(found, self.in_worker, self.pinned)
 
 
 def _are_alike(tensors: Sequence[Any]) -> bool:
@@ -113,6 +128,14 @@ def _are_alike(tensors: Sequence[Any]) -> bool:
 def _kind_of(tensor: Any) -> object:
     is_plain = isinstance(tensor, torch.Tensor) and tensor.is_cpu and not tensor.requires_grad
     return (tuple(tensor.shape), tensor.dtype) if is_plain else None
+
+
+def start(parcel: Parcel) -> None:
+    def started(batch: Unfinished) -> Unfinished:
+        batch.start()
+        return batch
+
+    _replace(parcel.data, Unfinished, started)
 
 
 def deliver(parcel: Parcel) -> Any:

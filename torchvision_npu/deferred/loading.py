@@ -16,6 +16,7 @@ from ..engines.host.native import MISSING
 from ..engines.host.sources import JpegSource
 from ..engines.record import Record
 from .image import DeferredImage
+from .tensor import fetch
 
 File = Union[str, "os.PathLike[str]", bytes, bytearray, memoryview, IO[bytes]]
 
@@ -43,13 +44,13 @@ def _decode_now(data: bytes, name: str, reason: object) -> Image.Image:
 
 
 def open_image(file: File) -> Image.Image:
-    """Opens a path, a file's bytes or a binary file as an RGB PIL image, like `Image.open(file).convert("RGB")`.
+    """Opens a path, a file's bytes or a binary file like `Image.open(file).convert("RGB")`.
 
     A whole baseline JPEG is decoded later, and only as far as the transforms need. Any other file is
     decoded by Pillow now, so a bad one raises here.
     """
     data, name = _read(file)
-    if MISSING and selection.choice().device_engine is None:
+    if MISSING and not (fetch.is_for_device or selection.engine_for_loading()):
         return _decode_now(data, name, MISSING)
     try:
         parsed = _whole_jpeg(data, name)
@@ -60,11 +61,23 @@ def open_image(file: File) -> Image.Image:
     return _decode_now(data, name, reason)
 
 
-def load_tensor(file: File) -> torch.Tensor:
-    """Returns contiguous uint8 [1, 3, H, W] on the engine's device."""
-    image = open_image(file)
+def _pixels_on_host(image: Image.Image) -> torch.Tensor:
     if isinstance(image, DeferredImage):
         out = torch.empty((1, 3, image.height, image.width), dtype=torch.uint8, device="cpu")
         tensors.write(Record(image._source, ()), out[0])
         return out
     return torch.from_numpy(np.array(image)).permute(2, 0, 1).contiguous().unsqueeze(0)
+
+
+def load_tensor(file: File) -> torch.Tensor:
+    """Returns contiguous uint8 [1, 3, H, W] on the engine's device."""
+    image = open_image(file)
+    engine = None if fetch.will_be_pinned else selection.engine_for_loading()
+    if engine is None:
+        return _pixels_on_host(image)
+    if isinstance(image, DeferredImage) and isinstance(image._source, JpegSource):
+        try:
+            return engine.decode(image._source.jpeg)
+        except Declined as declined:
+            report.note("sample", "host", reason=str(declined))
+    return _pixels_on_host(image).to(torch.device(engine.device_type, engine.runtime.current_device()))

@@ -24,10 +24,13 @@ from .stand_in import StandIn
 class _Fetch(threading.local):
     defers = False  # true while this thread makes samples that `default_collate` will join
     device_index: int | None = None  # from `set_accelerate_npu`
+    is_for_device = False  # the batch will be built on one
+    will_be_pinned = False  # so the samples have to stay on the host
 
 
 fetch = _Fetch()
 
+_CPU = torch.device("cpu")
 _METADATA = frozenset(
     (
         *(
@@ -53,7 +56,7 @@ class _TensorStandIn(StandIn, type(torch.Tensor)):  # type: ignore[misc]
     pass
 
 
-class DeferredTensor(torch.Tensor, metaclass=_TensorStandIn):
+class DeferredTensor(torch.Tensor, metaclass=_TensorStandIn):  # type: ignore[metaclass]
     stands_for = torch.Tensor
 
     _contents: _Contents
@@ -61,7 +64,7 @@ class DeferredTensor(torch.Tensor, metaclass=_TensorStandIn):
     _dtype: torch.dtype
 
     def __new__(cls, contents: _Contents, shape: tuple[int, int, int], dtype: torch.dtype) -> DeferredTensor:
-        self = torch.Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device="cpu")
+        self = torch.Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=_CPU)
         self._contents, self._shape, self._dtype = contents, shape, dtype
         return self
 
@@ -88,7 +91,7 @@ class DeferredTensor(torch.Tensor, metaclass=_TensorStandIn):
     def __deepcopy__(self, memo: Any) -> torch.Tensor:
         return computed(self).clone()
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return repr(computed(self))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import re
+import struct
 from dataclasses import dataclass
 
 from PIL import Image, UnidentifiedImageError
@@ -11,10 +12,14 @@ from PIL import Image, UnidentifiedImageError
 from ..steps import Size
 from . import Declined
 
-_SEQUENTIAL_FRAMES = (0xC0, 0xC1)
+END_OF_IMAGE = b"\xff\xd9"
+_BASELINE_FRAME = 0xC0
+_SEQUENTIAL_FRAMES = (_BASELINE_FRAME, 0xC1)
 _PROGRESSIVE_FRAME = 0xC2
 _START_OF_SCAN = 0xDA
-_APP1 = 0xE1
+_HUFFMAN_TABLES = 0xC4
+_APP0, _APP1, _APP14 = 0xE0, 0xE1, 0xEE
+_ORIENTATION_TAG, _SHORT = 0x0112, 3
 # Huffman and quantisation tables, the restart interval, comments, and application data.
 _SKIPPED = frozenset((0xC4, 0xDB, 0xDD, 0xFE, *range(0xE0, 0xF0)))
 _MARKER_IN_SCAN = re.compile(rb"\xff[^\x00\xd0-\xd7]")
@@ -27,27 +32,78 @@ class Jpeg:
     data: bytes
     name: str  # for messages
     size: Size
-    sampling: tuple[tuple[int, int], ...]  # each component's (horizontal, vertical) factors
-    has_exif: bool
+    frame: bytes  # the frame header's contents
+    segments: list[tuple[int, int, int]]  # marker, start and end of everything before the scan
     scan_start: int
 
     def require_whole(self) -> None:
         marker = _MARKER_IN_SCAN.search(self.data, self.scan_start)
-        if not marker or marker.group() != b"\xff\xd9":
+        if not marker or marker.group() != END_OF_IMAGE:
             raise Declined("the JPEG's data is cut short or interrupted")
+
+    def _contents(self, marker: int, signature: bytes = b"") -> list[bytes]:
+        return [
+            self.data[start + len(signature) : end]
+            for found, start, end in self.segments
+            if found == marker and self.data.startswith(signature, start)
+        ]
+
+    @property
+    def sampling(self) -> tuple[tuple[int, int], ...]:
+        """Each component's (horizontal, vertical) factors."""
+        return tuple(divmod(both, 16) for both in self.frame[7::3])
+
+    @property
+    def is_baseline(self) -> bool:
+        """Frames cut from a video may leave their Huffman tables to the decoder."""
+        return {_BASELINE_FRAME, _HUFFMAN_TABLES} <= {segment[0] for segment in self.segments}
+
+    @property
+    def may_be_rgb(self) -> bool:
+        """Whether anything says that three components are other than Y, Cb and Cr."""
+        if self.frame[5] == 1:
+            return False
+        if adobe := self._contents(_APP14, b"Adobe"):
+            return any(segment[6:7] != b"\x01" for segment in adobe)
+        return self.frame[6::3] == b"RGB" and not self._contents(_APP0, b"JFIF")
+
+    @property
+    def is_upright(self) -> bool:
+        return all(map(_is_upright, self._contents(_APP1, b"Exif\0\0")))
+
+    @property
+    def without_trailer(self) -> memoryview:
+        """Cameras append data after the end of the image."""
+        return memoryview(self.data)[: self.data.rfind(END_OF_IMAGE) + len(END_OF_IMAGE)]
+
+
+def _is_upright(tiff: bytes) -> bool:
+    """EXIF data that cannot be read counts as rotated."""
+    order = ">" if tiff.startswith(b"MM") else "<"
+    try:
+        (directory,) = struct.unpack_from(f"{order}I", tiff, 4)
+        (count,) = struct.unpack_from(f"{order}H", tiff, directory)
+        for index in range(count):
+            tag, kind, _, value = struct.unpack_from(f"{order}HHIH", tiff, directory + 2 + 12 * index)
+            if tag == _ORIENTATION_TAG:
+                return kind == _SHORT and value < 2
+    except struct.error:
+        return False
+    return True
 
 
 def parse(data: bytes, name: str) -> Jpeg:
     """Declines every other kind of file."""
     if not data.startswith(b"\xff\xd8\xff"):
         raise Declined("not a JPEG file")
-    at, frame, has_exif = 2, b"", False
+    at, frame, segments = 2, b"", []
     while at + 4 <= len(data) and data[at] == 0xFF:
         marker, start = data[at + 1], at + 4
         at += 2 + max(data[at + 2] << 8 | data[at + 3], 2)
+        segments.append((marker, start, at))
         if marker in _SKIPPED:
-            has_exif |= marker == _APP1 and data.startswith(b"Exif", start)
-        elif marker in _SEQUENTIAL_FRAMES and not frame:
+            continue
+        if marker in _SEQUENTIAL_FRAMES and not frame:
             frame = data[start:at]
         elif marker == _START_OF_SCAN and len(frame) > 5 and at < len(data):
             size = frame[1] << 8 | frame[2], frame[3] << 8 | frame[4]
@@ -55,7 +111,7 @@ def parse(data: bytes, name: str) -> Jpeg:
                 raise Declined("a JPEG that is not 8-bit gray or three-channel")
             if data[start] != frame[5] or not all(size):
                 break
-            return Jpeg(data, name, size, tuple(divmod(both, 16) for both in frame[7::3]), has_exif, at)
+            return Jpeg(data, name, size, frame, segments, at)
         elif marker == _PROGRESSIVE_FRAME:
             raise Declined("a progressive JPEG")
         else:

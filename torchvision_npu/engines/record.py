@@ -58,6 +58,9 @@ class Batch:
 class Unfinished(ABC):
     """A batch on its way from a worker, with work left for the training process."""
 
+    def start(self) -> None:  # noqa: B027
+        """Begins whatever can go on while the training loop has the batch before."""
+
     @abstractmethod
     def finish(self) -> torch.Tensor: ...
 

@@ -6,6 +6,8 @@ from functools import cache
 from importlib import import_module
 from typing import NamedTuple
 
+from torch.utils.data import get_worker_info
+
 from .. import settings
 from . import DeviceEngine, Unusable
 
@@ -22,6 +24,14 @@ class Choice(NamedTuple):
 def choice() -> Choice:
     """Raises `Unusable` if an engine was asked for by name and cannot work."""
     return _choose(settings.requested_engine())
+
+
+def engine_for_loading() -> DeviceEngine | None:
+    """The engine that this process may send files to. Workers and forked children have none."""
+    if get_worker_info() is not None:
+        return None
+    engine = choice().device_engine
+    return engine if engine and engine.is_open_to_this_process() else None
 
 
 @cache

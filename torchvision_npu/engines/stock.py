@@ -13,7 +13,7 @@ from torchvision.transforms import InterpolationMode
 from torchvision.transforms import functional as v1
 from torchvision.transforms.v2 import functional as v2
 
-from .. import settings
+from .. import settings, steps
 from ..steps import Crop, Erase, HorizontalFlip, Normalize, Resize, Step, ToDtype, ToTensor, VerticalFlip
 
 
@@ -49,9 +49,47 @@ _KERNELS: dict[type[Step], Callable[[torch.Tensor, Any], torch.Tensor]] = {
 RECORDABLE = tuple(_KERNELS)
 
 
-def run(tensor: torch.Tensor, step: Step) -> torch.Tensor:
+def _pad(tensor: torch.Tensor, step: steps.Pad) -> torch.Tensor:
+    is_one_value = step.mode != "constant" or len(set(step.fill)) == 1
+    fill = step.fill[0] if is_one_value else list(step.fill)
+    return v2.pad_image(tensor, [step.left, step.top, step.right, step.bottom], fill, step.mode)
+
+
+def _warp(tensor: torch.Tensor, step: steps.Warp) -> torch.Tensor:
+    """Keeps the size. A perspective's coefficients mean what the step's do."""
+    mode, coefficients = InterpolationMode(step.interpolation), [*step.matrix, 0.0, 0.0][:8]
+    return v2.perspective_image(tensor, None, None, mode, list(step.fill), coefficients)
+
+
+# A device is also sent these, in place of the steps that were recorded from a PIL image.
+_KERNELS |= {
+    steps.Pad: _pad,
+    steps.Warp: _warp,
+    steps.Brightness: lambda tensor, step: v2.adjust_brightness_image(tensor, step.factor),
+    steps.Contrast: lambda tensor, step: v2.adjust_contrast_image(tensor, step.factor),
+    steps.Saturation: lambda tensor, step: v2.adjust_saturation_image(tensor, step.factor),
+    steps.Hue: lambda tensor, step: v2.adjust_hue_image(tensor, step.factor),
+    steps.Sharpness: lambda tensor, step: v2.adjust_sharpness_image(tensor, step.factor),
+    steps.Grayscale: lambda tensor, step: v1.rgb_to_grayscale(tensor, step.channels),
+    steps.Posterize: lambda tensor, step: v2.posterize_image(tensor, step.bits),
+    steps.Solarize: lambda tensor, step: v2.solarize_image(tensor, step.threshold),
+    steps.Invert: lambda tensor, step: v2.invert_image(tensor),
+    steps.Autocontrast: lambda tensor, step: v2.autocontrast_image(tensor),
+    steps.Equalize: lambda tensor, step: v2.equalize_image(tensor),
+    steps.GaussianBlur: lambda tensor, step: v2.gaussian_blur_image(
+        tensor, list(step.kernel_size), list(step.sigma)
+    ),
+}
+
+
+def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Stock functionals call one another, and no part of a declined call may come back to an engine."""
     outer, settings.thread.backend = settings.thread.backend, "PIL"
     try:
-        return _KERNELS[type(step)](tensor, step)
+        return function(*args, **kwargs)
     finally:
         settings.thread.backend = outer
+
+
+def run(tensor: torch.Tensor, step: Step) -> torch.Tensor:
+    return call(_KERNELS[type(step)], tensor, step)

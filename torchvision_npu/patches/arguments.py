@@ -17,7 +17,7 @@ from torchvision.transforms.functional import _compute_resized_output_size
 
 from .. import steps
 from ..engines import Declined
-from ..steps import Api, Size, Steps
+from ..steps import Api, Color, Size, Steps
 
 Translator = Callable[..., Steps]
 
@@ -90,16 +90,20 @@ def gaussian_blur(size: Size, kernel_size: Any, sigma: Any = None) -> Steps:
     return (steps.GaussianBlur(sizes, sigmas),)
 
 
-def pad(size: Size, padding: Any, fill: Any = 0, padding_mode: Any = "constant") -> Steps:
+def _padding(padding: Any, padding_mode: Any, color: Color) -> Steps:
     is_pair = isinstance(padding, (tuple, list)) and len(padding) == 2
     left, top, right, bottom = numbers(padding, 2, int) * 2 if is_pair else numbers(padding, 4, int)
     require(min(left, top, right, bottom) >= 0, "negative padding")
-    color = numbers(0 if fill is None else fill, 3)
     require(padding_mode in ("constant", "edge", "reflect", "symmetric"))
+    return (steps.Pad(left, top, right, bottom, padding_mode, color),)
+
+
+def pad(size: Size, padding: Any, fill: Any = 0, padding_mode: Any = "constant") -> Steps:
+    color = numbers(0 if fill is None else fill, 3)
     require(
         all(0 <= value <= 255 and value == int(value) for value in color), "a fill that is not whole levels"
     )
-    return (steps.Pad(left, top, right, bottom, padding_mode, (int(color[0]), int(color[1]), int(color[2]))),)
+    return _padding(padding, padding_mode, (int(color[0]), int(color[1]), int(color[2])))
 
 
 def crop(size: Size, top: Any, left: Any, height: Any, width: Any) -> Steps:
@@ -114,13 +118,25 @@ def center_crop(size: Size, output_size: Any) -> Steps:
     return crop(size, round((size[0] - height) / 2), round((size[1] - width) / 2), height, width)
 
 
+def five_crop(image_size: Size, size: Any) -> Steps:
+    """Five separate results, not a sequence: the corners in reading order, then the centre."""
+    height, width = numbers(size, 2, int)
+    tops, lefts = (0, image_size[0] - height), (0, image_size[1] - width)
+    corners = [crop(image_size, top, left, height, width)[0] for top in tops for left in lefts]
+    return (*corners, *center_crop(image_size, size))
+
+
+def interpolation_name(interpolation: Any) -> Any:
+    return interpolation.value if isinstance(interpolation, InterpolationMode) else interpolation
+
+
 def _resize(
     image_size: Size, size: Any, interpolation: Any, max_size: Any, antialias: Any, api: Api
 ) -> Steps:
     wanted = list(size) if isinstance(size, (tuple, list)) else [size]
     require(min(numbers(wanted, 2, int)) > 0 and isinstance(antialias, bool))
     require(max_size is None or (isinstance(max_size, int) and len(wanted) == 1 and max_size > wanted[0]))
-    mode = interpolation.value if isinstance(interpolation, InterpolationMode) else interpolation
+    mode = interpolation_name(interpolation)
     require(mode in ("nearest", "nearest-exact", "bilinear", "bicubic"))
     height, width = _compute_resized_output_size(image_size, wanted, max_size)
     require(min(height, width) > 0)
@@ -154,6 +170,22 @@ def resized_crop_v2(
 def of_size(translator: Translator) -> Translator:
     """Adapts a function above to tensors. Those below need more than the size, and take the tensor."""
     return lambda tensor, *args, **kwargs: translator(tuple(tensor.shape[-2:]), *args, **kwargs)
+
+
+def fill_color(tensor: torch.Tensor, fill: Any) -> Color:
+    """A gray image's one value stands for all three."""
+    red, green, blue = (numbers(0 if fill is None else fill, tensor.shape[-3]) * 3)[:3]
+    return red, green, blue
+
+
+def pad_v1(tensor: torch.Tensor, padding: Any, fill: Any = 0, padding_mode: Any = "constant") -> Steps:
+    require(not isinstance(fill, (tuple, list)))
+    return pad_v2(tensor, padding, fill, padding_mode)
+
+
+def pad_v2(tensor: torch.Tensor, padding: Any, fill: Any = None, padding_mode: Any = "constant") -> Steps:
+    require(padding_mode == "constant" or not isinstance(fill, (tuple, list)) or len(fill) == 1)
+    return _padding(padding, padding_mode, fill_color(tensor, fill))
 
 
 def _to_dtype(tensor: torch.Tensor, dtype: Any, scale: Any, api: Api) -> Steps:

@@ -10,8 +10,20 @@ from PIL import Image
 from torchvision import tv_tensors
 
 from .. import steps
-from . import arguments, backend, dataloader, datasets, images, operators, tensors, video
-from .arguments import adjustment, constant, of_size
+from . import (
+    arguments,
+    arrays,
+    backend,
+    dataloader,
+    datasets,
+    images,
+    io,
+    operators,
+    tensors,
+    video,
+    warp_arguments,
+)
+from .arguments import Translator, adjustment, constant, of_size
 from .mechanics import Patch, apply_all
 
 _FOLDER = "torchvision.datasets.folder"
@@ -28,7 +40,7 @@ _HUE = adjustment(steps.Hue, "hue_factor", -0.5, 0.5)
 _SHARPNESS = adjustment(steps.Sharpness, "sharpness_factor")
 
 # Functional, translator, and whether stock's result keeps the image's `info`.
-_RECORDED_ON_IMAGES = (
+_RECORDED_ON_IMAGES: tuple[tuple[str, Translator, bool], ...] = (
     ("adjust_brightness", _BRIGHTNESS, False),
     ("adjust_contrast", _CONTRAST, False),
     ("adjust_saturation", _SATURATION, True),
@@ -42,8 +54,15 @@ _RECORDED_ON_IMAGES = (
     ("pad", arguments.pad, False),
 )
 
+# On tensors these take the same arguments in v1 and v2, and on PIL images.
+_ALIKE: dict[str, Translator] = {
+    **{name: translator for name, translator, _ in _RECORDED_ON_IMAGES if name != "pad"},
+    "gaussian_blur": arguments.gaussian_blur,
+    "rgb_to_grayscale": arguments.grayscale,
+}
+
 # Operation, v1's kernel and translator, v2's functional and translator.
-_ON_TENSORS = (
+_ON_TENSORS: tuple[tuple[str, str | None, Translator | None, str, Translator], ...] = (
     ("crop", "crop", of_size(arguments.crop), "crop", of_size(arguments.crop)),
     ("crop", None, None, "center_crop", of_size(arguments.center_crop)),
     ("resize", "resize", of_size(arguments.resize_v1), "resize", of_size(arguments.resize_v2)),
@@ -53,7 +72,16 @@ _ON_TENSORS = (
     ("to_dtype", "convert_image_dtype", arguments.convert_image_dtype, "to_dtype", arguments.to_dtype),
     ("normalize", "normalize", arguments.normalize, "normalize", arguments.normalize),
     ("erase", "erase", arguments.erase, "erase", arguments.erase),
+    ("pad", "pad", arguments.pad_v1, "pad", arguments.pad_v2),
+    ("warp", "affine", warp_arguments.affine_v1, "affine", warp_arguments.affine_v2),
+    ("warp", "rotate", warp_arguments.rotate_v1, "rotate", warp_arguments.rotate_v2),
+    ("warp", "perspective", warp_arguments.perspective_v1, "perspective", warp_arguments.perspective_v2),
+    *((name, name, of_size(translator), name, of_size(translator)) for name, translator in _ALIKE.items()),
 )
+
+
+def _adding(value: object) -> images.Maker:
+    return lambda _: value
 
 
 def _backend_and_datasets() -> Iterator[Patch]:
@@ -66,9 +94,7 @@ def _backend_and_datasets() -> Iterator[Patch]:
     for name in "loader", "_loader":
         attribute = datasets.LoaderAttribute(name)
         purpose = "Datasets that use `default_loader` get a deferred image"
-        yield Patch(
-            f"torchvision.datasets.VisionDataset.{name}", lambda _, it=attribute: it, purpose, None, True
-        )  # type: ignore[misc]
+        yield Patch(f"torchvision.datasets.VisionDataset.{name}", _adding(attribute), purpose, None, True)
     purpose = "A folder dataset keeps the backend that it was built under"
     yield Patch(f"{_FOLDER}.DatasetFolder.__init__", datasets.remembering_backend, purpose)
     yield Patch(f"{_FOLDER}.DatasetFolder.__getitem__", datasets.under_own_backend, purpose)
@@ -84,6 +110,11 @@ def _dataloader() -> Iterator[Patch]:
     purpose = "Lets a record run on until the batch is made"
     yield Patch(f"{_DATA}.dataloader._BaseDataLoaderIter.__init__", dataloader.installing_collator, purpose)
     yield Patch(f"{_DATA}.dataloader._BaseDataLoaderIter.__next__", dataloader.delivering, purpose)
+    yield Patch(
+        f"{_DATA}.dataloader._BaseDataLoaderIter._reset",
+        dataloader.forgetting_ahead,
+        "Persistent workers start an epoch without the batch that was built ahead",
+    )
     for fetcher in "_MapDatasetFetcher", "_IterableDatasetFetcher":
         yield Patch(f"{_DATA}._utils.fetch.{fetcher}.fetch", dataloader.deferring, purpose)
 
@@ -116,6 +147,13 @@ def _on_images() -> Iterator[Patch]:
     yield Patch("torchvision.tv_tensors.wrap", images.wrap, "Wraps like an `Image` when given a deferred one")
 
 
+def _for_v2_tensors(name: str, make: images.Maker, purpose: str) -> Iterator[Patch]:
+    yield Patch(f"{_V2}.{name}", make, purpose, torch.Tensor)
+    yield Patch(f"{_V2}.{name}", make, purpose, tv_tensors.Image)
+    if name != "rgb_to_grayscale":  # it has no kernel for videos
+        yield Patch(f"{_V2}.{name}", make, purpose, tv_tensors.Video)
+
+
 def _on_tensors() -> Iterator[Patch]:
     purpose = "Records a step on a deferred tensor, or offers it to the engine of the tensor's device"
     for operation, v1_name, v1_translator, v2_name, v2_translator in _ON_TENSORS:
@@ -123,10 +161,10 @@ def _on_tensors() -> Iterator[Patch]:
             yield Patch(
                 f"{_V1_TENSOR}.{v1_name}", tensors.dispatching(operation, v1_translator, "v1"), purpose
             )
-        for input_type in torch.Tensor, tv_tensors.Image, tv_tensors.Video:
-            yield Patch(
-                f"{_V2}.{v2_name}", tensors.dispatching(operation, v2_translator, "v2"), purpose, input_type
-            )
+        yield from _for_v2_tensors(v2_name, tensors.dispatching(operation, v2_translator, "v2"), purpose)
+    purpose = "Offers each crop to the engine of the tensor's device"
+    yield from _for_v2_tensors("five_crop", tensors.five_crop, purpose)
+    yield from _for_v2_tensors("ten_crop", tensors.ten_crop, purpose)
 
 
 PATCHES = [
@@ -134,6 +172,8 @@ PATCHES = [
     *_dataloader(),
     *_on_images(),
     *_on_tensors(),
+    *io.PATCHES,
+    *arrays.PATCHES,
     *operators.PATCHES,
     *video.PATCHES,
 ]

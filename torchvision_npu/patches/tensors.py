@@ -1,4 +1,4 @@
-"""Functionals on tensors: one dispatcher that records a call, or offers it to the engine of the tensor's device."""
+"""Functionals on tensors: one dispatcher that records a call, or offers it to the tensor's engine."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ from typing import Any, Callable
 
 import torch
 from torchvision import tv_tensors
+from torchvision.transforms.v2 import functional as v2
 
 from .. import report, settings
 from ..deferred.tensor import DeferredTensor, computed, pending, with_steps
 from ..engines import Declined, selection, stock
 from ..engines.host import tensors as host
-from ..steps import Api, Normalize, Steps, ToTensor
+from ..steps import Api, Crop, Normalize, Steps, ToTensor
 from . import arguments
 from .mechanics import intercepting
 
@@ -37,7 +38,7 @@ def _is_being_traced(tensor: torch.Tensor) -> bool:
 
 def _runner_for(tensor: Any, operation: str) -> Runner | None:
     """None means that no engine is concerned, which the profile does not count as declining."""
-    if settings.backend() != "npu" or type(tensor) not in _IMAGE_CLASSES:
+    if settings.backend() in settings.STOCK_BACKENDS or type(tensor) not in _IMAGE_CLASSES:
         return None
     if tensor.is_cpu:
         runner: Runner | None = _run_on_host if operation == Normalize.operation else None
@@ -72,9 +73,32 @@ def dispatching(operation: str, translator: arguments.Translator, api: Api) -> C
         else:
             return original(tensor, *args, **kwargs)
         with report.declined(operation, reason):
-            return original(computed(tensor), *args, **kwargs)
+            return stock.call(original, computed(tensor), *args, **kwargs)
 
     return intercepting(handle)
+
+
+@intercepting
+def five_crop(original: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+    """v2's kernel calls the crop kernel directly, where no patch sees it."""
+    runner = _runner_for(tensor, Crop.operation)
+    if runner is None:
+        return original(tensor, *args, **kwargs)
+    try:
+        crops = arguments.translate(arguments.of_size(arguments.five_crop), tensor, args, kwargs)
+        return tuple(_run(runner, tensor, (crop,), type(tensor)) for crop in crops)
+    except Declined as declined:
+        reason = str(declined)
+    with report.declined(Crop.operation, reason):
+        return original(tensor, *args, **kwargs)
+
+
+@intercepting
+def ten_crop(original: Any, tensor: Any, size: Any, vertical_flip: Any = False) -> Any:
+    if _runner_for(tensor, Crop.operation) is None:
+        return original(tensor, size, vertical_flip)
+    crops = v2.five_crop(tensor, size)
+    return crops + v2.five_crop((v2.vertical_flip if vertical_flip else v2.horizontal_flip)(tensor), size)
 
 
 def to_tensor(tensor: torch.Tensor) -> torch.Tensor:

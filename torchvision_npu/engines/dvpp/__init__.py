@@ -1,13 +1,25 @@
-"""The DVPP engine."""
+"""The DVPP engine: Ascend's image unit, through CANN's C interface.
+
+Workers import `limits`, so nothing here loads torch_npu or CANN before `create` is called.
+"""
 
 from __future__ import annotations
 
-from .. import DeviceEngine, Unusable
+from .. import DeviceEngine
 
 
 def create() -> DeviceEngine:
-    try:
-        import torch_npu  # noqa: F401
-    except (ImportError, OSError, RuntimeError) as error:
-        raise Unusable(f"torch_npu cannot be imported ({error})") from error
-    raise Unusable("this release has no DVPP binding")
+    from . import environment
+
+    environment.require_usable()
+
+    from .engine import DvppEngine
+
+    return DvppEngine()
+
+
+def describe() -> dict[str, str]:
+    """What `doctor` shows of the Ascend software and hardware. Never raises, and opens no device."""
+    from . import environment
+
+    return environment.describe()

@@ -1,0 +1,86 @@
+"""What the DVPP and device batch tests share. Importing it skips the module where there is no NPU."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+import torch
+import torchvision
+
+from torchvision_npu.engines import stock
+from torchvision_npu.testing.parity import difference
+from torchvision_npu.testing.parity_cases import picture
+
+torch_npu = pytest.importorskip("torch_npu")
+
+IS_SIMULATED = "NPU_SIMULATOR_BUILD" in os.environ
+if IS_SIMULATED:
+    import npu_simulator as simulator
+else:
+    simulator = None
+
+simulated = pytest.mark.skipif(not IS_SIMULATED, reason="needs the simulated device's counters or switches")
+two_devices = pytest.mark.skipif(torch.npu.device_count() < 2, reason="needs two devices")
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def dvpp(monkeypatch):
+    """The 'npu' backend at the default precision, on one thread: the test images are too small to share."""
+    monkeypatch.setenv("TORCHVISION_NPU_ENGINE", "dvpp")
+    monkeypatch.delenv("TORCHVISION_NPU_PRECISION", raising=False)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    torchvision.set_image_backend("npu")
+    if simulator:
+        simulator.reset()
+    yield
+    torch.set_num_threads(threads)
+    if simulator:
+        counters = simulator.counters()
+        assert (counters.leaked_descriptors, counters.leaked_executors) == (0, 0)
+
+
+@pytest.fixture
+def fast(dvpp, monkeypatch):
+    monkeypatch.setenv("TORCHVISION_NPU_PRECISION", "fast")
+
+
+def pixels(*leading, channels=3, size=(53, 67), dtype=torch.uint8):
+    """The default size makes every image of a batch but the first misaligned."""
+    count = torch.Size(leading).numel()
+    images = [
+        stock.call(torchvision.transforms.functional.pil_to_tensor, picture(*size[::-1], seed))
+        for seed in range(count)
+    ]
+    batch = torch.stack(images)[:, :channels].reshape(*leading, channels, *size).contiguous()
+    return batch if dtype == torch.uint8 else (batch / 255).to(dtype)
+
+
+def assert_close(actual, expected, bound=0):
+    """`bound` is in levels of 255."""
+    assert (actual.device.type, actual.dtype, actual.shape) == ("npu", expected.dtype, expected.shape)
+    assert difference(actual, expected) <= bound
+
+
+def routes(profile):
+    return {row.engine for row in profile.rows}
+
+
+def reasons(profile):
+    return " | ".join(row.reason for row in profile.rows if row.reason)
+
+
+def run_script(source, folder, *arguments, **environment):
+    """Returns what it printed."""
+    script = folder / "script.py"
+    script.write_text(textwrap.dedent(source))
+    command = [sys.executable, str(script), *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment, timeout=240)
+    assert done.returncode == 0, done.stderr
+    return done.stdout

@@ -1,0 +1,145 @@
+"""What the first user with hardware meets: the diagnosis, `check`, and the support table."""
+
+import ast
+import ctypes
+import json
+import os
+import re
+import sys
+import zipfile
+
+import pytest
+from device.support import ROOT, run_script, simulated
+
+from torchvision_npu import cli
+from torchvision_npu.engines import Unusable
+from torchvision_npu.engines import dvpp as engine
+from torchvision_npu.engines.dvpp import cann, environment, kernels, runtime, support
+from torchvision_npu.testing import parity_questions
+
+pytestmark = pytest.mark.usefixtures("dvpp")
+
+
+def refused(pattern):
+    with pytest.raises(Unusable, match=pattern):
+        engine.create()
+    assert {"torch_npu", "CANN"} <= engine.describe().keys()
+
+
+@simulated
+@pytest.mark.parametrize("chip", ["Ascend910B1", "Ascend910B4-1", "Ascend910_9391"])
+def test_supported_chips(chip, monkeypatch):
+    monkeypatch.setenv("NPU_SIMULATOR_CHIP", chip)
+    assert engine.create().name == "dvpp"
+    assert engine.describe()["chip"] == chip
+
+
+@simulated
+@pytest.mark.parametrize("chip", ["Ascend910B", "Ascend910ProB", "Ascend310P3", "Ascend950PR"])
+def test_unsupported_chips(chip, monkeypatch):
+    monkeypatch.setenv("NPU_SIMULATOR_CHIP", chip)
+    refused(f"{chip}.*A2.*A3.*TORCHVISION_NPU_ENGINE=host")
+
+
+def test_an_unmapped_command_list(tmp_path, monkeypatch):
+    monkeypatch.setattr(environment, "_DEVICE_FILES", tmp_path)
+    (tmp_path / "davinci_manager").touch()
+    refused("--device /dev/dvpp_cmdlist")
+    (tmp_path / "dvpp_cmdlist").touch()
+    assert engine.create().name == "dvpp"
+
+
+def test_mismatched_versions(monkeypatch):
+    monkeypatch.setattr(runtime, "VERSION", "1.11.0.post3")
+    refused(r"1\.11\.0\.post3 does not match torch.*pip install 'torch_npu==2\.")
+
+
+def test_no_device(monkeypatch):
+    monkeypatch.setattr(runtime, "device_count", lambda: 0)
+    refused("finds no NPU.*npu-smi")
+
+
+@pytest.mark.parametrize("error", ["ImportError", "OSError", "RuntimeError"])
+def test_torch_npu_raising_without_set_env(error, tmp_path, monkeypatch):
+    (tmp_path / "torch_npu.py").write_text(f"raise {error}('libhccl.so: cannot open shared object file')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "torch_npu")
+    monkeypatch.delitem(sys.modules, runtime.__name__)
+    monkeypatch.delenv("ASCEND_HOME_PATH", raising=False)
+    refused(rf"{error}: libhccl\.so.*source /usr/local/Ascend/.*set_env\.sh")
+
+
+def test_missing_dvpp_libraries(monkeypatch):
+    monkeypatch.setenv("ASCEND_HOME_PATH", "/opt/cann")
+    monkeypatch.setattr(cann, "libraries", lambda: ctypes.CDLL("libacl_dvpp_absent.so"))
+    refused(r"libacl_dvpp_absent\.so.*/opt/cann/lib64.*operator package")
+
+
+def test_describe_reads_canns_version(tmp_path, monkeypatch):
+    (tmp_path / "aarch64-linux").mkdir()
+    (tmp_path / "aarch64-linux/ascend_toolkit_install.info").write_text("package_name=x\nversion=8.1.RC1\n")
+    monkeypatch.setenv("ASCEND_HOME_PATH", str(tmp_path))
+    assert engine.describe()["CANN"] == f"8.1.RC1 in {tmp_path}"
+
+
+def test_nothing_is_loaded_on_import_and_no_device_is_opened_before_use(tmp_path):
+    script = """
+        import multiprocessing, sys, torch, torchvision, torchvision_npu
+        assert "torchvision_npu.engines.dvpp" not in sys.modules
+        torchvision.set_image_backend("npu")
+        sys.modules["torchvision_npu.engines.dvpp"].describe()
+        assert not torch.npu.is_initialized()
+
+        def load(_=None):
+            return torchvision.datasets.folder.default_loader(sys.argv[1]).device.type
+
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            print(pool.apply(load), load())
+    """
+    assert run_script(script, tmp_path, ROOT / "Data/dog/dog.0001.jpg").split() == ["cpu", "npu"]
+
+
+def test_the_support_table_is_current():
+    assert (ROOT / "docs/dvpp-support.md").read_text() == support.page()
+
+
+def test_only_one_module_imports_torch_npu():
+    package = ROOT / "torchvision_npu"
+    importing = re.compile(r"^\s*(import|from) torch_npu\b|\btorch\.npu\.", re.MULTILINE)
+    users = [path for path in package.rglob("*.py") if importing.search(path.read_text())]
+    assert users == [package / "engines/dvpp/runtime.py"]
+
+
+@pytest.mark.skipif("TORCH_NPU_WHEEL" not in os.environ, reason="TORCH_NPU_WHEEL names no torch_npu wheel")
+def test_the_real_wheel_has_every_name():
+    source = (ROOT / "torchvision_npu/engines/dvpp/runtime.py").read_text()
+    with zipfile.ZipFile(os.environ["TORCH_NPU_WHEEL"]) as wheel:
+        module = ast.parse(wheel.read("torch_npu/npu/__init__.py"))
+        streams = wheel.read("torch_npu/npu/streams.py").decode()
+        schemas = "".join(wheel.read(name).decode() for name in wheel.namelist() if name.endswith(".yaml"))
+    defined = {node.name for node in ast.walk(module) if isinstance(node, (ast.FunctionDef, ast.alias))}
+    assert set(re.findall(r"torch_npu\.npu\.(\w+)", source)) <= defined
+    for operator in re.findall(r"torch_npu\.(\w+)\(", source):
+        assert re.search(rf"func: {operator}[.(]", schemas), operator
+    for member in "def wait_event", "def record_event", "def synchronize", "self.npu_stream":
+        assert member in streams
+
+
+def test_check_passes_and_answers_the_open_questions(capsys):
+    assert cli.main(["check", "--json"]) == 0
+    printed = json.loads(capsys.readouterr().out)
+    lines = {line["name"]: line for line in printed["outcomes"]}
+    assert (printed["engine"], printed["passed"]) == ("dvpp", True)
+    for name in "default_loader 4:2:0", "adjust_hue (uint8)", "encode_jpeg, decoded again":
+        assert lines[name]["route"] == "dvpp"
+    assert "antialiasing" in lines["resize down (uint8)"]["note"]
+    assert "displaced by" in lines["? affine: pixel centres"]["note"]
+    assert lines["? the stream after those files"]["bound"] is None
+    assert "? the remaining questions" not in lines
+
+
+def test_check_fails_on_a_breach(capsys, monkeypatch):
+    monkeypatch.setattr(parity_questions, "outcomes", list)
+    monkeypatch.setitem(kernels.INTERPOLATIONS, "bilinear", 1)
+    assert cli.main(["check"]) == 1
+    assert re.search(r"^resize up \(uint8\) +dvpp .* FAILED", capsys.readouterr().out, re.MULTILINE)

@@ -1,0 +1,255 @@
+"""Turns a shipment into batches on the device, beside the training stream.
+
+    lead stream    upload --+                       +--> stack, flip, convert, normalise, erase --> done
+    lane 1..n               +--> decode, own steps -+
+    training       (the previous step of the model)                              waits for done --> batch
+
+Neither the lead stream nor a lane ever waits for the training stream. The host waits once per shipment,
+for `done`, because that is the last moment at which a fault can be traced to a file.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Callable
+
+import numpy as np
+import torch
+
+from .. import report
+from ..steps import Crop, Erase, Normalize, Resize, Step, Steps
+from . import Compressed, Declined, DeviceEngine, damage, jpeg, selection, stock
+from .record import Unfinished
+from .shipment import File, Group, Layout, Shipment
+
+_WHOLE_BATCH = "torch does it once for the whole batch"
+_NAMES_SHOWN = 3
+
+_queueing = threading.Lock()
+
+
+@dataclass
+class _Ticket:
+    """One shipment's fate. It holds no memory, so it can outlive an abandoned batch."""
+
+    done: Any = None
+    error: RuntimeError | None = None
+    is_settled: bool = False
+
+    def fail(self, error: RuntimeError) -> None:
+        self.error = self.error or error.with_traceback(None)  # its frames would keep the workers alive
+
+    def settle(self) -> None:
+        if self.done is not None and not self.is_settled:
+            try:
+                self.done.synchronize()
+            except RuntimeError as error:
+                self.fail(error)
+            self.is_settled = True
+
+
+class _Streams:
+    def __init__(self, engine: DeviceEngine, index: int) -> None:
+        self.lead = engine.runtime.Stream(index)
+        self.lanes = [engine.runtime.Stream(index) for _ in range(engine.lanes)]
+        self.latest = _Ticket()
+
+
+_streams_of: Callable[..., _Streams] = cache(_Streams)
+
+
+def _runs(own_steps: Steps) -> Iterator[Steps]:
+    """Each step alone, except that an engine may fuse a crop with the resize after it."""
+    at = 0
+    while at < len(own_steps):
+        length = 2 if tuple(map(type, own_steps[at : at + 2])) == (Crop, Resize) else 1
+        yield own_steps[at : at + length]
+        at += length
+
+
+class _Work:
+    """Queues a shipment, whose payload is already on its way to the device."""
+
+    def __init__(self, engine: DeviceEngine, shipment: Shipment, payload: torch.Tensor) -> None:
+        self.engine, self.shipment, self.payload = engine, shipment, payload
+        self.samples = {sample: piece.within(payload) for sample, piece in shipment.computed.items()}
+
+    def with_torch(self, tensor: torch.Tensor, step: Step) -> torch.Tensor:
+        if isinstance(step, Normalize):
+            mean, std = self.shipment.constants[step].within(self.payload).to(tensor.dtype)
+            return tensor.sub(mean).div_(std)
+        if isinstance(step, Erase):
+            return self.erase(tensor.clone(), step)
+        return stock.run(tensor, step)
+
+    def erase(self, image: torch.Tensor, step: Erase) -> torch.Tensor:
+        box = image[:, step.top : step.top + step.height, step.left : step.left + step.width]
+        box.copy_(self.shipment.constants[step].within(self.payload))
+        return image
+
+    def run(self, image: torch.Tensor, run: Steps) -> torch.Tensor:
+        try:
+            if image.is_floating_point() or isinstance(run[0], Erase):
+                raise Declined("the engine would make the host wait for the values")
+            return self.engine.run(image, run)
+        except Declined as declined:
+            reason = str(declined)
+        for step in run:
+            with report.declined(step.operation, reason):
+                image = self.with_torch(image, step)
+        return image
+
+    def crop(self, file: File, image: torch.Tensor, reader: Any) -> None:
+        for sample, own_steps in file.crops:
+            result = image
+            for run in _runs(own_steps):
+                result = self.run(result, run)
+            result.record_stream(reader)
+            self.samples[sample] = result
+
+    def decode(self, files: list[File], reader: Any) -> None:
+        on_host = self.shipment.payload
+        compressed = [
+            Compressed(file.data.within(on_host), file.data.within(self.payload), file.size) for file in files
+        ]
+        for file, image in zip(files, self.engine.decode_all(compressed)):
+            self.crop(file, image, reader)
+
+    def join_group(self, group: Group) -> torch.Tensor:
+        batch = torch.stack([self.samples.pop(sample) for sample in group.samples])
+        for axis, mask in group.flips:
+            with report.declined("hflip" if axis == -1 else "vflip", _WHOLE_BATCH):
+                batch = torch.where(mask.within(self.payload).view(-1, 1, 1, 1), batch.flip(axis), batch)
+        for step in group.per_value:
+            with report.declined(step.operation, _WHOLE_BATCH):
+                batch = self.with_torch(batch, step)
+        return batch
+
+    def join(self, layout: Layout) -> torch.Tensor:
+        parts = [self.join_group(group) for group in layout.groups]
+        if len(parts) == 1:
+            batch = parts[0].contiguous()
+        else:
+            rows = {
+                n: row for group, part in zip(layout.groups, parts) for n, row in zip(group.samples, part)
+            }
+            batch = torch.stack([rows[sample] for sample in layout.samples]).contiguous()
+        for position, sample in enumerate(layout.samples):
+            for step in self.shipment.erasures.get(sample, ()):
+                assert isinstance(step, Erase)
+                with report.declined(step.operation, "torch writes only the box"):
+                    self.erase(batch[position], step)
+        return batch
+
+
+class Assembly:
+    """Made in a worker around a shipment, and started and finished in the training process."""
+
+    def __init__(self, shipment: Shipment) -> None:
+        self.shipment = shipment
+        self._is_pinned = False
+        self._ticket: _Ticket | None = None
+        self._batches: list[torch.Tensor] = []
+        self._from_host: dict[int, torch.Tensor] = {}  # the pixels of damaged files, by their index
+
+    def pin(self) -> None:
+        if not self._is_pinned:
+            self.shipment.payload, self._is_pinned = self.shipment.payload.pin_memory(), True
+
+    def _queue(self, engine: DeviceEngine, device: torch.device, streams: _Streams) -> None:
+        self.pin()
+        lead, files = streams.lead, self.shipment.files
+        work = _Work(engine, self.shipment, self.shipment.payload.to(device, non_blocking=True))
+        for index, pixels in self._from_host.items():
+            work.crop(files[index], pixels.to(device), lead)
+        files = [file for index, file in enumerate(files) if index not in self._from_host]
+        lanes = streams.lanes[: len(files)]
+        uploaded = lead.record_event()
+        try:
+            for number, lane in enumerate(lanes):
+                lane.wait_event(uploaded)
+                with engine.runtime.stream(lane):
+                    work.decode(files[number :: len(lanes)], lead)
+        finally:  # the payload belongs to the lead stream, which must not reuse it under a lane
+            for lane in lanes:
+                lead.wait_event(lane.record_event())
+        self._batches = [work.join(layout) for layout in self.shipment.layouts]
+
+    def start(self) -> _Ticket:
+        """Queues the work. A failure is kept for `finish`, since this may be a step ahead of the loop."""
+        if self._ticket:
+            return self._ticket
+        engine = _engine()
+        runtime, index = engine.runtime, self.shipment.device_index
+        device = torch.device(engine.device_type, runtime.current_device() if index is None else index)
+        with _queueing, runtime.device(device.index), torch.autocast(device.type, enabled=False):
+            streams = _streams_of(engine, device.index)
+            streams.latest.settle()  # so that another batch's fault is never taken for this one's
+            ticket = streams.latest = _Ticket()
+            try:
+                with runtime.stream(streams.lead):
+                    self._queue(engine, device, streams)
+            except RuntimeError as error:
+                ticket.fail(error)
+            ticket.done = streams.lead.record_event()
+        self._ticket = ticket
+        return ticket
+
+    def _decode_damaged_files_on_host(self) -> bool:
+        """Pillow then gives its picture, or raises its error with the file's name."""
+        for index, file in enumerate(self.shipment.files):
+            data = file.data.within(self.shipment.payload).numpy().tobytes()
+            if damage.is_damaged(jpeg.parse(data, file.name)):
+                with report.declined("decode", damage.REASON):
+                    pixels = np.array(jpeg.open_with_pillow(data, file.name))
+                self._from_host[index] = torch.from_numpy(pixels).permute(2, 0, 1).contiguous()
+        return bool(self._from_host)
+
+    def finish(self, number: int) -> torch.Tensor:
+        ticket = self.start()
+        with _queueing:
+            ticket.settle()
+        if error := ticket.error:
+            self._ticket, self._batches = None, []
+            if not self._from_host and self._decode_damaged_files_on_host():
+                return self.finish(number)
+            names = [repr(file.name) for file in self.shipment.files]
+            shown = ", ".join(names[:_NAMES_SHOWN] + ["..."] * (len(names) > _NAMES_SHOWN))
+            raise type(error)(f"{error}, while building the batch of [{shown}]") from error
+        batch = self._batches[number]
+        training = _engine().runtime.current_stream(batch.device.index)
+        training.wait_event(ticket.done)
+        batch.record_stream(training)
+        return batch
+
+
+def _engine() -> DeviceEngine:
+    engine = selection.choice().device_engine
+    assert engine, "a shipment is packed only for a process that has a device engine"
+    return engine
+
+
+@dataclass
+class Part(Unfinished):
+    """One of an assembly's batches."""
+
+    assembly: Assembly
+    number: int
+
+    def start(self) -> None:
+        self.assembly.start()
+
+    def finish(self) -> torch.Tensor:
+        return self.assembly.finish(self.number)
+
+    def pin_memory(self) -> Part:
+        self.assembly.pin()
+        return self
+
+
+def parts_of(shipment: Shipment) -> list[Part]:
+    assembly = Assembly(shipment)
+    return [Part(assembly, number) for number in range(len(shipment.layouts))]
