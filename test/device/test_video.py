@@ -18,7 +18,7 @@ from video import clips
 
 from torchvision_npu import profile
 from torchvision_npu.engines.dvpp import vdec, vdec_abi, vdec_channel, vdec_limits
-from torchvision_npu.testing.video import video_outcomes
+from torchvision_npu.testing.video import reference, video_outcomes
 from torchvision_npu.video import read_frames
 
 BOUND = 3
@@ -70,9 +70,14 @@ def assert_on_host(path, reason):
     assert frames.device.type == "npu" and torch.equal(frames.cpu(), clips.plain(path)[0])
 
 
-@pytest.mark.parametrize("name", [*clips.FOR_DVPP, *clips.COLOURS, "h264.avi"])
+@pytest.mark.parametrize("name", [*clips.FOR_DVPP, "h264.avi"])
 def test_whole_clip(clip, name):
     assert_on_dvpp(lambda: read(clip(name)), clips.plain(clip(name))[0])
+
+
+@pytest.mark.parametrize("name", clips.COLOURS)
+def test_the_streams_own_colour_matrix_and_range(clip, name):
+    assert_on_dvpp(lambda: read(clip(name), output_format="TCHW"), reference(clip(name), "dvpp"))
 
 
 @pytest.mark.parametrize("name", [*clips.FOR_DVPP, "intra-refresh.mp4"])

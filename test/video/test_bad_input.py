@@ -70,7 +70,7 @@ def test_truncated_file_gives_the_frames_before_the_cut(tmp_path):
     path = clips.damaged(whole, tmp_path / "cut.mp4", keep=0.7)
     with profile() as seen, pytest.warns(RuntimeWarning, match=r"cut\.mp4: decoding stopped early"):
         frames = read(path)[0]
-    assert clips.routes(seen) == {("host", "the stream is damaged")}
+    assert clips.routes(seen) == {("host", "the stream is damaged or irregular")}
     assert 12 < len(frames) < 40
     assert torch.equal(frames, clips.plain(whole)[0][: len(frames)])
     with warnings.catch_warnings():

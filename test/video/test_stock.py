@@ -61,7 +61,9 @@ def test_ranges(clip, name):
         assert_same_reading(clip(name), start, end)
 
 
-def test_bad_files(clip, tmp_path):
+def test_bad_files(clip, tmp_path, monkeypatch):
+    # The name that torchvision 0.16 catches.
+    monkeypatch.setattr(clips.av, "AVError", clips.av.FFmpegError, raising=False)
     whole = clips.write(tmp_path / "whole.mp4", audio="aac", muxer={"movflags": "faststart"})
     assert_same_reading(clips.write(tmp_path / "song.mp4", count=0, audio="aac"), engine_calls=0)
     for keep in 0.5, 0.8:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
 from time import perf_counter
-from typing import Callable, NamedTuple
+from typing import Any, Callable, NamedTuple
 
 import numpy as np
 import torch
@@ -64,16 +64,14 @@ def _skipped(name: str, reason: str) -> Outcome:
 
 
 def _outcomes(case: _Case, path: str) -> Iterator[Outcome]:
+    def read(first: int) -> torch.Tensor:
+        return read_video(path, Fraction(first, _FPS), pts_unit="sec", output_format="TCHW")[0]
+
     _write(case, path)
-    expected = _reference(path)
-
-    def read(start: Fraction) -> torch.Tensor:
-        return read_video(path, start, pts_unit="sec", output_format="TCHW")[0]
-
-    yield _compare(f"read_video {case.label}", lambda: read(Fraction(0)), expected)
+    yield _compare(f"read_video {case.label}", lambda: read(0), path, slice(None))
     if case in _CASES[:2]:
-        yield _compare(f"read_video {case.label} part", lambda: read(Fraction(13, _FPS)), expected[13:])
-        yield _compare(f"read_frames {case.label}", lambda: read_frames(path, _INDICES), expected[_INDICES])
+        yield _compare(f"read_video {case.label} part", lambda: read(13), path, slice(13, None))
+        yield _compare(f"read_frames {case.label}", lambda: read_frames(path, _INDICES), path, _INDICES)
 
 
 def _write(case: _Case, path: str) -> None:
@@ -92,12 +90,25 @@ def _write(case: _Case, path: str) -> None:
         container.mux(stream.encode())
 
 
-def _reference(path: str) -> torch.Tensor:
+def reference(path: str, engine: str) -> torch.Tensor:
+    """[T, 3, H, W]. The host equals PyAV, whose older releases take every colour matrix for BT.601.
+
+    DVPP follows the stream's matrix, as FFmpeg's filters do in every release.
+    """
     import av
 
     with av.open(path) as container:
-        frames = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
-    return torch.from_numpy(np.stack(frames)).permute(0, 3, 1, 2)
+        frames: list[Any] = list(container.decode(video=0))
+        if engine == "dvpp":
+            graph = av.filter.Graph()
+            source = graph.add_buffer(template=container.streams.video[0])
+            to_rgb = graph.add("scale", "flags=bilinear"), graph.add("format", "rgb24")
+            graph.link_nodes(source, *to_rgb, graph.add("buffersink")).configure()
+            for index, frame in enumerate(frames):
+                graph.push(frame)
+                frames[index] = graph.pull()
+    pixels = np.stack([frame.to_ndarray(format="rgb24") for frame in frames])
+    return torch.from_numpy(pixels).permute(0, 3, 1, 2)
 
 
 @contextmanager
@@ -109,7 +120,7 @@ def _npu_backend() -> Iterator[None]:
         backend.is_npu = before
 
 
-def _compare(name: str, read: Callable[[], torch.Tensor], expected: torch.Tensor) -> Outcome:
+def _compare(name: str, read: Callable[[], torch.Tensor], path: str, part: slice | list[int]) -> Outcome:
     started = perf_counter()
     try:
         with _npu_backend(), report.profile() as profile:
@@ -119,6 +130,7 @@ def _compare(name: str, read: Callable[[], torch.Tensor], expected: torch.Tensor
             name, "failed", math.inf, 0, perf_counter() - started, f"{type(error).__name__}: {error}"
         )
     seconds, row = perf_counter() - started, profile.rows[0]
+    expected = reference(path, row.engine)[part]
     bound = _DVPP_BOUND if row.engine == "dvpp" else 0
     if frames.shape != expected.shape:
         note = f"the shape is {list(frames.shape)}, not {list(expected.shape)}"

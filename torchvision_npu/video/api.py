@@ -13,7 +13,7 @@ import torch
 if TYPE_CHECKING:
     from fractions import Fraction
 
-_OLDEST_PYAV = 12, 3
+_OLDEST_PYAV = 14  # earlier ones lose frames after seeking into an open group, and keep their threads
 _CURE = "Install it with: pip install 'torchvision_npu[video]'"
 
 
@@ -22,9 +22,8 @@ def require_pyav() -> None:
         version = import_module("av").__version__
     except ImportError as error:
         raise ImportError(f"Reading video needs PyAV ({error}). {_CURE}") from error
-    if tuple(int(part) for part in version.split(".")[:2]) < _OLDEST_PYAV:
-        oldest = ".".join(map(str, _OLDEST_PYAV))
-        raise ImportError(f"Reading video needs PyAV {oldest} or later, not {version}. {_CURE}")
+    if int(version.partition(".")[0]) < _OLDEST_PYAV:
+        raise ImportError(f"Reading video needs PyAV {_OLDEST_PYAV} or later, not {version}. {_CURE}")
 
 
 def read_video(

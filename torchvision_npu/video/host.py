@@ -51,13 +51,13 @@ def _run(decoder: Any, steps: list[Step], packets: Iterator[tuple[Step, Any]], c
     for frame in _frames(decoder, packets):
         step = awaited.pop(frame.pts, None)
         if step is None:
-            raise Irregular("the packets do not match the frames")
+            raise Irregular(DAMAGED)
         if step.is_due and frame.is_corrupt:
             raise Irregular(DAMAGED)
         if step.slots:
             canvas.put(frame, step.slots)
     if any(step.is_due for step in awaited.values()):
-        raise Irregular("the packets do not match the frames")
+        raise Irregular(DAMAGED)
 
 
 def _frames(decoder: Any, packets: Iterator[tuple[Step, Any]]) -> Iterator[Any]:

@@ -24,7 +24,7 @@ class Irregular(Declined):
     """The packets do not foretell the frames, so only decoding them one by one can."""
 
 
-DAMAGED = "the stream is damaged"
+DAMAGED = "the stream is damaged or irregular"
 _UNTIMED = "the packets do not give the frames' order"
 
 
