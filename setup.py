@@ -1,11 +1,49 @@
 """Builds the host engine's C core. Without a compiler or libjpeg-turbo the install goes on without it."""
 
+from __future__ import annotations
+
 import os
+import re
+import subprocess
+import sys
 from glob import glob
+from pathlib import Path
 
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
 SOURCES = "torchvision_npu/engines/host/csrc"
+# A published wheel must never lack the core, and auditwheel gives it a libjpeg of its own.
+IS_RELEASE = "CIBUILDWHEEL" in os.environ
+
+
+class BuildCore(build_ext):
+    def build_extension(self, extension: Extension) -> None:
+        if sys.platform == "linux" and not IS_RELEASE:
+            self._link_libjpeg_by_path(extension)
+        super().build_extension(extension)
+
+    def _link_libjpeg_by_path(self, extension: Extension) -> None:
+        """torchvision 0.16 loads an ancient libjpeg.so.62 first, and a link by name would get that one.
+
+        The linker records a library's soname, so an empty library whose soname is the path stands in.
+        """
+        stand_in = Path(self.build_temp, "libjpeg_by_path.so").resolve()
+        stand_in.parent.mkdir(parents=True, exist_ok=True)
+        folders = [f"-L{folder}" for folder in self.compiler.library_dirs]
+        link = [*self.compiler.linker_so, *folders, "-o", str(stand_in)]
+        try:
+            trace = subprocess.check_output([*link, "-Wl,--trace", "-ljpeg"], text=True)
+        except (OSError, subprocess.CalledProcessError):
+            return  # the build proper will say what is missing
+        found = re.search(r"(/[^\s()]*libjpeg\.so)", trace)
+        # libjpeg.so.62 outlasts an upgrade; libjpeg.so.62.3.0 does not.
+        path = found and re.sub(r"(\.so\.\d+)[.\d]*$", r"\1", os.path.realpath(found[1]))
+        if path and os.path.exists(path):
+            subprocess.check_call([*link, f"-Wl,-soname,{path}", "-lm"])
+            extension.libraries = ["m"]
+            extension.extra_link_args = ["-Wl,--no-as-needed", str(stand_in)]
+
 
 core = Extension(
     "torchvision_npu.engines.host._core",
@@ -16,8 +54,9 @@ core = Extension(
     py_limited_api=True,
     # Without -fno-trapping-math, loops that clamp a float are not vectorised. It changes no result.
     extra_compile_args=["-std=gnu11", "-O3", "-fno-trapping-math", "-fno-math-errno", "-fvisibility=hidden"],
-    # A published wheel must never lack the core.
-    optional="CIBUILDWHEEL" not in os.environ,
+    optional=not IS_RELEASE,
 )
 
-setup(ext_modules=[core], options={"bdist_wheel": {"py_limited_api": "cp39"}})
+setup(
+    ext_modules=[core], cmdclass={"build_ext": BuildCore}, options={"bdist_wheel": {"py_limited_api": "cp39"}}
+)

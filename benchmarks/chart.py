@@ -20,7 +20,8 @@ def write_chart(title, groups, path):
                 f'<rect x="{LABELS}" y="{y - 12}" width="{end - LABELS:.0f}" height="15" fill="{colour}"/>',
                 f'<text x="{end + 6:.0f}" y="{y}">{ratio:.1f}x</text>',
             )
-    opening = f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{y + 14}" font-family="sans-serif" font-size="13">'
+    font = 'font-family="sans-serif" font-size="13"'
+    opening = f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{y + 14}" {font}>'
     path.write_text(
         "\n".join((opening, '<rect width="100%" height="100%" fill="white"/>', *parts, "</svg>\n"))
     )

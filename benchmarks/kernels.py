@@ -85,9 +85,7 @@ def show_floor(paths):
     rounds = [[timed(timing.STOCK, *job) for job in jobs.values()] for _ in range(ROUNDS)]
     print("Decoding a whole file")
     for name, times in zip(jobs, zip(*rounds)):
-        print(
-            f"  {name:<22}{statistics.median(times) * 1e6:>6.0f} us ({min(times) * 1e6:.0f}-{max(times) * 1e6:.0f})"
-        )
+        print("  {:<22}{:>6.0f} us ({:.0f}-{:.0f})".format(name, *(t * 1e6 for t in timing.Spread.of(times))))
 
 
 def show_sample(folder, images=3200):

@@ -95,7 +95,7 @@ def long(folder, paths, loads=100_000):
 
 
 def import_time(folder, paths):
-    script = "import time, torchvision; t = time.perf_counter(); import torchvision_npu; print(time.perf_counter() - t)"
+    script = "import time, torchvision; t = time.time(); import torchvision_npu; print(time.time() - t)"
     times = [float(subprocess.check_output([sys.executable, "-c", script])) * 1e3 for _ in range(5)]
     print(
         f"Import after torchvision's: {statistics.median(times):.0f} ms ({min(times):.0f}-{max(times):.0f})"

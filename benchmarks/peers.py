@@ -117,7 +117,7 @@ def _dali_resize():
 
 
 def resizers():
-    """For each pipeline, a function from a path to the whole image at 224x224: one crop that all can match."""
+    """For each pipeline, a function from a path to the whole image at 224x224: a crop all can match."""
     import torchvision
     from torchvision.transforms import v2
 

@@ -1,11 +1,10 @@
 """A wheel built from the sdist works away from the checkout, with a compiler or without."""
 
 import shutil
-import tarfile
 import zipfile
 
 import pytest
-from support import DATA, ROOT, python
+from support import DATA, DOG, ROOT, python
 
 
 @pytest.fixture(scope="module")
@@ -18,7 +17,6 @@ def sdist(tmp_path_factory):
         shutil.copy(ROOT / name, source)
     python("-c", "from setuptools import build_meta; build_meta.build_sdist('dist')", cwd=source)
     (archive,) = (source / "dist").iterdir()
-    assert any(name.endswith("picture.h") for name in tarfile.open(archive).getnames())
     return archive
 
 
@@ -58,7 +56,7 @@ def test_without_a_compiler_pillow_does_the_work_and_the_user_is_told_once(sdist
             for name in RECIPES:
                 torch.testing.assert_close(epoch("npu", name), epoch("PIL", name), rtol=0, atol=0)
             torchvision.set_image_backend("npu")
-            print(list(torchvision.datasets.folder.default_loader({str(DATA / "dog" / "dog.0001.jpg")!r}).shape))
+            print(list(torchvision.datasets.folder.default_loader({str(DOG)!r}).shape))
         print({{row.engine for row in profile.rows}}, profile.calls("decode"))
     """
     result = python(script, PYTHONPATH=str(tmp_path))

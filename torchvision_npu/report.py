@@ -14,7 +14,7 @@ STOCK = "stock"
 
 class Row(NamedTuple):
     operation: str
-    engine: str  # 'host', 'dvpp', 'cuda', or 'stock' for torchvision's and Pillow's own code
+    engine: str  # docs/usage.md lists the names
     reason: str  # why a faster engine declined, or ''
     calls: int
     seconds: float
@@ -43,8 +43,8 @@ class Profile:
     def __str__(self) -> str:
         lines = [f"{'operation':<20}{'engine':<8}{'calls':>9}{'total ms':>11}  declined because"]
         lines += (
-            f"{row.operation:<20}{row.engine:<8}{row.calls:>9}{row.seconds * 1e3:>11.1f}  {row.reason}".rstrip()
-            for row in self.rows
+            f"{operation:<20}{engine:<8}{calls:>9}{seconds * 1e3:>11.1f}  {reason}".rstrip()
+            for operation, engine, reason, calls, seconds in self.rows
         )
         return "\n".join(lines)
 

@@ -82,10 +82,12 @@ def test_a_header_that_claims_65000_squared_is_refused_within_2_gb():
 
 
 TRAINING = f"""
-    import sys, torch, torchvision, torchvision_npu
+    import signal, torch, torchvision, torchvision_npu
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
     from torchvision_npu.cli.recipes import recipe
     torchvision.set_image_backend("npu")
-    dataset = torch.utils.data.ConcatDataset([torchvision.datasets.ImageFolder({str(DATA)!r}, recipe("train"))] * 9999)
+    folder = torchvision.datasets.ImageFolder({str(DATA)!r}, recipe("train"))
+    dataset = torch.utils.data.ConcatDataset([folder] * 9999)
     iterator = iter(torch.utils.data.DataLoader(dataset, 8, num_workers=2))
     next(iterator)
     print(*(worker.pid for worker in iterator._workers), flush=True)
@@ -105,7 +107,7 @@ def test_a_sudden_end_leaves_no_process_or_shared_memory(ending):
     command = [
         sys.executable,
         "-c",
-        "import signal; signal.signal(2, signal.default_int_handler)" + textwrap.dedent(TRAINING),
+        textwrap.dedent(TRAINING),
     ]
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True

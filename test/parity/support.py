@@ -71,7 +71,7 @@ def assert_same(actual, expected, within=0):
 
 
 def compare(job, ran_on_host=(), within=0, declines=False):
-    """Runs `job` stock and under 'npu' from one seed. Checks results, the random state after, and the route."""
+    """Runs `job` stock and under 'npu' from one seed. Checks results, random state and route."""
     with stock():
         seed(7)
         expected, expected_state = job(), torch.get_rng_state()

@@ -27,8 +27,8 @@ def run(options: argparse.Namespace) -> int:
     timing.image_folder(options.folder, None)
     torch.set_num_threads(1)
     print(
-        f"{selection.choice().name} engine, batch {timing.BATCH_SIZE}, one thread, {options.images} images an "
-        f"epoch. Medians of {options.rounds} interleaved rounds (lowest-highest).\n\n"
+        f"{selection.choice().name} engine, batch {timing.BATCH_SIZE}, one thread, {options.images} "
+        f"images an epoch. Medians of {options.rounds} interleaved rounds (lowest-highest).\n\n"
         f"{'recipe':<10}{'workers':>7}{'stock/s':>9}{'v2/s':>8}{'ours/s':>8}  {'over stock PIL':<20}over v2"
     )
     for name in options.recipe:

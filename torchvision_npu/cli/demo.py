@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _batches(pipeline: str, folder: Path, images: int, seconds: dict[str, float]) -> Iterator[torch.Tensor]:
-    """Keeps its own random state, so that two epochs can advance in turn and need no memory to be compared."""
+    """Keeps its own random state, so that two epochs can advance in turn and be compared as they go."""
     torch.manual_seed(0)
     with timing.running_as(pipeline):
         loader = timing.repeating_loader(timing.image_folder(folder, recipe("train")), images, 0)

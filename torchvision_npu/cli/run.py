@@ -20,11 +20,11 @@ from . import UserError
 
 # Part of a reason for declining, and what the user can do about it.
 _ADVICE = {
-    "progressive": "Progressive JPEGs are decoded whole. `jpegtran -optimize` makes them baseline, losslessly.",
+    "progressive": "Progressive JPEGs load at stock speed. `jpegtran` makes them baseline without loss.",
     "not a JPEG": "Only JPEG files are decoded by region, or on a device. Other formats load at stock speed.",
     "C core": "The C core is missing. `torchvision-npu doctor` says how to get it.",
     "not RGB": 'Convert images with `.convert("RGB")` before the first transform.',
-    "PIL images only": "Put ToTensor, PILToTensor or ToImage after the crops and resizes, so that those can fuse.",
+    "PIL images only": "Put ToTensor, PILToTensor or ToImage after the crops and resizes.",
     "antialias": "TORCHVISION_NPU_PRECISION=fast lets DVPP shrink images too, with different pixels.",
 }
 

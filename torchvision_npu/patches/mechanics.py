@@ -103,13 +103,15 @@ def intercepting(handle: Callable[..., Any]) -> Callable[[Any], Any]:
 
     def make(original: Any) -> Any:
         code = getattr(original, "__wrapped__", original).__code__
-        image_name = code.co_varnames[0]
+        image_name, compiling = code.co_varnames[0], is_compiling
 
         def functional(*args: Any, **kwargs: Any) -> Any:
-            if is_compiling() or not (args or image_name in kwargs):
+            if compiling() or not (args or image_name in kwargs):
                 return original(*args, **kwargs)
             return handle(original, *(args or (kwargs.pop(image_name),)), **kwargs)
 
-        return standing_in(original, functional)
+        # TorchScript in torch 2.1 compiles the original against the replacement's globals.
+        at_home = FunctionType(functional.__code__, original.__globals__, closure=functional.__closure__)
+        return standing_in(original, at_home)
 
     return make
