@@ -1,0 +1,80 @@
+"""A worker's CPU time for each image when a device builds the batches. The target is a tenth of stock's.
+
+    python benchmarks/worker_cpu.py FOLDER
+
+The worker does what it does for DVPP: it reads the files, records the ImageNet training recipe, and packs and
+sends each batch. The training process throws the batches away, so this needs no device.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import statistics
+import sys
+import time
+from typing import Any
+from unittest import mock
+
+os.environ["TORCHVISION_NPU_ENGINE"] = "host"
+
+import torch
+import torchvision
+from torch.utils.data import DataLoader
+from torchvision.datasets import ImageFolder
+
+import torchvision_npu
+from torchvision_npu.cli.recipes import recipe
+from torchvision_npu.engines import assembly, shipment
+from torchvision_npu.engines.dvpp import limits
+from torchvision_npu.patches import dataloader
+
+TARGET = 0.1
+BATCH, WARM_UP = 32, 2
+
+
+class Clocked(ImageFolder):
+    """Each label is the worker's CPU time so far, in all its threads, the kernel's share included."""
+
+    def __getitem__(self, index: int) -> tuple[Any, float]:
+        return super().__getitem__(index)[0], time.process_time()
+
+
+def microseconds_per_image(folder: str, backend: str, api: str, batches: int) -> float:
+    torchvision.set_image_backend(backend)
+    torch.manual_seed(0)
+    dataset = Clocked(folder, recipe("train", api))
+    order = [index % len(dataset) for index in range((WARM_UP + batches + 1) * BATCH)]
+    loader = DataLoader(dataset, BATCH, sampler=order, num_workers=1, multiprocessing_context="fork")
+    with torchvision_npu.profile() as profile:
+        clock = [times[0].item() for _, times in loader]
+    if left := profile.calls("decode"):
+        print(f"  the worker decoded {left} of {len(order)} files, which DVPP does not take")
+    return (clock[-1] - clock[WARM_UP]) / (batches * BATCH) * 1e6
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("folder", help="an ImageFolder of JPEG photographs")
+    parser.add_argument("--api", choices=("v1", "v2"), default="v1")
+    parser.add_argument("--batches", type=int, default=20)
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+
+    destination = shipment.Destination(limits.require_decodable, is_fast=False)
+    stock, ours = [], []
+    for _ in range(options.rounds):
+        torchvision_npu.unpatch()
+        stock.append(microseconds_per_image(options.folder, "PIL", options.api, options.batches))
+        torchvision_npu.patch()
+        discarding = mock.patch.multiple(assembly.Assembly, start=lambda *_: None, finish=lambda *_: None)
+        with mock.patch.object(dataloader, "_destination", lambda: destination), discarding:
+            ours.append(microseconds_per_image(options.folder, "npu", options.api, options.batches))
+    share = statistics.median(ours) / statistics.median(stock)
+    print(f"stock worker   {statistics.median(stock):7.0f} us of CPU per image")
+    print(f"device worker  {statistics.median(ours):7.0f} us, {share:.3f} of stock's; the target is {TARGET}")
+    return int(share > TARGET)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
