@@ -106,7 +106,7 @@ def main():
             print_differences("Photographs under fast", paths, [timing.OURS])
     os.environ["TORCHVISION_NPU_PRECISION"] = "match"
     print_differences("Photographs", paths, PIPELINES)
-    if options.chart:
+    if options.chart and charted:
         write_chart("Speed relative to stock PIL: host engine, 2 workers, batch 32", charted, options.chart)
 
 
