@@ -159,6 +159,15 @@ def test_loader_options(folder, options):
     assert not simulator or not simulator.children_that_used_device()
 
 
+def test_the_file_system_sharing_strategy(folder):
+    strategy = torch.multiprocessing.get_sharing_strategy()
+    torch.multiprocessing.set_sharing_strategy("file_system")
+    try:
+        assert on_dvpp(compare(lambda: ImageFolder(folder, TRAIN), num_workers=2)) == 12
+    finally:
+        torch.multiprocessing.set_sharing_strategy(strategy)
+
+
 FLOAT = v2.ToDtype(torch.float32, scale=True)
 V2_CROP = v2.RandomResizedCrop(48, antialias=True)
 # The steps, the bound, and how many levels a difference of 1.0 stands for.

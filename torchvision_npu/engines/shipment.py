@@ -7,6 +7,7 @@ that the host had to compute, flip masks, and the constants of `Normalize` and `
 from __future__ import annotations
 
 import math
+import os
 from dataclasses import dataclass, field, replace
 from typing import Callable, NamedTuple
 
@@ -106,6 +107,15 @@ def _dtype_after(tensor_steps: Steps) -> torch.dtype:
     return dtype
 
 
+def _write(data: memoryview, payload: torch.Tensor, offset: int, is_shared: bool) -> None:
+    """Writing to shared memory's file spares a fault for each page, which would cost more than the copy."""
+    written = 0
+    if is_shared and torch.multiprocessing.get_sharing_strategy() == "file_descriptor":
+        written = os.pwrite(payload.untyped_storage()._get_shared_fd(), data, offset)  # type: ignore[attr-defined]
+    if written < len(data):
+        payload.numpy().data[offset + written : offset + len(data)] = data[written:]
+
+
 class _Packer:
     def __init__(self, destination: Destination, device_index: int | None) -> None:
         self.destination = destination
@@ -186,16 +196,14 @@ class _Packer:
             self.shipment.computed.update(zip(records, map(self.place, pixels)))
 
     def seal(self, is_shared: bool) -> Shipment:
-        storage = torch.UntypedStorage._new_shared(self.length) if is_shared else None
         payload = torch.empty(0 if is_shared else self.length, dtype=torch.uint8, device="cpu")
-        if storage is not None:
-            payload.set_(storage)
-        memory = payload.numpy().data
+        if is_shared:
+            payload.set_(torch.UntypedStorage._new_shared(self.length))
         for piece, content in self.contents:
             if isinstance(content, torch.Tensor):
                 piece.within(payload).copy_(content)
             else:
-                memory[piece.offset : piece.end] = content
+                _write(content, payload, piece.offset, is_shared)
         self.shipment.payload, self.shipment.files = payload, list(self.files.values())
         return self.shipment
 

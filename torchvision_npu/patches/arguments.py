@@ -44,9 +44,10 @@ def is_number(value: Any) -> bool:
 def numbers(values: Any, count: int, kind: Any = (int, float)) -> tuple[Any, ...]:
     """`count` numbers, from that many or from one."""
     values = tuple(values) if isinstance(values, (tuple, list)) else (values,)
-    require(
-        len(values) in (1, count) and all(isinstance(value, kind) and is_number(value) for value in values)
-    )
+    require(len(values) in (1, count))
+    for value in values:  # spelt out, because it runs for every sample
+        if not (isinstance(value, kind) and -_LARGEST_FLOAT32 < value < _LARGEST_FLOAT32):
+            raise Declined(_UNUSUAL)
     return values * (count // len(values))
 
 
