@@ -324,3 +324,25 @@ def test_deformable_convolution_never_waits(profile, without_native_kernels):
     ops.deform_conv2d(**sample).sum().backward()
     assert not simulator.counters().synchronizations
     assert routes(profile) == both_ways("deform_conv2d", "torch")
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+def test_the_compiler_stays_out_of_a_kernel_after_a_graph_break(autocast, profile):
+    def backend(graph, inputs):
+        traced.extend(str(node.target) for node in graph.graph.nodes if node.op.startswith("call"))
+        return graph
+
+    def suppress(boxes, scores):
+        return torch.ops.torchvision.nms(boxes, scores, 0.4)
+
+    traced, sample = [], first_sample("nms")
+    tensors = sample["boxes"], sample["scores"]
+    torch.compiler.reset()
+    try:
+        with torch.autocast("npu", enabled=autocast):
+            actual = torch.compile(suppress, backend=backend)(*(tensor.npu() for tensor in tensors))
+    finally:
+        torch.compiler.reset()
+    assert torch.equal(actual.cpu(), suppress(*tensors))
+    assert all("nms" in target for target in traced)
+    assert profile.calls("nms", "torch") == profile.calls() == 1

@@ -1,8 +1,10 @@
 """The checker itself, on a small operator that can be broken in chosen ways."""
 
+import random
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import _get_current_dispatch_mode
@@ -32,6 +34,8 @@ def backward(ctx, grad):
     result = (2 * x.double() * scale * grad).to(x.dtype)
     if "gradient" in faults:
         result = result + (torch.arange(6).view(2, 3) == 3)
+    if "upstream" in faults:
+        grad.mul_(2)
     return result, None
 
 
@@ -97,6 +101,8 @@ def test_a_failure_names_operator_mode_dtype_and_index(square, mode, fault, mess
     ("fault", "mode", "message"),
     [
         ("gradient", "gradcheck", "float64.*Jacobian mismatch for output 0 with respect to input 0"),
+        ("gradient", "gradcheck", r"float64, cpu, sample 0: the gradient of x at index \(1, 0\)"),
+        ("upstream", "eager", "an input was modified: the upstream gradient of output 0"),
         ("meta", "opcheck", "float32.*test_faketensor failed"),
         ("mutation", "eager", r"an input was modified: x at index \(0, 0\)"),
         ("dtype", "eager", "output 0 has dtype torch.float64"),
@@ -162,7 +168,8 @@ def test_a_tolerance_can_be_replaced_for_one_mode_and_dtype(square):
 
 
 @pytest.mark.parametrize(
-    "changes", [{"modes": ["jit"]}, {"modes": []}, {"dtypes": []}, {"tolerances": {"eager": 1}}]
+    "changes",
+    [{"modes": ["jit"]}, {"modes": []}, {"dtypes": []}, {"tolerances": {"eager": 1}}, {"no_grad": "index"}],
 )
 def test_a_misspelt_case_is_refused(square, changes):
     with pytest.raises(ValueError, match=next(iter(changes))):
@@ -184,6 +191,73 @@ def test_a_failure_leaves_no_state_behind(square, mode):
         assert state() == before
         faults.clear()
         check(square, modes=[mode], dtypes=[torch.float32])
+
+
+def compare(function, reference, **changes):
+    check(OperatorCase("plain", function, reference, samples, modes=["eager"]), **changes)
+
+
+@pytest.mark.parametrize(
+    "view", [lambda x: x[:, ::2], lambda x: x[1:], lambda x: x[0].expand(3, 4), lambda x: x.t()]
+)
+def test_a_sample_keeps_its_layout(view):
+    def function(x):
+        layouts.add((x.stride(), x.storage_offset()))
+        return x * 2
+
+    layouts, x = set(), view(torch.rand(3, 4))
+    changes = {"samples": lambda dtype: [{"x": view(torch.rand(3, 4).to(dtype))}]}
+    compare(function, lambda x: x + x, **changes)
+    assert layouts == {(x.stride(), x.storage_offset())}
+    compare(function, lambda x: x + x, modes=["gradcheck"], **changes)
+
+
+@pytest.mark.parametrize(
+    ("function", "reference", "message"),
+    [
+        (lambda x, scale: (x * 2, 3), lambda x, scale: (x * 2, 4), "output 1 is 3, expected 4"),
+        (lambda x, scale: (x * 2, None), lambda x, scale: (x * 2, x), "output 1 is None"),
+        (lambda x, scale: None, lambda x, scale: None, "returns no tensor"),
+        (lambda x, scale: x.float(), lambda x, scale: x, "float16.*output 0 has dtype torch.float32"),
+        (lambda x, scale: x.float() * 1j, lambda x, scale: x * 1.1j, "output 0 at index"),
+        (lambda x, scale: {"a": x, "b": -x}, lambda x, scale: {"b": x, "a": -x}, "output 0 at index"),
+    ],
+)
+def test_wrong_outputs_of_other_kinds(function, reference, message):
+    with pytest.raises(AssertionError, match=message):
+        compare(function, reference)
+
+
+@pytest.mark.parametrize(
+    ("function", "reference"),
+    [
+        (lambda x, scale: (x * 2, None, 3), lambda x, scale: (x + x, None, 3)),
+        (lambda x, scale: x.float() * 2, lambda x, scale: x.float() + x),
+        (lambda x, scale: x.float() * 1.000001j, lambda x, scale: x.float() * 1j),
+        (lambda x, scale: {"a": x, "b": -x}, lambda x, scale: {"b": -x, "a": x}),
+    ],
+)
+def test_right_outputs_of_other_kinds(function, reference):
+    compare(function, reference)
+
+
+def test_samples_may_draw_from_python_and_numpy(square):
+    def states():
+        return random.getstate(), np.random.get_state()[1].tolist(), np.random.get_state()[2]
+
+    def drawing(dtype):
+        drawn.add((random.random(), np.random.rand()))
+        return samples(dtype)
+
+    drawn, before = set(), states()
+    check(square, samples=drawing, modes=["eager"])
+    assert len(drawn) == 1 and states() == before
+
+
+def test_the_callers_default_device_changes_nothing(square):
+    with torch.device("meta"):
+        check(square, dtypes=[torch.float32])
+        assert torch.empty(0).is_meta
 
 
 def test_the_example_in_the_manual():

@@ -49,7 +49,7 @@ def test_the_backward_operator_passes_the_checker_too():
         y = references.swiglu_group(x, weight, **options)
         (grad_x,) = torch.autograd.grad(y, x, grad_output, create_graph=True)
         live = torch.arange(6).view(weight.shape) < options["group_index"].sum()
-        return grad_x, (grad_output * y_origin).sum(-1, keepdim=True) * live
+        return grad_x, (grad_output * y_origin).sum(-1, keepdim=True).to(weight.dtype) * live
 
     def samples(dtype):
         inputs = sample(dtype)
@@ -130,3 +130,12 @@ def test_bad_backward_arguments(name, change, message, device):
 def test_forward_counts_weights_on_meta_tensors():
     with pytest.raises(RuntimeError, match="weight has 5 elements, but x has 6 rows"):
         swiglu_group(torch.empty(2, 3, 8, device="meta"), torch.empty(5, device="meta"))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_forward_mode_is_an_error_rather_than_a_zero():
+    x = sample()["x"]
+    with pytest.raises(RuntimeError, match="swiglu_group has no forward-mode derivative"):
+        torch.func.jvp(swiglu_group, (x,), (torch.ones_like(x),))
+    constant = torch.func.jvp(lambda scale: scale * swiglu_group(x), (torch.ones(()),), (torch.ones(()),))
+    assert torch.equal(constant[1], swiglu_group(x))

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..engines.dvpp import native_ops
 from . import _deform_conv, _nms, _roi
-from ._routes import Native, noise, routed
+from ._routes import Native, noise, routed, untraced
 
 PORTABLE: dict[str, Callable[..., Any]] = {
     "nms": _nms.nms,
@@ -85,6 +85,7 @@ _NATIVE = {
 KERNELS = {name: routed(name.lstrip("_"), kernel, _NATIVE.get(name)) for name, kernel in PORTABLE.items()}
 
 
+@untraced
 def in_float32(name: str, *args: Any) -> Any:
     """torchvision's autocast rule: compute in float32, and answer in the dtype of the first argument."""
 

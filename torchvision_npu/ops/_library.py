@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, Callable
 
 import torch
+from torch.autograd.forward_ad import unpack_dual
 
 _library = torch.library.Library("torchvision_npu", "DEF")
 
@@ -17,9 +18,11 @@ def define(
     operator = getattr(torch.ops.torchvision_npu, name).default
 
     def autograd(*args: Any) -> Any:
-        if torch.is_grad_enabled() and any(
-            isinstance(arg, torch.Tensor) and arg.requires_grad for arg in args
-        ):
+        tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
+        # torch would take the missing tangent for zero.
+        if any(unpack_dual(tensor).tangent is not None for tensor in tensors):
+            raise RuntimeError(f"{name} has no forward-mode derivative")
+        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
             return recording(*args)
         with torch._C._AutoDispatchBelowAutograd():
             return operator(*args)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Hashable, Sequence
 from time import perf_counter
 from typing import Any, Callable, NamedTuple
@@ -25,6 +26,12 @@ class Native(NamedTuple):
     trial: Callable[..., Sequence[Any]]
 
 
+def untraced(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """After a graph break, `torch.compile` would compile the kernel's own Python, again for each shape."""
+    disabled = torch._disable_dynamo(kernel)  # its first call imports the compiler, which is slow
+    return lambda *args: (disabled if "torch._dynamo" in sys.modules else kernel)(*args)
+
+
 def routed(operation: str, portable: Callable[..., Any], native: Native | None = None) -> Callable[..., Any]:
     def kernel(*args: Any) -> Any:
         started, device, reason = perf_counter(), args[0].device, ""
@@ -41,7 +48,7 @@ def routed(operation: str, portable: Callable[..., Any], native: Native | None =
         report.note(operation, route, started, reason)
         return result
 
-    return kernel
+    return untraced(kernel)
 
 
 @functools.cache

@@ -64,6 +64,8 @@ class OperatorCase:
             raise ValueError(f"modes must be some of {MODES}, got {self.modes!r}")
         if not self.dtypes:
             raise ValueError("dtypes must not be empty")
+        if isinstance(self.no_grad, str):
+            raise ValueError(f"no_grad must be a list of names, such as [{self.no_grad!r}]")
         for key in self.tolerances:
             if key not in TOLERANCES:
                 raise ValueError(

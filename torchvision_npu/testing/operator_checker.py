@@ -9,10 +9,20 @@ from contextlib import contextmanager
 
 import torch
 from torch import Tensor
+from torch.autograd.gradcheck import GradcheckError
 from torch.utils._pytree import tree_map_only
 
 from .operator_case import TOLERANCES, OperatorCase, Sample
-from .operator_comparison import differences, evaluate, modifications, placed, reference_results, tensors_in
+from .operator_comparison import (
+    differences,
+    evaluate,
+    furthest_from_finite_differences,
+    left_wide,
+    modifications,
+    placed,
+    reference_results,
+    tensors_in,
+)
 from .operator_modes import CustomCalls, fresh_compiler, isolated, running
 
 
@@ -69,7 +79,11 @@ def _compare(
     expected, arguments = reference_results(case, sample), placed(case, sample, device)
     with running(case, mode, backend) as function:
         actual = evaluate(function, arguments)
-    for difference in *modifications(arguments, sample), *differences(actual, expected, dtype, device):
+    for difference in (
+        *modifications(arguments, sample),
+        *differences(actual, expected, dtype, device),
+        *left_wide(case, sample, actual, dtype),
+    ):
         if difference.size > tolerance:
             raise AssertionError(f"{difference.description} (tolerance {tolerance:g})")
 
@@ -104,6 +118,8 @@ def _opcheck(case: OperatorCase, sample: Sample, device: torch.device) -> None:
 
 
 def _gradcheck(case: OperatorCase, sample: Sample, device: torch.device) -> None:
+    # Finite differences move one element at a time, which an expanded tensor does not allow.
+    sample = tree_map_only(Tensor, Tensor.clone, dict(sample))
     arguments = placed(case, sample, device if _holds_float64(device) else torch.device("cpu"))
     leaves = [tensor for tensor in tensors_in(arguments) if tensor.requires_grad]
 
@@ -112,9 +128,16 @@ def _gradcheck(case: OperatorCase, sample: Sample, device: torch.device) -> None
         current = tree_map_only(Tensor, lambda tensor: replacements.get(id(tensor), tensor), arguments)
         return tuple(tensors_in(case.function(**current)))
 
-    if leaves:
+    if not leaves:
+        return
+    try:
         # Accelerators add up gradients in any order.
         torch.autograd.gradcheck(function, tuple(leaves), fast_mode=True, nondet_tol=1e-12)
+    except GradcheckError as error:
+        if "Jacobian mismatch" not in str(error):
+            raise
+        furthest = furthest_from_finite_differences(case.function, arguments)
+        raise AssertionError(f"{furthest.description} from finite differences. {error}") from error
 
 
 def _holds_float64(device: torch.device) -> bool:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import random
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import Any, Callable
 
+import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -82,10 +84,23 @@ def running(case: OperatorCase, mode: str, backend: str = "inductor") -> Iterato
 
 
 @contextmanager
-def isolated(device: torch.device) -> Iterator[None]:
-    """A fixed seed and gradients on, whatever the caller has set."""
+def _seeded(device: torch.device) -> Iterator[None]:
     devices = [] if device.type == "cpu" else [device]
-    with torch.random.fork_rng(devices, device_type=device.type if devices else "cuda"):
-        torch.default_generator.manual_seed(0)
-        with torch.inference_mode(False), torch.enable_grad():
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices, device_type=device.type if devices else "cuda"):
+            torch.default_generator.manual_seed(0)
+            random.seed(0)
+            np.random.seed(0)
             yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+@contextmanager
+def isolated(device: torch.device) -> Iterator[None]:
+    """A fixed seed, gradients on and new tensors on the CPU, whatever the caller has set."""
+    on_cpu = nullcontext() if torch.empty(0).device.type == "cpu" else torch.device("cpu")
+    with on_cpu, _seeded(device), torch.inference_mode(False), torch.enable_grad():
+        yield
