@@ -56,7 +56,7 @@ def test_without_pyav_the_error_says_what_to_install(monkeypatch):
         torchvision.io.read_video_timestamps,
         lambda f: read_frames(f, [0]),
     ):
-        with pytest.raises(ImportError, match=r"pip install 'torchvision_npu\[video\]'"):
+        with pytest.raises(ImportError, match=r"pip install '\.\[video\]'"):
             read("any.mp4")
     (outcome,) = video_outcomes()
     assert outcome.passed and outcome.route == "skipped" and "[video]" in outcome.note

@@ -2,6 +2,7 @@ import os
 import warnings
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import torchvision
@@ -114,6 +115,17 @@ def test_frame_size_that_changes(clip, tmp_path):
     with pytest.raises(ValueError, match=r"both\.h264: the frame size changes from 144x128 to 64x48"):
         read(path)
     assert torch.equal(read_frames(path, [42])[0].permute(1, 2, 0), clips.plain(second)[0][2])
+
+
+def test_audio_channels_that_change(tmp_path):
+    for channels, layout in (1, "mono"), (2, "stereo"):
+        with av.open(str(tmp_path / f"{layout}.aac"), "w") as container:
+            stream = container.add_stream("aac", 16000, layout=layout)
+            frame = av.AudioFrame.from_ndarray(np.zeros((channels, 9000), np.float32), "fltp", layout)
+            frame.pts, frame.sample_rate = 0, 16000
+            container.mux([*stream.encode(frame), *stream.encode()])
+    with pytest.raises(ValueError, match=r"both\.aac: the number of audio channels changes"):
+        read(clips.joined(tmp_path / "both.aac", tmp_path / "mono.aac", tmp_path / "stereo.aac"))
 
 
 def test_clip_too_large_for_memory_is_refused_and_a_part_is_not(clip, monkeypatch):

@@ -129,6 +129,43 @@ def test_paths_and_file_objects(clip, name):
         assert torch.equal(read(source)[0], expected)
 
 
+def test_file_object_can_be_read_again(clip):
+    file = io.BytesIO(Path(clip("sound.mp4")).read_bytes())
+    expected = clips.plain(clip("sound.mp4"))[0]
+    with profile() as seen:
+        assert len(torchvision.io.read_video_timestamps(file)[0]) == 40
+        assert torch.equal(read(file)[0], expected)
+        assert torch.equal(read_frames(file, [7])[0].permute(1, 2, 0), expected[7])
+    assert clips.routes(seen) == PLANNED and file.tell() == 0
+
+
+def test_colon_in_a_name_is_not_a_protocol(clip, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with profile() as seen:
+        frames = read(clips.joined("12:30.mp4", clip("b-frames.mp4")))[0]
+    assert torch.equal(frames, clips.plain(clip("b-frames.mp4"))[0])
+    assert clips.routes(seen) == PLANNED
+    with pytest.raises(FileNotFoundError, match=r"12:31\.mp4"):
+        read("12:31.mp4")
+
+
+@pytest.mark.parametrize("unit", ["pts", "sec"])
+def test_times_from_a_tensor(clip, unit):
+    path = clip("b-frames.mp4")
+    ticks, _ = torchvision.io.read_video_timestamps(path)
+    start, end = torch.tensor([ticks[7], ticks[18]] if unit == "pts" else [0.3, 0.75])
+    with profile() as seen:
+        frames = read(path, start, end, pts_unit=unit)[0]
+    assert torch.equal(frames, clips.plain(path)[0][7:19])
+    assert clips.routes(seen) == PLANNED
+
+
+def test_misspelt_unit_warns(clip):
+    for function in torchvision.io.read_video, torchvision.io.read_video_timestamps:
+        with pytest.warns(UserWarning, match="'seconds' is taken as 'pts'"):
+            function(clip("b-frames.mp4"), pts_unit="seconds")
+
+
 def test_kinds_of_indices(clip):
     path = clip("b-frames.mp4")
     expected = read(path, output_format="tchw")[0]
@@ -155,6 +192,12 @@ def test_bad_arguments(clip):
         read(clip("b-frames.mp4"), 2, 1)
     with pytest.raises(TypeError, match="a path or a binary file"):
         read(None)
+    with open(clip("b-frames.mp4")) as text, pytest.raises(TypeError, match="a path or a binary file"):
+        read(text)
+    with pytest.raises(TypeError, match="BytesIO"):
+        read(Path(clip("b-frames.mp4")).read_bytes())
+    with pytest.raises(ValueError, match="end_pts must be a number"):
+        read(clip("b-frames.mp4"), 0, float("nan"), pts_unit="pts")
 
 
 @pytest.mark.parametrize("threads", [1, 4])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import warnings
 from collections.abc import Iterable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from fractions import Fraction
 
 _OLDEST_PYAV = 14  # earlier ones lose frames after seeking into an open group, and keep their threads
-_CURE = "Install it with: pip install 'torchvision_npu[video]'"
+_CURE = "Run pip install -U av, or pip install '.[video]' in torchvision_npu's source folder"
 
 
 def require_pyav() -> None:
@@ -24,6 +25,20 @@ def require_pyav() -> None:
         raise ImportError(f"Reading video needs PyAV ({error}). {_CURE}") from error
     if int(version.partition(".")[0]) < _OLDEST_PYAV:
         raise ImportError(f"Reading video needs PyAV {_OLDEST_PYAV} or later, not {version}. {_CURE}")
+
+
+def _time(name: str, value: Any) -> float | Fraction:
+    """Timestamps kept in a tensor or an array come as its elements."""
+    number = value.item() if hasattr(value, "item") else value
+    if math.isnan(number):
+        raise ValueError(f"{name} must be a number, not NaN")
+    return number
+
+
+def _is_seconds(pts_unit: str) -> bool:
+    if pts_unit not in ("pts", "sec"):
+        warnings.warn(f"pts_unit={pts_unit!r} is taken as 'pts'. For seconds, use 'sec'.", stacklevel=3)
+    return pts_unit == "sec"
 
 
 def read_video(
@@ -41,13 +56,14 @@ def read_video(
     layout = output_format.upper()
     if layout not in ("THWC", "TCHW"):
         raise ValueError(f"output_format must be 'THWC' or 'TCHW', not {output_format!r}")
-    end = math.inf if end_pts is None else end_pts
-    if end < start_pts:
+    start = _time("start_pts", start_pts)
+    end = math.inf if end_pts is None else _time("end_pts", end_pts)
+    if end < start:
         raise ValueError(f"end_pts ({end_pts}) is before start_pts ({start_pts})")
     require_pyav()
     from . import reading
 
-    return reading.video(filename, start_pts, end, pts_unit == "sec", layout == "TCHW")
+    return reading.video(filename, start, end, _is_seconds(pts_unit), layout == "TCHW")
 
 
 def read_video_timestamps(filename: Any, pts_unit: str = "pts") -> tuple[list[Any], float | None]:
@@ -55,7 +71,7 @@ def read_video_timestamps(filename: Any, pts_unit: str = "pts") -> tuple[list[An
     require_pyav()
     from . import reading
 
-    return reading.timestamps(filename, pts_unit == "sec")
+    return reading.timestamps(filename, _is_seconds(pts_unit))
 
 
 def read_frames(filename: Any, indices: Iterable[int]) -> torch.Tensor:

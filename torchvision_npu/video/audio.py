@@ -25,6 +25,8 @@ def read(clip: Clip, span: Span) -> torch.Tensor:
     times = span.choose(sorted(blocks))
     if not times:
         return silence()
+    if len({len(blocks[time]) for time in times}) > 1:
+        raise ValueError(f"{clip.name}: the number of audio channels changes. Read each part by itself.")
     samples = torch.from_numpy(np.concatenate([blocks[time] for time in times], axis=1))
     first, last = times[0], times[-1]
     ticks_per_sample = (last - first + 1) / samples.shape[1]

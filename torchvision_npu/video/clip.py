@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Iterator
 from fractions import Fraction
@@ -25,23 +26,33 @@ class Missing(Unreadable, FileNotFoundError):
 
 class Clip:
     def __init__(self, source: Any) -> None:
+        if isinstance(source, bytes) and b"\0" in source:
+            raise TypeError("filename seems to hold a file's contents. Wrap them in io.BytesIO.")
         self._source: Any = os.fsdecode(source) if isinstance(source, (bytes, os.PathLike)) else source
         is_path = isinstance(self._source, str)
         self.name: str = self._source if is_path else str(getattr(source, "name", "the file object"))
         if os.path.exists(self.name) and Path(self.name).is_fifo() if is_path else not _can_seek(source):
             raise ValueError(f"{self.name} cannot seek, and reading video needs to")
+        if is_path and ":" in self.name and os.path.exists(self.name):
+            self._source = f"file:{self.name}"  # FFmpeg would take the 12 of 12:30.mp4 for a protocol
         self._position = None if is_path else source.tell()
         self._open()
 
-    def _open(self) -> None:
+    def _rewind(self) -> None:
         if self._position is not None:
             self._source.seek(self._position)
+
+    def _open(self) -> None:
+        self._rewind()
         timeout = _NETWORK_SECONDS if "://" in self.name else None
         try:
             self.container: Any = av.open(self._source, "r", metadata_errors="ignore", timeout=timeout)
-        except FileNotFoundError:
+        except (FileNotFoundError, av.error.ProtocolNotFoundError) as error:
+            if "://" in self.name and not isinstance(error, FileNotFoundError):
+                raise Unreadable(f"{self.name} cannot be opened: {error.strerror}") from error
             raise Missing(f"File not found: {self.name}") from None
         except (av.FFmpegError, OSError) as error:
+            self._rewind()
             raise Unreadable(f"{self.name} cannot be opened: {error.strerror or error}") from error
         self._is_at_start = True
 
@@ -55,6 +66,7 @@ class Clip:
 
     def __exit__(self, *error: object) -> None:
         self.container.close()
+        self._rewind()
 
     @property
     def video(self) -> Any:
@@ -114,6 +126,6 @@ class Clip:
 
 
 def _can_seek(file: Any) -> bool:
-    if not hasattr(file, "read"):
+    if not hasattr(file, "read") or isinstance(file, io.TextIOBase):
         raise TypeError(f"filename must be a path or a binary file, not {type(file).__name__}")
     return file.seekable() if hasattr(file, "seekable") else hasattr(file, "seek")
