@@ -49,6 +49,7 @@ def test_every_case_in_every_form(case, F):
         for leading in (), (1,), (3,):
             for channels in 3, 1:
                 declines = case.only_fast or (channels == 1 and case.operator in NEED_COLOUR)
+                declines |= "bicubic" in case.name and F is F2 and dtype == torch.uint8
                 image = pixels(*leading, channels=channels, dtype=dtype)
                 bound = case.bound if dtype == torch.uint8 else case.float_bound
                 run_both(lambda x: case.call(F, x), image, bound, "stock" if declines else "dvpp")

@@ -119,6 +119,11 @@ _RESIZE = (
         lambda call: not (call.step.antialias and call.step.interpolation == "bicubic"),
         True,
     ),
+    Limit(
+        "v2's bicubic on uint8, which on the CPU clips between its passes",
+        lambda call: call.is_float or call.step.api != "v2" or call.step.interpolation != "bicubic",
+        True,
+    ),
 )
 _PAD = (
     _LARGE,
