@@ -14,12 +14,15 @@ PRECISIONS = ("match", "fast")
 
 class _ThreadState(threading.local):
     backend: str | None = None  # a dataset's own, while it makes a sample
+    in_dataset = False
 
 
 thread = _ThreadState()
 process_backend = "PIL"
 # Once true, a dataset may hold the 'npu' backend whatever the process's is.
 npu_was_used = False
+# Under the `run` command the script was written for stock torchvision, and expects its `default_loader`.
+script_is_unedited = False
 
 
 def backend() -> str:

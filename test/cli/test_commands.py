@@ -80,7 +80,7 @@ def script(tmp_path):
     (tmp_path / "neighbour.py").write_text("SIZE = 20")
     (tmp_path / "train.py").write_text(
         textwrap.dedent(f"""
-        import sys
+        import atexit, pickle, sys
         import PIL.Image, torch
         import torchvision.datasets as datasets
         from torchvision import transforms
@@ -94,6 +94,8 @@ def script(tmp_path):
 
         if __name__ == "__main__":
             torch.multiprocessing.spawn(train) if "--spawn" in sys.argv else train(0)
+            assert isinstance(datasets.folder.default_loader({str(DOG)!r}), PIL.Image.Image)
+            atexit.register(pickle.dumps, train)
             print(sys.argv[1:])
             sys.exit(3 if "--fail" in sys.argv else 0)
         """)
@@ -103,10 +105,11 @@ def script(tmp_path):
 
 def test_run_passes_on_arguments_and_status_and_gives_advice(script):
     result = python(
-        "-m", "torchvision_npu", "run", "--profile", script, "--by-hand", "--fail", "-h", check=False
+        "-m", "torchvision_npu", "run", "--profile", script, "--", "--by-hand", "--fail", "-h", check=False
     )
-    assert (result.returncode, result.stdout) == (3, "['--by-hand', '--fail', '-h']\n")
-    assert re.search(r"resize +host +1 ", result.stderr) and "open_image" in result.stderr
+    assert (result.returncode, result.stdout) == (3, "['--', '--by-hand', '--fail', '-h']\n")
+    assert re.search(r"resize +host +1 ", result.stderr) and "Pickling" not in result.stderr
+    assert "open_image" in result.stderr
 
 
 def test_run_reaches_ranks_from_spawn(script):

@@ -37,6 +37,12 @@ def changed_in_place(tensor):
     return tensor
 
 
+def changed_through_a_crop(tensor, change):
+    crop = T.functional.crop(tensor, 1, 2, 8, 8)
+    change(crop)
+    return tensor, crop
+
+
 USES = {
     "arithmetic": lambda x: x * 2 + x.mean(),
     "only some samples": lambda x: x + 1 if torch.rand(()) < 0.5 else x,
@@ -49,7 +55,11 @@ USES = {
         torch.Tensor(x),
     ),
     "pointer": lambda x: x.data_ptr() != 0 and x.untyped_storage().nbytes(),
-    "dlpack": torch.from_dlpack,
+    "dlpack": lambda x: (torch.from_dlpack(x), torch.from_dlpack(torch.utils.dlpack.to_dlpack(x))),
+    "list subclass": lambda x: torch.stack(type("Views", (list,), {})([x, x])),
+    "changed crop": lambda x: changed_through_a_crop(x, lambda crop: crop.zero_()),
+    "changed base": lambda x: changed_through_a_crop(x, lambda crop: x.zero_()),
+    "image in place": lambda x: changed_in_place(v2.functional.to_image(x)),
     "copies": lambda x: (copy.deepcopy(x), copy.copy(x), pickle.loads(pickle.dumps(x)), x.clone()),
     "text": lambda x: (repr(x), f"{x.tolist()[0][0][0]}"),
     "metadata": lambda x: (len(x), x.size(1), x.ndim, str(x.dtype), str(x.device), x.stride()),
@@ -174,3 +184,36 @@ def test_abandoned_iterators_leave_nothing_behind(npu):
     for _ in range(5):
         next(iter(loader))
     assert len(multiprocessing.active_children()) == before
+
+
+def test_an_in_place_step_on_a_crop_shows_in_its_base():
+    def use(x):
+        return changed_through_a_crop(x, T.Normalize(MEAN, STD, inplace=True))
+
+    compare(lambda: epoch([*SMALL, use]), ["decode"], declines=True)
+
+
+def test_a_users_entry_in_the_collate_map_gets_plain_tensors(monkeypatch):
+    from torch.utils.data._utils.collate import default_collate_fn_map
+
+    monkeypatch.setitem(
+        default_collate_fn_map, Pair, lambda pairs, collate_fn_map: [pair.image for pair in pairs]
+    )
+    compare(lambda: epoch([*SMALL, lambda x: Pair(x, "")]), ["decode"])
+
+
+@pytest.mark.parametrize("steps", [[T.Resize((24, 24))], SMALL], ids=["images", "tensors"])
+def test_a_users_cache_stops_the_decoding(steps):
+    class Cached(ImageFolder):
+        def __getitem__(self, index):
+            if index not in self.cache:
+                self.cache[index] = super().__getitem__(index)[0]
+            sample = self.cache[index]
+            return sample if isinstance(sample, torch.Tensor) else T.ToTensor()(sample)
+
+    def five_epochs():
+        dataset = Cached(DATA, T.Compose(steps))
+        dataset.cache = {}
+        return [list(DataLoader(dataset, 4)) for _ in range(5)]
+
+    assert compare(five_epochs, ["decode"]).calls("decode") <= 2 * 12

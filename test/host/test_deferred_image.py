@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -113,3 +114,12 @@ def test_crops_taken_one_after_another_settle_at_one_decode(npu):
     with torchvision_npu.profile() as profile:
         two_views()
     assert profile.calls("decode") == 1
+
+
+def test_a_thumbnail_does_not_keep_the_users_image_alive(npu):
+    image = noise(600, 600)
+    tracemalloc.start()  # it sees the snapshot, which is a bytes object
+    thumbnails = [F.resize(image, 20), F.crop(F.hflip(image), 0, 0, 20, 20)]
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held < 600 * 600 and [thumbnail.size for thumbnail in thumbnails] == [(20, 20)] * 2

@@ -118,6 +118,9 @@ class BadFilesTest(ParityCase):
             "header.jpg": (whole[:100], OSError),
             "table.jpg": (bytes(bad_table), OSError),
         }
+        for marker, text in (0xE0, b"JFIF\0"), (0xEE, b"Adobe"), (0xE2, b"ICC_PROFILE\0"):
+            segment = bytes((0xFF, marker, 0, len(text) + 2)) + text
+            cases[f"short{marker}.jpg"] = whole[:2] + segment + whole[2:], UnidentifiedImageError
         for name, (data, kind) in cases.items():
             path = self.write(name, data)
             self.assertRaises(kind, expected_tensor, path)

@@ -121,3 +121,21 @@ def test_eight_threads_on_one_dataset(npu):
 
 def test_pil_loader_still_gives_an_image(npu):
     assert isinstance(folder.pil_loader(DOG), Image.Image)
+
+
+def test_a_loader_that_wraps_the_default_one_gives_stock_samples():
+    compare(
+        lambda: ImageFolder(DATA, recipe("eval"), loader=lambda path: folder.default_loader(path))[0],
+        ["decode"],
+    )
+
+
+def test_a_mixins_loader_is_found():
+    class Mixin:
+        def loader(self):
+            return "mine"
+
+    class Mixed(datasets.VisionDataset, Mixin):
+        pass
+
+    assert Mixed("root").loader() == "mine" and not hasattr(datasets.VisionDataset("root"), "loader")

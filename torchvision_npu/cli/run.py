@@ -6,15 +6,15 @@ import argparse
 import atexit
 import multiprocessing
 import os
-import runpy
 import sys
 from contextlib import ExitStack
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torchvision
 
-from .. import report
+from .. import report, settings
 from ..patches.backend import inherited_state
 from . import UserError
 
@@ -31,8 +31,8 @@ _ADVICE = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--profile", action="store_true", help="at the end, show what ran where, with advice")
-    parser.add_argument("script", type=Path)
-    parser.add_argument("arguments", nargs=argparse.REMAINDER, help="passed to the script")
+    # One argument, because argparse would otherwise drop a `--` that is meant for the script.
+    parser.add_argument("command_line", nargs=argparse.REMAINDER, metavar="SCRIPT [ARGUMENTS]")
 
 
 def advise(profile: report.Profile) -> list[str]:
@@ -76,16 +76,24 @@ class _ProfiledChildren:
         return _profile_child, ()
 
 
+def _execute(script: Path) -> None:
+    """As `python` does. `runpy` would put our `__main__` back before the script's exit hooks run."""
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    main.__file__ = str(script.absolute())
+    sys.path[0] = str(script.resolve().parent)
+    exec(compile(script.read_bytes(), main.__file__, "exec", dont_inherit=True), vars(main))
+
+
 def run(options: argparse.Namespace) -> int:
-    if not options.script.exists():
-        raise UserError(f"there is no script {options.script}")
+    if not options.command_line or not Path(options.command_line[0]).is_file():
+        raise UserError(f"run needs a Python script, and got {options.command_line[:1]}")
+    settings.script_is_unedited = True
     torchvision.set_image_backend("npu")
-    sys.argv = [str(options.script), *options.arguments]
-    sys.path[0] = str(options.script.resolve().parent)
+    sys.argv = options.command_line
     with ExitStack() as stack:
         if options.profile:
             inherited_state()["torchvision_npu.profile"] = _ProfiledChildren()
             profile = stack.enter_context(report.profile())
             stack.callback(_print_profile, profile, f"rank {os.environ.get('RANK', 0)}")
-        runpy.run_path(sys.argv[0], run_name="__main__")
+        _execute(Path(sys.argv[0]))
     return 0

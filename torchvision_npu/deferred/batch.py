@@ -71,20 +71,27 @@ class Collator:
     pinned: bool
     destination: shipment.Destination | None = None  # None keeps the batches on the host
 
+    def _is_default(self) -> bool:
+        """A user's entry in the map could put a record anywhere, out of `deliver`'s sight."""
+        return self.collate_fn is default_collate and all(
+            str(getattr(handler, "__module__", "")).partition(".")[0] in ("torch", "torchvision")
+            for handler in default_collate_fn_map.values()
+        )
+
     @contextmanager
     def fetching(self) -> Iterator[report.Profile | None]:
         """A worker cannot tell when the training process opens a profile, so it always keeps one."""
-        outer = fetch.defers, fetch.device_index, fetch.is_for_device, fetch.will_be_pinned
-        fetch.defers, fetch.device_index = self.collate_fn is default_collate, None
+        outer = fetch.defers, fetch.token, fetch.device_index, fetch.is_for_device, fetch.will_be_pinned
+        fetch.defers, fetch.token, fetch.device_index = self._is_default(), object(), None
         fetch.is_for_device, fetch.will_be_pinned = self.destination is not None, self.pinned
         try:
             with report.profile() if self.in_worker else nullcontext() as profile:
                 yield profile
         finally:
-            fetch.defers, fetch.device_index, fetch.is_for_device, fetch.will_be_pinned = outer
+            fetch.defers, fetch.token, fetch.device_index, fetch.is_for_device, fetch.will_be_pinned = outer
 
     def __call__(self, samples: Any) -> Parcel:
-        if self.collate_fn is not default_collate:
+        if not self._is_default():
             return Parcel(self.collate_fn(samples), _Label())
         found: list[Batch] = []
 
@@ -119,7 +126,7 @@ class Collator:
 def _are_alike(tensors: Sequence[Any]) -> bool:
     """Otherwise stock collation promotes the dtypes, or raises its own error."""
     kinds = {
-        (tensor._shape, tensor._dtype) if pending(tensor) else _kind_of(computed(tensor))
+        (tensor._contents.shape, tensor._contents.dtype) if pending(tensor) else _kind_of(computed(tensor))
         for tensor in tensors
     }
     return len(kinds) == 1

@@ -10,7 +10,7 @@ from PIL import Image, ImageFile
 
 from .. import report, steps
 from ..engines import Declined
-from ..engines.host import images
+from ..engines.host import images, kernels
 from ..engines.host.native import FILTERS, MISSING, core, from_pillow
 from ..engines.host.sources import JpegSource, PixelSource, Source
 from ..engines.record import Record
@@ -27,6 +27,8 @@ _COEFFICIENTS = {Image.Transform.AFFINE: 6, Image.Transform.PERSPECTIVE: 8}
 # Whatever this release of Pillow keeps on an image. Touching any of it needs the real thing.
 _PILLOW_STATE = frozenset(vars(Image.Image())) - {"info"}
 _UNUSUAL = "unusual arguments"
+# An image keeps at most this many times its own pixels alive: users hold thumbnails in lists.
+_MOST_EXCESS = 4
 
 
 def _are_ints(values: Any, count: int) -> bool:
@@ -46,18 +48,18 @@ class DeferredImage(Image.Image, metaclass=StandIn):
     mode = "RGB"
     palette = None
 
-    _source: Source
-    _steps: Steps
+    _record: Record  # replaced whole, because threads may share a cached image
     _info: dict[Any, Any] | None  # None until the file's is asked for
 
     def __init__(self, source: Source, image_steps: Steps, size: Size, info: dict[Any, Any] | None) -> None:
-        vars(self).update(_source=source, _steps=image_steps, _size=size[::-1], _info=info)
+        vars(self).update(_record=Record(source, image_steps), _size=size[::-1], _info=info)
 
     @property
     def info(self) -> dict[Any, Any]:
         if self._info is None:
-            assert isinstance(self._source, JpegSource)
-            self._info = self._source.info()
+            source = self._record.source
+            assert isinstance(source, JpegSource)
+            self._info = source.info()
         return self._info
 
     @info.setter
@@ -65,12 +67,12 @@ class DeferredImage(Image.Image, metaclass=StandIn):
         self._info = info
 
     def _become_plain(self) -> None:
-        plain = images.compute(self._source, self._steps)
+        plain = images.compute(self._record.source, self._record.image_steps)
         plain.info = self.info
         state = vars(self)
         state.update(vars(plain))
         object.__setattr__(self, "__class__", Image.Image)
-        for name in "_source", "_steps", "_info", "_was_cropped":
+        for name in "_record", "_info", "_was_cropped":
             state.pop(name, None)
 
     def __getattr__(self, name: str) -> Any:
@@ -99,10 +101,16 @@ class DeferredImage(Image.Image, metaclass=StandIn):
         for step in new_steps:
             images.require_runnable(step, size)
             size = step.size_after(size)
-        info = {} if not keeps_info else self._info and {key: copy.copy(v) for key, v in self._info.items()}
-        return DeferredImage(self._source, self._steps + new_steps, size, {} if info == {} else info)
+        source, image_steps, _ = record_of(self)
+        image_steps += new_steps
+        if isinstance(source, PixelSource) and math.prod(source.size) > _MOST_EXCESS * math.prod(size):
+            source, image_steps = kernels.detached(source, image_steps), ()
+        info = self._info if keeps_info else {}
+        if info is not None:
+            info = {key: copy.copy(value) for key, value in info.items()}
+        return DeferredImage(source, image_steps, size, info)
 
-    def _record(
+    def _attempt(
         self, operation: str, translate: Callable[..., Steps], method: str, *args: Any
     ) -> Image.Image:
         try:
@@ -123,10 +131,10 @@ class DeferredImage(Image.Image, metaclass=StandIn):
         return self.convert(mode, *args, **kwargs)
 
     def crop(self, box: Any = None) -> Image.Image:
-        if vars(self).get("_was_cropped") and isinstance(self._source, JpegSource):
-            self._source.has_many_crops = True
+        if vars(self).get("_was_cropped") and isinstance(self._record.source, JpegSource):
+            self._record.source.has_many_crops = True
         self._was_cropped = True
-        return self._record("crop", self._crop_steps, "crop", box)
+        return self._attempt("crop", self._crop_steps, "crop", box)
 
     def _crop_steps(self, box: Any) -> Steps:
         if not _are_ints(box, 4):
@@ -139,7 +147,7 @@ class DeferredImage(Image.Image, metaclass=StandIn):
     def resize(
         self, size: Any, resample: Any = None, box: Any = None, reducing_gap: Any = None
     ) -> Image.Image:
-        return self._record("resize", self._resize_steps, "resize", size, resample, box, reducing_gap)
+        return self._attempt("resize", self._resize_steps, "resize", size, resample, box, reducing_gap)
 
     def _resize_steps(self, size: Any, resample: Any, box: Any, reducing_gap: Any) -> Steps:
         resample = Image.Resampling.BICUBIC if resample is None else resample
@@ -149,7 +157,7 @@ class DeferredImage(Image.Image, metaclass=StandIn):
         return () if tuple(size) == self._size else (steps.Resize(size[1], size[0], _FILTER_NAMES[resample]),)
 
     def transpose(self, method: Any) -> Image.Image:
-        return self._record("transpose", _flip_steps, "transpose", method)
+        return self._attempt("transpose", _flip_steps, "transpose", method)
 
     def transform(
         self,
@@ -160,7 +168,7 @@ class DeferredImage(Image.Image, metaclass=StandIn):
         fill: int = 1,
         fillcolor: Any = None,
     ) -> Image.Image:
-        return self._record("warp", _warp_steps, "transform", size, method, data, resample, fill, fillcolor)
+        return self._attempt("warp", _warp_steps, "transform", size, method, data, resample, fill, fillcolor)
 
 
 def _flip_steps(method: Any) -> Steps:
@@ -209,4 +217,9 @@ def with_step(image: Image.Image, step: Step, keeps_info: bool) -> DeferredImage
 
 
 def record_of(image: DeferredImage) -> Record:
-    return Record(image._source, image._steps)
+    """An image that is used again, as from a cache, gets pixels so that its work is done only once."""
+    source, image_steps, _ = image._record
+    if isinstance(source, JpegSource) and source.was_read and not source.is_latest:
+        image._info = image.info
+        image._record = Record(kernels.detached(source, image_steps), ())
+    return image._record

@@ -14,20 +14,10 @@ from ..engines import Declined, jpeg, selection
 from ..engines.host import images, tensors
 from ..engines.host.native import MISSING
 from ..engines.host.sources import JpegSource
-from ..engines.record import Record
 from .image import DeferredImage
 from .tensor import fetch
 
 File = Union[str, "os.PathLike[str]", bytes, bytearray, memoryview, IO[bytes]]
-
-
-def _read(file: File) -> tuple[bytes, str]:
-    if isinstance(file, (bytes, bytearray, memoryview)):
-        return bytes(file), "<bytes>"
-    if isinstance(file, (str, os.PathLike)):
-        with open(file, "rb", buffering=0) as stream:
-            return stream.read(), os.fsdecode(file)
-    return file.read(), str(getattr(file, "name", "<file>"))
 
 
 def _whole_jpeg(data: bytes, name: str) -> jpeg.Jpeg:
@@ -38,7 +28,7 @@ def _whole_jpeg(data: bytes, name: str) -> jpeg.Jpeg:
     return parsed
 
 
-def _decode_now(data: bytes, name: str, reason: object) -> Image.Image:
+def _decode_now(data: bytes | IO[bytes], name: str, reason: object) -> Image.Image:
     with report.declined("decode", str(reason)):
         return jpeg.open_with_pillow(data, name)
 
@@ -49,7 +39,17 @@ def open_image(file: File) -> Image.Image:
     A whole baseline JPEG is decoded later, and only as far as the transforms need. Any other file is
     decoded by Pillow now, so a bad one raises here.
     """
-    data, name = _read(file)
+    if isinstance(file, (bytes, bytearray, memoryview)):
+        return _open_bytes(bytes(file), "<bytes>")
+    if not isinstance(file, (str, os.PathLike)):
+        return _open_bytes(file.read(), str(getattr(file, "name", "<file>")))
+    with open(file, "rb") as stream:
+        if stream.peek(1).startswith(jpeg.SIGNATURE):
+            return _open_bytes(stream.read(), os.fsdecode(file))
+        return _decode_now(stream, os.fsdecode(file), jpeg.NOT_JPEG)  # junk is never read whole
+
+
+def _open_bytes(data: bytes, name: str) -> Image.Image:
     if MISSING and not (fetch.is_for_device or selection.engine_for_loading()):
         return _decode_now(data, name, MISSING)
     try:
@@ -64,7 +64,7 @@ def open_image(file: File) -> Image.Image:
 def _pixels_on_host(image: Image.Image) -> torch.Tensor:
     if isinstance(image, DeferredImage):
         out = torch.empty((1, 3, image.height, image.width), dtype=torch.uint8, device="cpu")
-        tensors.write(Record(image._source, ()), out[0])
+        tensors.write(image._record, out[0])
         return out
     return torch.from_numpy(np.array(image)).permute(2, 0, 1).contiguous().unsqueeze(0)
 
@@ -75,9 +75,9 @@ def load_tensor(file: File) -> torch.Tensor:
     engine = None if fetch.will_be_pinned else selection.engine_for_loading()
     if engine is None:
         return _pixels_on_host(image)
-    if isinstance(image, DeferredImage) and isinstance(image._source, JpegSource):
+    if isinstance(image, DeferredImage) and isinstance(image._record.source, JpegSource):
         try:
-            return engine.decode(image._source.jpeg)
+            return engine.decode(image._record.source.jpeg)
         except Declined as declined:
             report.note("sample", "host", reason=str(declined))
     return _pixels_on_host(image).to(torch.device(engine.device_type, engine.runtime.current_device()))

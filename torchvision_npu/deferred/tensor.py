@@ -6,23 +6,23 @@ It exists only while a DataLoader makes a batch. Any torch operation computes it
 from __future__ import annotations
 
 import threading
-from typing import Any
+from typing import Any, Callable
 
 import torch
-from torch.utils._pytree import tree_map
 from torchvision import tv_tensors
 
 from ..engines import Declined, stock
 from ..engines.host import kernels, tensors
-from ..engines.host.sources import JpegSource, PixelSource
+from ..engines.host.sources import PixelSource
 from ..engines.record import Record
-from ..steps import Steps, ToDtype, ToTensor
+from ..steps import Crop, Resize, Step, Steps, ToDtype, ToTensor
 from .image import DeferredImage, record_of
 from .stand_in import StandIn
 
 
 class _Fetch(threading.local):
     defers = False  # true while this thread makes samples that `default_collate` will join
+    token: object = None  # a new one for each batch
     device_index: int | None = None  # from `set_accelerate_npu`
     is_for_device = False  # the batch will be built on one
     will_be_pinned = False  # so the samples have to stay on the host
@@ -31,6 +31,8 @@ class _Fetch(threading.local):
 fetch = _Fetch()
 
 _CPU = torch.device("cpu")
+# Compiled code that asks for the memory then gets an error, not a null pointer. From torch 2.4.
+_forbid_pointer = getattr(torch._C, "_set_throw_on_mutable_data_ptr", lambda tensor: None)
 _METADATA = frozenset(
     (
         *(
@@ -43,13 +45,36 @@ _METADATA = frozenset(
 
 
 class _Contents:
-    """Shared by a tensor and its `as_subclass` aliases. It holds the record, or else the value."""
+    """Shared by a tensor and its `as_subclass` aliases: a record, and its value once that is needed.
 
-    __slots__ = ("record", "value")
+    Stock's crop is a view, so a change to either side shows in the other. A crop therefore knows its
+    `base`, and takes its value as a view of the base's.
+    """
 
-    def __init__(self, record: Record) -> None:
+    __slots__ = ("base", "box", "dtype", "has_views", "image", "record", "shape", "token", "value")
+
+    def __init__(self, record: Record, shape: tuple[int, int, int], dtype: torch.dtype) -> None:
         self.record: Record | None = record
+        self.shape, self.dtype, self.token = shape, dtype, fetch.token
         self.value: torch.Tensor | None = None
+        self.image: torch.Tensor | None = None  # the value as a `tv_tensors.Image`
+        self.base: _Contents | None = None
+        self.box: Step | None = None
+        self.has_views = False
+
+    def pending(self) -> Record | None:
+        """One left from an earlier batch is in a user's cache, and should keep its value from now on."""
+        return self.record if self.token is fetch.token and (not self.base or self.base.pending()) else None
+
+    def compute(self) -> torch.Tensor:
+        if record := self.record:
+            if self.base and self.box:
+                self.value = stock.run(self.base.compute(), self.box)
+            else:
+                self.value = tensors.compute(record, self.shape, self.dtype)
+            self.record = None
+        assert self.value is not None
+        return self.value
 
 
 class _TensorStandIn(StandIn, type(torch.Tensor)):  # type: ignore[misc]
@@ -60,12 +85,11 @@ class DeferredTensor(torch.Tensor, metaclass=_TensorStandIn):  # type: ignore[me
     stands_for = torch.Tensor
 
     _contents: _Contents
-    _shape: tuple[int, int, int]
-    _dtype: torch.dtype
 
-    def __new__(cls, contents: _Contents, shape: tuple[int, int, int], dtype: torch.dtype) -> DeferredTensor:
-        self = torch.Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=_CPU)
-        self._contents, self._shape, self._dtype = contents, shape, dtype
+    def __new__(cls, contents: _Contents) -> DeferredTensor:
+        self = torch.Tensor._make_wrapper_subclass(cls, contents.shape, dtype=contents.dtype, device=_CPU)
+        self._contents = contents
+        _forbid_pointer(self)
         return self
 
     @classmethod
@@ -73,16 +97,16 @@ class DeferredTensor(torch.Tensor, metaclass=_TensorStandIn):  # type: ignore[me
         if func in _METADATA and pending(args[0]):
             with torch._C.DisableTorchFunctionSubclass():
                 return func(*args, **kwargs or {})
-        return func(*tree_map(computed, args), **tree_map(computed, kwargs or {}))
+        return _call(func, computed, args, kwargs)
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         """Catches what skips the method above, such as `torch.tensor(x)`."""
-        return func(*tree_map(_value, args), **tree_map(_value, kwargs or {}))
+        return _call(func, _value, args, kwargs)
 
     def as_subclass(self, cls: Any) -> Any:
         if pending(self) and cls in _DEFERRED_CLASSES:
-            return _DEFERRED_CLASSES[cls](self._contents, self._shape, self._dtype)
+            return _DEFERRED_CLASSES[cls](self._contents)
         return _value(self).as_subclass(getattr(cls, "stands_for", cls))
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -116,23 +140,34 @@ _DEFERRED_CLASSES: dict[type, type[DeferredTensor]] = {
 
 
 def pending(tensor: Any) -> Record | None:
-    """The record of a deferred tensor that nothing has computed yet."""
-    return tensor._contents.record if isinstance(tensor, DeferredTensor) else None
+    """The record of a deferred tensor that can still join the batch being made."""
+    return tensor._contents.pending() if isinstance(tensor, DeferredTensor) else None
 
 
 def _value(tensor: Any) -> Any:
-    if not isinstance(tensor, DeferredTensor):
-        return tensor
-    contents = tensor._contents
-    if contents.record:
-        contents.value, contents.record = tensors.compute(contents.record, tensor._shape, tensor._dtype), None
-    return contents.value
+    return tensor._contents.compute() if isinstance(tensor, DeferredTensor) else tensor
 
 
 def computed(tensor: Any) -> Any:
     """The ordinary tensor behind a deferred one. Anything else passes through."""
-    value = _value(tensor)
-    return value.as_subclass(tv_tensors.Image) if isinstance(tensor, DeferredTvImage) else value
+    if not isinstance(tensor, DeferredTvImage):
+        return _value(tensor)
+    contents = tensor._contents
+    if contents.image is None:
+        contents.image = contents.compute().as_subclass(tv_tensors.Image)
+    return contents.image
+
+
+def _call(func: Any, unwrap: Callable[[Any], Any], args: Any, kwargs: Any) -> Any:
+    def unwrapped(value: Any) -> Any:
+        if not isinstance(value, (list, tuple)):
+            return unwrap(value)
+        items = [unwrapped(item) for item in value]
+        if all(new is old for new, old in zip(items, value)):
+            return value
+        return items if isinstance(value, list) else tuple(items)
+
+    return func(*unwrapped(args), **{name: unwrapped(value) for name, value in (kwargs or {}).items()})
 
 
 def from_image(image: DeferredImage, tensor_steps: tuple[ToTensor, ...]) -> torch.Tensor:
@@ -140,23 +175,32 @@ def from_image(image: DeferredImage, tensor_steps: tuple[ToTensor, ...]) -> torc
     shape, dtype = (3, image.height, image.width), tensor_steps[0].dtype if tensor_steps else torch.uint8
     if not fetch.defers:
         return tensors.compute(Record(source, image_steps, tensor_steps), shape, dtype)
-    if image_steps and (not isinstance(source, JpegSource) or source.decoded):
-        # Waiting for the batch would keep a full-sized image in memory for each of its samples.
-        source, image_steps = PixelSource(kernels.render(source, image_steps)), ()
-    return DeferredTensor(_Contents(Record(source, image_steps, tensor_steps)), shape, dtype)
+    # Pixels in memory are used now. Waiting would keep a full-sized image for each sample of the batch.
+    if image_steps and (isinstance(source, PixelSource) or source.is_latest):
+        source, image_steps = kernels.detached(source, image_steps), ()
+    return DeferredTensor(_Contents(Record(source, image_steps, tensor_steps), shape, dtype))
 
 
 def with_steps(tensor: DeferredTensor, steps: Steps, cls: type) -> torch.Tensor:
     """Returns a deferred `cls`. An in-place step changes `tensor` too."""
-    record, size, dtype = tensor._contents.record, tensor._shape[1:], tensor._dtype
-    if record is None:
-        raise Declined("other code has needed the pixels")
+    contents = tensor._contents
+    record, size, dtype = contents.record, contents.shape[1:], contents.dtype
+    assert record, "only a pending tensor takes steps"
     for step in steps:
         if not isinstance(step, stock.RECORDABLE):
             raise Declined("it is not recorded on tensors")
+        if isinstance(step, Resize) and isinstance(record.source, PixelSource) and not fetch.is_for_device:
+            raise Declined(tensors.NO_TENSOR_KERNEL)  # and waiting would keep the full-sized image
         record, size = record.then(step), step.size_after(size)
         dtype = step.dtype if isinstance(step, ToDtype) else dtype
-    if not steps or getattr(steps[-1], "inplace", False):
-        tensor._contents.record = record
+    if not steps:
         return tensor
-    return _DEFERRED_CLASSES[cls](_Contents(record), (3, *size), dtype)
+    if getattr(steps[-1], "inplace", False):
+        if contents.base or contents.has_views:
+            raise Declined("an in-place step on a crop, or on what was cropped")
+        contents.record = record
+        return tensor
+    result = _Contents(record, (3, *size), dtype)
+    if len(steps) == 1 and isinstance(steps[0], Crop):
+        result.base, result.box, contents.has_views = contents, steps[0], True
+    return _DEFERRED_CLASSES[cls](result)

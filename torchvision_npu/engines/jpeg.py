@@ -6,12 +6,15 @@ import io
 import re
 import struct
 from dataclasses import dataclass
+from typing import IO
 
 from PIL import Image, UnidentifiedImageError
 
 from ..steps import Size
 from . import Declined
 
+SIGNATURE = b"\xff\xd8\xff"
+NOT_JPEG = "not a JPEG file"
 END_OF_IMAGE = b"\xff\xd9"
 _BASELINE_FRAME = 0xC0
 _SEQUENTIAL_FRAMES = (_BASELINE_FRAME, 0xC1)
@@ -92,16 +95,27 @@ def _is_upright(tiff: bytes) -> bool:
     return True
 
 
+def _is_cut_short(head: bytes, near_end: bytes) -> bool:
+    """libjpeg passes over application data that ends too soon, but Pillow refuses the file."""
+    if head.startswith((b"JFIF", b"Adobe")):
+        return len(head) < 7
+    if head.startswith(b"ICC_PROFILE"):
+        return len(head) < 14
+    return head.startswith(b"Photoshop") and near_end == b"8BIM"
+
+
 def parse(data: bytes, name: str) -> Jpeg:
     """Declines every other kind of file."""
-    if not data.startswith(b"\xff\xd8\xff"):
-        raise Declined("not a JPEG file")
+    if not data.startswith(SIGNATURE):
+        raise Declined(NOT_JPEG)
     at, frame, segments = 2, b"", []
     while at + 4 <= len(data) and data[at] == 0xFF:
         marker, start = data[at + 1], at + 4
         at += 2 + max(data[at + 2] << 8 | data[at + 3], 2)
         segments.append((marker, start, at))
         if marker in _SKIPPED:
+            if marker >= _APP0 and _is_cut_short(data[start : min(at, start + 14)], data[at - 6 : at - 2]):
+                raise Declined("a JPEG with broken metadata")
             continue
         if marker in _SEQUENTIAL_FRAMES and not frame:
             frame = data[start:at]
@@ -119,10 +133,10 @@ def parse(data: bytes, name: str) -> Jpeg:
     raise Declined("not a single-scan baseline JPEG")
 
 
-def open_with_pillow(data: bytes, name: str) -> Image.Image:
+def open_with_pillow(data: bytes | IO[bytes], name: str) -> Image.Image:
     """Decodes any image file to RGB. Errors keep Pillow's types, and name the file."""
     try:
-        return Image.open(io.BytesIO(data)).convert("RGB")
+        return Image.open(io.BytesIO(data) if isinstance(data, bytes) else data).convert("RGB")
     except UnidentifiedImageError:
         raise UnidentifiedImageError(f"cannot identify image file {name!r}") from None
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:

@@ -21,9 +21,10 @@ def _store(backend: str) -> None:
     settings.npu_was_used |= backend == "npu"
 
 
-def _inherit(backend: str, has_warned: bool) -> _Inheritance:
+def _inherit(backend: str, has_warned: bool, script_is_unedited: bool) -> _Inheritance:
     global _has_warned
     _has_warned |= has_warned
+    settings.script_is_unedited = script_is_unedited
     _store(backend)
     return _Inheritance()
 
@@ -35,7 +36,7 @@ class _Inheritance:
     """
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _inherit, (settings.process_backend, _has_warned)
+        return _inherit, (settings.process_backend, _has_warned, settings.script_is_unedited)
 
 
 def inherited_state() -> dict[str, Any]:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from torchvision.datasets import folder
+from torchvision.datasets import VisionDataset, folder
 
 from .. import settings
 from ..deferred import loading
@@ -49,7 +49,10 @@ class DefaultLoader:
         functools.update_wrapper(self, original)
 
     def __call__(self, path: Any) -> Any:
-        return loading.load_tensor(_as_path(path)) if settings.backend() == "npu" else _load_image(path)
+        wants_image = settings.thread.in_dataset or settings.script_is_unedited
+        if settings.backend() == "npu" and not wants_image:
+            return loading.load_tensor(_as_path(path))
+        return _load_image(path)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return pkgutil.resolve_name, ("torchvision.datasets.folder:default_loader",)
@@ -83,7 +86,9 @@ class LoaderAttribute:
     def __get__(self, dataset: Any, owner: type | None = None) -> Any:
         state = vars(dataset) if dataset is not None else {}
         if self.name not in state:
-            raise AttributeError(self.name)
+            return getattr(
+                super(VisionDataset, owner if dataset is None else dataset), self.name
+            )  # a mixin's
         loader = state[self.name]
         if loader is not _STOCK_LOADER and not isinstance(loader, DefaultLoader):
             return loader
@@ -109,11 +114,13 @@ def remembering_backend(original: Any) -> Any:
 
 def under_own_backend(original: Any) -> Any:
     def __getitem__(self: Any, index: Any) -> Any:
-        name = vars(self).get(_BACKEND)
-        if name == settings.backend():
+        thread = settings.thread
+        outer = thread.backend, thread.in_dataset
+        thread.backend, thread.in_dataset = vars(self).get(_BACKEND) or thread.backend, True
+        try:
             return original(self, index)
-        with _using(name):
-            return original(self, index)
+        finally:
+            thread.backend, thread.in_dataset = outer
 
     return functools.update_wrapper(__getitem__, original)
 

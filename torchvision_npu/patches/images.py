@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, Callable
 
 import torch
@@ -114,3 +115,8 @@ def wrap(original: Any) -> Any:
         return original(computed(wrappee), like=like, **kwargs)
 
     return standing_in(original, wrap_like)
+
+
+def to_dlpack(original: Any) -> Any:
+    """It reads the tensor's memory without asking the tensor."""
+    return functools.wraps(original)(lambda tensor, **options: original(computed(tensor), **options))

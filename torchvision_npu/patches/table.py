@@ -144,6 +144,8 @@ def _on_images() -> Iterator[Patch]:
     yield Patch(f"{_V1}.pil_to_tensor", images.pil_to_tensor, purpose)
     yield Patch(f"{_V2}.pil_to_tensor", lambda _: torchvision.transforms.functional.pil_to_tensor, purpose)
     yield Patch(f"{_V2}.to_image", images.to_image, purpose)
+    for path in "torch.to_dlpack", "torch.utils.dlpack.to_dlpack":
+        yield Patch(path, images.to_dlpack, "Computes a deferred tensor first")
     yield Patch("torchvision.tv_tensors.wrap", images.wrap, "Wraps like an `Image` when given a deferred one")
 
 

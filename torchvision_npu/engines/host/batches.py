@@ -14,7 +14,6 @@ from ...steps import SELECTING, Resize, Steps
 from ..record import Batch, Record, Unfinished
 from . import recycling, tensors
 from .native import MISSING
-from .sources import JpegSource
 
 T = TypeVar("T")
 
@@ -90,11 +89,8 @@ def _pack(batch: Batch) -> tuple[_Packed, list[Record]] | None:
 
 
 def _write_crops(crops: list[tuple[Record, torch.Tensor]]) -> None:
-    source = crops[0][0].source
     for record, out in crops:
         tensors.write(record, out)
-    if isinstance(source, JpegSource):
-        source.decoded.clear()
 
 
 def run(batches: list[Batch], in_worker: bool, pinned: bool) -> list[torch.Tensor | Unfinished]:

@@ -101,3 +101,11 @@ def render(source: Source, image_steps: Steps) -> core.Picture:
         if not geometry.absorb(step):
             report.note(step.operation, "host", started)
     return flush()
+
+
+def detached(source: Source, image_steps: Steps) -> PixelSource:
+    """The result in memory of its own, which a crop alone would not have."""
+    picture = render(source, image_steps)
+    if all(isinstance(step, steps.SELECTING) for step in image_steps):
+        picture = core.Picture(picture.tobytes(), *picture.size)
+    return PixelSource(picture)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import threading
 from time import perf_counter
 from typing import Any, Union
 
@@ -24,29 +25,44 @@ class PixelSource:
         return self.picture.crop(*region)
 
 
+class _Latest(threading.local):
+    """Only a thread's latest file keeps its decoded pixels, so that images held in a list stay small."""
+
+    source: JpegSource | None = None
+    decoded: dict[int, core.Picture]  # the whole image, by shrink
+    # A multi-crop transform finishes one crop before it asks for the next. The file before foretells that.
+    was_read_again = False
+
+
+_latest = _Latest()
+
+
 class JpegSource:
     """Decodes only the region asked for, unless several crops are expected: then all of it, once."""
-
-    # A multi-crop transform finishes one crop before it asks for the next. The last file foretells that.
-    _last_was_read_again = False
 
     def __init__(self, jpeg: Jpeg) -> None:
         self.jpeg = jpeg
         self.size = jpeg.size
         self.has_many_crops = False
-        self.decoded: dict[int, core.Picture] = {}  # whole images, by shrink
-        self._was_read = False
+        self.was_read = False
+
+    @property
+    def is_latest(self) -> bool:
+        return _latest.source is self
 
     def read(self, region: Region, shrink: int) -> core.Picture:
         """`region` is in pixels of the image shrunk by `shrink`."""
-        wants_all = self.has_many_crops or self._was_read or JpegSource._last_was_read_again
-        JpegSource._last_was_read_again, self._was_read = self._was_read, True
-        whole = self.decoded.get(shrink)
+        again, self.was_read = self.is_latest, True
+        wants_all = self.has_many_crops or again or _latest.was_read_again
+        _latest.was_read_again = again
+        if not again:
+            _latest.source, _latest.decoded = self, {}
+        whole = _latest.decoded.get(shrink)
         if whole is None:
             if not wants_all:
                 return self._decode(region, shrink)
             height, width = (-(-side // shrink) for side in self.size)
-            whole = self.decoded[shrink] = self._decode((0, 0, width, height), shrink)
+            whole = _latest.decoded[shrink] = self._decode((0, 0, width, height), shrink)
         return whole.crop(*region)
 
     def _decode(self, region: Region, shrink: int) -> core.Picture:

@@ -17,7 +17,7 @@ from ..record import Record
 from . import images, kernels
 from .native import MISSING, core
 
-_NO_TENSOR_KERNEL = "the host engine has this kernel for PIL images only"
+NO_TENSOR_KERNEL = "the host engine has this kernel for PIL images only"
 # Beyond this many values, torch's several threads beat one fused pass.
 _LARGEST_NORMALIZE = 1 << 22
 
@@ -67,7 +67,7 @@ def _compute_stepwise(record: Record) -> torch.Tensor:
         picture.store_interleaved(_memory(pixels))
     tensor = pixels.permute(2, 0, 1)
     for step in record.tensor_steps:
-        with report.declined(step.operation, MISSING or _NO_TENSOR_KERNEL):
+        with report.declined(step.operation, MISSING or NO_TENSOR_KERNEL):
             tensor = stock.run(tensor, step)
     return tensor
 
