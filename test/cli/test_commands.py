@@ -1,5 +1,6 @@
 """`doctor`, `demo`, `bench` and `run`, as a user would call them."""
 
+import json
 import re
 import textwrap
 
@@ -36,6 +37,14 @@ def test_a_named_engine_that_cannot_work_is_an_error(monkeypatch, capsys):
     assert main(["doctor"]) == 1
     assert main(["demo", str(DATA)]) == 2
     assert "TORCHVISION_NPU_ENGINE is dvpp, but" in capsys.readouterr().err
+
+
+def test_check_covers_images_operators_and_video(capsys):
+    assert main(["check", "--json"]) == 0
+    outcomes = json.loads(capsys.readouterr().out)["outcomes"]
+    names = " ".join(outcome["name"] for outcome in outcomes if outcome["bound"] is not None)
+    for name in "resize", "nms", "ps_roi_pool", "deformable_aggregation", "swiglu_group", "read_video":
+        assert name in names
 
 
 def test_demo_without_a_folder(tmp_path, capsys):

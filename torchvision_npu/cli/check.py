@@ -16,9 +16,14 @@ from ..testing.outcome import Outcome
 
 def _sources() -> list[Callable[[], Iterable[Outcome]]]:
     """Imported here, because every command loads this module."""
-    from ..testing import parity, parity_questions
+    from ..testing.operator_report import operator_outcomes
+    from ..testing.parity import on_device, on_host
+    from ..testing.parity_questions import outcomes as open_questions
+    from ..testing.video import video_outcomes
 
-    return [parity.on_host, parity.on_device, parity_questions.outcomes]
+    engine = selection.choice().device_engine
+    device = engine.device_type if engine else "cpu"
+    return [on_host, on_device, lambda: operator_outcomes(device), video_outcomes, open_questions]
 
 
 def _outcomes() -> Iterator[Outcome]:
@@ -48,7 +53,7 @@ def run(options: argparse.Namespace) -> int:
     torchvision.set_image_backend("npu")
     engine = selection.choice().name
     if not options.json:
-        print(f"Engine: {engine}. Differences between images are in levels of 255.\n")
+        print(f"Engine: {engine}. Differences are in levels of 255, or relative for operators.\n")
         print(f"{'operation':<46}{'route':<12}{'difference':>10}{'bound':>8}{'ms':>9}")
     outcomes = []
     for outcome in _outcomes():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 from typing import IO, Union
 
@@ -43,10 +44,11 @@ def open_image(file: File) -> Image.Image:
         return _open_bytes(bytes(file), "<bytes>")
     if not isinstance(file, (str, os.PathLike)):
         return _open_bytes(file.read(), str(getattr(file, "name", "<file>")))
-    with open(file, "rb") as stream:
-        if stream.peek(1).startswith(jpeg.SIGNATURE):
+    with open(file, "rb", buffering=0) as stream:
+        if not stream.seekable() or os.pread(stream.fileno(), len(jpeg.SIGNATURE), 0) == jpeg.SIGNATURE:
             return _open_bytes(stream.read(), os.fsdecode(file))
-        return _decode_now(stream, os.fsdecode(file), jpeg.NOT_JPEG)  # junk is never read whole
+        # Pillow reads only what it needs, so a large file of junk costs nothing.
+        return _decode_now(io.BufferedReader(stream), os.fsdecode(file), jpeg.NOT_JPEG)
 
 
 def _open_bytes(data: bytes, name: str) -> Image.Image:
