@@ -537,3 +537,29 @@ def test_a_script_that_sets_its_device_at_module_level_and_has_no_c_core(odd_fol
         print(ours.device, loaded.device, seen.calls("decode", "dvpp"), levels <= 2)
     """
     assert run_script(script, tmp_path, odd_folder).split() == ["npu:1", "npu:1", "8", "True"]
+
+
+@simulated
+def test_a_device_wide_wait_does_not_swallow_the_fault_of_the_next_batch(folder):
+    with simulator.inject("DecodeJpeg", "device", nth=6):
+        batches = iter(DataLoader(ImageFolder(folder, TRAIN), 4, num_workers=1))
+        next(batches)
+        torch.npu.synchronize()
+        iter(DataLoader(range(2), num_workers=1))  # torch_npu waits here too, and only prints an error
+        with pytest.raises(RuntimeError, match="while building the batch"):
+            next(batches)
+
+
+def test_a_batch_built_ahead_of_inference_can_be_trained_on(folder):
+    batches = iter(DataLoader(ImageFolder(folder, TRAIN), 4, num_workers=1))
+    with torch.inference_mode():
+        next(batches)
+    images = next(batches)[0]
+    assert images.device.type == "npu" and not images.is_inference()
+
+
+@two_devices
+def test_the_chosen_device_serves_a_custom_loader(folder):
+    dataset = ImageFolder(folder, TRAIN, loader=open_image)
+    dataset.set_accelerate_npu(1)
+    assert next(iter(DataLoader(dataset, 4)))[0].device == torch.device("npu", 1)

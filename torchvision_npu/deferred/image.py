@@ -195,9 +195,10 @@ def _warp_steps(size: Any, method: Any, data: Any, resample: Any, fill: int, fil
     return (steps.Warp(size[1], size[0], tuple(data), _FILTER_NAMES[resample], color),)
 
 
-def defer(image: Image.Image) -> DeferredImage:
-    """Takes a snapshot of an image that the user opened, so that its later steps can fuse."""
+def defer(image: Image.Image, box: steps.Crop | None = None) -> DeferredImage:
+    """Takes a snapshot of an image that the user opened, or of a box in it, so that later steps can fuse."""
     if isinstance(image, DeferredImage):
+        assert box is None, "it records its own crops"
         return image
     if MISSING:
         raise Declined(MISSING)
@@ -208,7 +209,10 @@ def defer(image: Image.Image) -> DeferredImage:
     image.load()
     if not 0 < min(image.size) <= max(image.size) <= core.LONGEST_SIDE:
         raise Declined("the image is empty or too long")
-    return DeferredImage(PixelSource(from_pillow(image)), (), image.size[::-1], dict(image.info))
+    source = PixelSource(from_pillow(image, (box.left, box.top, box.width, box.height) if box else None))
+    if box:
+        report.note(box.operation, "host")
+    return DeferredImage(source, (), source.size, dict(image.info))
 
 
 def with_step(image: Image.Image, step: Step, keeps_info: bool) -> DeferredImage:

@@ -13,8 +13,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
-from typing import Any, Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -28,7 +27,7 @@ from .shipment import File, Group, Layout, Shipment
 _WHOLE_BATCH = "torch does it once for the whole batch"
 _NAMES_SHOWN = 3
 
-_queueing = threading.Lock()
+_queueing = threading.RLock()
 
 
 @dataclass
@@ -58,7 +57,14 @@ class _Streams:
         self.latest = _Ticket()
 
 
-_streams_of: Callable[..., _Streams] = cache(_Streams)
+_streams: dict[tuple[DeviceEngine, int], _Streams] = {}
+
+
+def settle_all() -> None:
+    """Takes any fault of a batch being built ahead, before a device-wide wait can report or swallow it."""
+    with _queueing:
+        for streams in _streams.values():
+            streams.latest.settle()
 
 
 def _runs(own_steps: Steps) -> Iterator[Steps]:
@@ -185,8 +191,12 @@ class Assembly:
         engine = _engine()
         runtime, index = engine.runtime, self.shipment.device_index
         device = torch.device(engine.device_type, runtime.current_device() if index is None else index)
-        with _queueing, runtime.device(device.index), torch.autocast(device.type, enabled=False):
-            streams = _streams_of(engine, device.index)
+        # The step that takes this batch may not be in the modes of the step that is running now.
+        no_autocast, no_inference = torch.autocast(device.type, enabled=False), torch.inference_mode(False)
+        with _queueing, runtime.device(device.index), no_autocast, no_inference:
+            if (engine, device.index) not in _streams:
+                _streams[engine, device.index] = _Streams(engine, device.index)
+            streams = _streams[engine, device.index]
             streams.latest.settle()  # so that another batch's fault is never taken for this one's
             ticket = streams.latest = _Ticket()
             try:

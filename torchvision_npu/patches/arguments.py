@@ -7,7 +7,6 @@ names. It declines whatever is unusual or wrong, so that stock code gives the re
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any, Callable
 
 import numpy as np
@@ -214,7 +213,6 @@ def _per_channel(values: Any, channels: int) -> tuple[float, ...]:
     ):
         require(values.ndim == 1)
         values = values.tolist()
-    require(isinstance(values, Sequence))
     return numbers(values, channels)
 
 

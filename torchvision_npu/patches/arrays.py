@@ -51,7 +51,7 @@ def measuring(original: Any, image: Any) -> Any:
 _V1_PIL, _PURPOSE = "torchvision.transforms._functional_pil", "Takes arrays under the 'cv2' backend"
 # The functionals that record steps on PIL images take arrays already.
 PATCHES = [
-    *(Patch(f"{_V1_PIL}.{name}", through_pillow, _PURPOSE) for name in ("crop", "adjust_gamma")),
+    Patch(f"{_V1_PIL}.adjust_gamma", through_pillow, _PURPOSE),
     *(
         Patch(f"torchvision.transforms.functional.{name}", through_pillow, _PURPOSE)
         for name in ("to_grayscale", "elastic_transform")

@@ -9,9 +9,11 @@ from torch.utils.data import IterableDataset, _utils, dataloader
 
 from .. import settings
 from ..deferred.batch import Collator, Parcel, deliver, start
-from ..engines import selection
+from ..deferred.tensor import fetch
+from ..engines import assembly, selection
 from ..engines.host import native, selfcheck
 from ..engines.shipment import Destination
+from .mechanics import Patch
 
 _OURS = "_delivers_parcels"
 _AHEAD = "_torchvision_npu_ahead"
@@ -28,9 +30,36 @@ def _marked(replacement: Any, original: Any) -> Any:
     return replacement
 
 
+class _OnFirstUse(Patch):
+    """For a target that exists only once torch_npu has been imported."""
+
+    def apply(self) -> None:
+        pass
+
+    def apply_now(self) -> None:
+        super().apply()
+
+
+def _settling(original: Any) -> Any:
+    def synchronize(*args: Any, **kwargs: Any) -> Any:
+        assembly.settle_all()
+        return original(*args, **kwargs)
+
+    return functools.update_wrapper(synchronize, original)
+
+
+SYNCHRONIZE = _OnFirstUse(
+    "torch.npu.synchronize",
+    _settling,
+    "Once a batch is built on an NPU, keeps a batch's fault for that batch",
+)
+
+
 def _destination() -> Destination | None:
     """Decided here, in the training process, so that no worker has to look for a device."""
-    engine = selection.engine_for_loading()
+    engine = None if fetch.will_be_pinned else selection.engine_for_loading()  # by an outer DataLoader
+    if engine and engine.device_type == "npu":
+        SYNCHRONIZE.apply_now()
     return Destination(engine.require_decodable, settings.precision() == "fast") if engine else None
 
 
@@ -47,7 +76,7 @@ def installing_collator(original: Any) -> Any:
 
 
 def deferring(original: Any) -> Any:
-    def fetch(self: Any, possibly_batched_index: Any) -> Any:
+    def fetch_parcel(self: Any, possibly_batched_index: Any) -> Any:
         if not isinstance(self.collate_fn, Collator):
             return original(self, possibly_batched_index)
         with self.collate_fn.fetching() as profile:
@@ -56,7 +85,7 @@ def deferring(original: Any) -> Any:
             parcel.label.rows = profile.rows
         return parcel
 
-    return _marked(fetch, original)
+    return _marked(fetch_parcel, original)
 
 
 class _Ahead:

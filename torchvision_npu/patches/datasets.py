@@ -115,6 +115,8 @@ def remembering_backend(original: Any) -> Any:
 def under_own_backend(original: Any) -> Any:
     def __getitem__(self: Any, index: Any) -> Any:
         thread = settings.thread
+        if (device_index := vars(self).get(_DEVICE)) is not None:  # a custom loader would not pass it on
+            fetch.device_index = device_index
         outer = thread.backend, thread.in_dataset
         thread.backend, thread.in_dataset = vars(self).get(_BACKEND) or thread.backend, True
         try:

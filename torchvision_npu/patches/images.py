@@ -13,7 +13,7 @@ from .. import report, settings
 from ..deferred.image import DeferredImage, defer, with_step
 from ..deferred.tensor import DeferredTensor, computed, from_image
 from ..engines import Declined
-from ..steps import ToTensor
+from ..steps import Crop, ToTensor
 from . import arguments, arrays, tensors
 from .mechanics import intercepting, standing_in
 
@@ -58,17 +58,26 @@ def recording(operation: str, translator: arguments.Translator, keeps_info: bool
     return intercepting(_attempting(operation, attempt))
 
 
+def _snapshot_of_box(image: Image.Image, args: Any, kwargs: Any) -> Image.Image:
+    (box,) = arguments.translate(arguments.crop, image.size[::-1], args, kwargs)
+    assert isinstance(box, Crop)
+    return defer(image, box)
+
+
+def _crop(original: Any, image: Any, args: Any, kwargs: Any) -> Any:
+    if isinstance(image, DeferredImage):
+        return original(image, *args, **kwargs)
+    return _snapshot_of_box(image, args, kwargs)
+
+
 def _resized_crop(original: Any, image: Any, args: Any, kwargs: Any) -> Any:
-    """Crops before the snapshot, so that only the box is copied."""
     if isinstance(image, DeferredImage) or args:
         return original(defer(image), *args, **kwargs)
-    (box,) = arguments.crop(image.size[::-1], *map(kwargs.get, ("top", "left", "height", "width")))
-    left, top, (height, width) = kwargs["left"], kwargs["top"], box.size_after((0, 0))
-    return original(
-        defer(image.crop((left, top, left + width, top + height))), **{**kwargs, "top": 0, "left": 0}
-    )
+    box = _snapshot_of_box(image, map(kwargs.get, ("top", "left", "height", "width")), {})
+    return original(box, **{**kwargs, "top": 0, "left": 0})
 
 
+crop = intercepting(_attempting("crop", _crop))
 resized_crop = intercepting(_attempting("resize", _resized_crop))
 
 

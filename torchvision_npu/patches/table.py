@@ -115,13 +115,15 @@ def _dataloader() -> Iterator[Patch]:
         dataloader.forgetting_ahead,
         "Persistent workers start an epoch without the batch that was built ahead",
     )
+    yield dataloader.SYNCHRONIZE
     for fetcher in "_MapDatasetFetcher", "_IterableDatasetFetcher":
         yield Patch(f"{_DATA}._utils.fetch.{fetcher}.fetch", dataloader.deferring, purpose)
 
 
 def _on_images() -> Iterator[Patch]:
     purpose = "Records a step on an RGB PIL image"
-    # v2 calls these of v1's too. `crop` needs no patch: Pillow's is as cheap as a snapshot.
+    yield Patch(f"{_V1_PIL}.crop", images.crop, purpose)
+    # v2 calls these of v1's too.
     for name in "resize", "hflip", "vflip", "affine", "rotate", "perspective":
         operation = "warp" if name in ("affine", "rotate", "perspective") else name
         yield Patch(f"{_V1_PIL}.{name}", images.deferring(operation), purpose)

@@ -22,8 +22,19 @@ except ImportError as error:
 FILTERS = {"nearest": 0, "lanczos": 1, "bilinear": 2, "bicubic": 3, "box": 4, "hamming": 5}
 
 
-def from_pillow(image: Image.Image) -> core.Picture:
-    return core.Picture(image.tobytes("raw", "RGBX"), *image.size)
+def from_pillow(image: Image.Image, box: tuple[int, int, int, int] | None = None) -> core.Picture:
+    """A copy of a loaded RGB image, or of (left, top, width, height) within it."""
+    left, top, width, height = box or (0, 0, *image.size)
+    try:
+        # From Pillow 11.2, an image that owns one block of unpadded rows lends it, which spares two copies.
+        is_dense = not image.readonly and Image.core.get_alignment() <= 4
+        lent = core.borrow(image.im.__arrow_c_array__(), *image.size) if is_dense else None
+    except (AttributeError, ValueError):
+        lent = None
+    if lent:
+        return core.Picture(lent.crop(left, top, width, height).tobytes(), width, height)
+    part = image.crop((left, top, left + width, top + height)) if box else image
+    return core.Picture(part.tobytes("raw", "RGBX"), width, height)
 
 
 def to_pillow(picture: core.Picture) -> Image.Image:

@@ -16,19 +16,25 @@ INLINE void blur_rows_body(const Picture *in, const float *x_weights, int x_radi
     for (int y = 0; y < in->height; y++) {
         const uint8_t *restrict centre = reflected_row(in, y);
         for (ptrdiff_t i = 0; i < length; i++) line[i] = y_weights[0] * centre[i];
-        for (int k = 1; k <= y_radius; k++) {
-            const uint8_t *restrict above = reflected_row(in, y - k), *restrict below = reflected_row(in, y + k);
-            const float weight = y_weights[k];
-            for (ptrdiff_t i = 0; i < length; i++) line[i] += weight * (float)(above[i] + below[i]);
+        /* Two distances a pass halve the trips through `line`. */
+        for (int k = 1; k <= y_radius; k += 2) {
+            const int far = k < y_radius ? k + 1 : k;
+            const uint8_t *restrict a = reflected_row(in, y - k), *restrict b = reflected_row(in, y + k);
+            const uint8_t *restrict c = reflected_row(in, y - far), *restrict d = reflected_row(in, y + far);
+            const float weight = y_weights[k], far_weight = k < y_radius ? y_weights[far] : 0;
+            for (ptrdiff_t i = 0; i < length; i++)
+                line[i] += weight * (float)(a[i] + b[i]) + far_weight * (float)(c[i] + d[i]);
         }
         for (int k = 1; k <= x_radius; k++) {
             memcpy(line - 4 * k, line + 4 * k, 4 * sizeof(float));
             memcpy(line + length - 4 + 4 * k, line + length - 4 - 4 * k, 4 * sizeof(float));
         }
         for (ptrdiff_t i = 0; i < length; i++) sums[i] = x_weights[0] * line[i];
-        for (int k = 1; k <= x_radius; k++) {
-            const float weight = x_weights[k];
-            for (ptrdiff_t i = 0; i < length; i++) sums[i] += weight * (line[i - 4 * k] + line[i + 4 * k]);
+        for (int k = 1; k <= x_radius; k += 2) {
+            const int far = k < x_radius ? k + 1 : k;
+            const float weight = x_weights[k], far_weight = k < x_radius ? x_weights[far] : 0;
+            for (ptrdiff_t i = 0; i < length; i++)
+                sums[i] += weight * (line[i - 4 * k] + line[i + 4 * k]) + far_weight * (line[i - 4 * far] + line[i + 4 * far]);
         }
         uint8_t *restrict result = (uint8_t *)row_of(out, y);
         for (ptrdiff_t i = 0; i < length; i++) result[i] = (uint8_t)(int)(sums[i] + 0.5f);

@@ -97,45 +97,85 @@ INLINE uint32_t pack(Levels levels) {
 }
 #endif
 
+#if defined(__clang__) || __GNUC__ >= 9
+#define CONVERT(vector, type) __builtin_convertvector(vector, type)
+#else
+#define CONVERT(vector, type) ((type){(vector)[0], (vector)[1], (vector)[2], (vector)[3]})
+#endif
+
 /* Replaces `v[0]` by the curve through 2 or 4 samples, at `t` past the one left of the middle. */
 INLINE void interpolate(Channels *v, int taps, double t) {
     if (taps == 2) v[0] = v[0] + (v[1] - v[0]) * t;
     else v[0] = v[1] + t * ((v[2] - v[0]) + t * ((2 * (v[0] - v[1]) + v[2] - v[3]) + t * (v[1] - v[0] - v[2] + v[3])));
 }
 
-INLINE uint32_t sample(const Picture *in, double u, double v, int taps) {
-    u -= 0.5, v -= 0.5;
-    int left = u < 0 ? -1 : (int)u, top = v < 0 ? -1 : (int)v, before = taps / 2 - 1;
+INLINE uint32_t sample(const Picture *in, int left, int top, double dx, double dy, int taps, bool near_edge) {
     Channels column[4];
     for (int j = 0; j < taps; j++) {
-        const uint32_t *row = row_of(in, clamp(top - before + j, 0, in->height - 1));
+        const uint32_t *row = row_of(in, near_edge ? clamp(top + j, 0, in->height - 1) : top + j);
         Channels line[4];
         for (int i = 0; i < taps; i++) {
-            Levels levels = unpack(row[clamp(left - before + i, 0, in->width - 1)]);
-            line[i] = (Channels){levels[0], levels[1], levels[2], levels[3]};
+            Levels levels = unpack(row[near_edge ? clamp(left + i, 0, in->width - 1) : left + i]);
+            line[i] = CONVERT(levels, Channels);
         }
-        interpolate(line, taps, u - left);
+        interpolate(line, taps, dx);
         column[j] = line[0];
     }
-    interpolate(column, taps, v - top);
-    return pack((Levels){(int)column[0][0], (int)column[0][1], (int)column[0][2], (int)column[0][3]});
+    interpolate(column, taps, dy);
+    return pack(CONVERT(column[0], Levels));
 }
 
-INLINE void warp_each_pixel_body(const Picture *shared, const double *m, bool perspective, int filter, uint32_t fill,
-                                 const Picture *out) {
+enum { RUN = 64 };
+
+/* Where a run of output pixels falls in the input: the pixel up and to the left, and the distance from it. */
+typedef struct {
+    int inside[RUN], left[RUN], top[RUN];
+    double dx[RUN], dy[RUN];
+} Positions;
+
+/* In a loop of its own, which the compiler can vectorise. */
+INLINE void locate(const Picture *in, const double *m, bool perspective, double shift, int first, int y, Positions *at) {
+    const double width = in->width, height = in->height, cy = y + 0.5;
+    for (int i = 0; i < RUN; i++) {
+        double cx = first + i + 0.5, u = m[0] * cx + m[1] * cy + m[2], v = m[3] * cx + m[4] * cy + m[5];
+        if (perspective) {
+            double depth = m[6] * cx + m[7] * cy + 1;
+            u /= depth, v /= depth;
+        }
+        double inside = (u >= 0) & (u < width) & (v >= 0) & (v < height) ? 1 : 0;
+        u = inside != 0 ? u - shift : 0, v = inside != 0 ? v - shift : 0;
+        double left = floor(u), top = floor(v);
+        at->inside[i] = (int)inside, at->left[i] = (int)left, at->top[i] = (int)top;
+        at->dx[i] = u - left, at->dy[i] = v - top;
+    }
+}
+
+INLINE void sample_run(const Picture *in, const Positions *at, int count, int taps, uint32_t fill, uint32_t *to) {
+    for (int i = 0; i < count; i++) {
+        int left = at->left[i] - (taps - 1) / 2, top = at->top[i] - (taps - 1) / 2;
+        bool near_edge = left < 0 || top < 0 || left + taps > in->width || top + taps > in->height;
+        to[i] = !at->inside[i] ? fill
+                : taps == 1    ? row_of(in, top)[left]
+                : near_edge    ? sample(in, left, top, at->dx[i], at->dy[i], taps, true)
+                               : sample(in, left, top, at->dx[i], at->dy[i], taps, false);
+    }
+}
+
+INLINE void warp_each_pixel_body(const Picture *shared, const double *matrix, bool perspective, int filter,
+                                 uint32_t fill, const Picture *out) {
     const Picture in = *shared;
+    const double shift = filter == NEAREST ? 0 : 0.5;
+    double m[8];
+    memcpy(m, matrix, sizeof m);
+    Positions at;
     for (int y = 0; y < out->height; y++) {
-        uint32_t *to = row_of(out, y);
-        for (int x = 0, end = out->width; x < end; x++) {
-            double cx = x + 0.5, cy = y + 0.5, u = m[0] * cx + m[1] * cy + m[2], v = m[3] * cx + m[4] * cy + m[5];
-            if (perspective) {
-                double depth = m[6] * cx + m[7] * cy + 1;
-                u /= depth, v /= depth;
-            }
-            to[x] = !is_inside(&in, u, v) ? fill
-                    : filter == BILINEAR  ? sample(&in, u, v, 2)
-                    : filter == BICUBIC   ? sample(&in, u, v, 4)
-                                          : row_of(&in, (int)v)[(int)u];
+        for (int x = 0; x < out->width; x += RUN) {
+            int count = clamp(out->width - x, 1, RUN);
+            if (perspective) locate(&in, m, true, shift, x, y, &at);
+            else locate(&in, m, false, shift, x, y, &at);
+            if (filter == BILINEAR) sample_run(&in, &at, count, 2, fill, row_of(out, y) + x);
+            else if (filter == BICUBIC) sample_run(&in, &at, count, 4, fill, row_of(out, y) + x);
+            else sample_run(&in, &at, count, 1, fill, row_of(out, y) + x);
         }
     }
 }

@@ -80,6 +80,26 @@ static PyObject *picture_new(PyTypeObject *type, PyObject *args, PyObject *keywo
     return wrap((Picture){(uint32_t *)PyBytes_AsString(data), width, height, width}, NULL, data);
 }
 
+/* The start of Arrow's C data interface, through which Pillow lends its pixels. */
+typedef struct ArrowArray {
+    int64_t length, null_count, offset, n_buffers, n_children;
+    const void **buffers;
+    struct ArrowArray **children;
+} ArrowArray;
+
+/* A view that the caller must copy before the image can change. */
+static PyObject *core_borrow(PyObject *module, PyObject *args) {
+    PyObject *capsule;
+    int width, height;
+    PARSE("Oii", &capsule, &width, &height);
+    const ArrowArray *array = PyCapsule_GetPointer(capsule, "arrow_array");
+    if (!array) return NULL;
+    REQUIRE(is_side(width) && is_side(height) && array->n_children == 1 && array->offset == 0);
+    const ArrowArray *bytes = array->children[0];
+    REQUIRE(bytes->length == (int64_t)width * height * 4 && bytes->offset == 0 && bytes->n_buffers == 2);
+    return wrap((Picture){(uint32_t *)bytes->buffers[1], width, height, width}, NULL, capsule);
+}
+
 static PyObject *picture_size(PyObject *self, void *unused) { return Py_BuildValue("ii", IN->width, IN->height); }
 
 static PyObject *picture_tobytes(PyObject *self, PyObject *unused) {
@@ -328,7 +348,7 @@ static PyType_Spec picture_spec = {"torchvision_npu.engines.host._core.Picture",
 #define FUNCTION(name) {#name, core_##name, METH_VARARGS, NULL}
 static PyMethodDef functions[] = {FUNCTION(check_jpeg),   FUNCTION(decode_jpeg), FUNCTION(needed_span),
                                   FUNCTION(blend_tables), FUNCTION(look_up),     FUNCTION(normalize),
-                                  FUNCTION(use_vectors),  {NULL}};
+                                  FUNCTION(use_vectors),  FUNCTION(borrow),      {NULL}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_core", .m_size = -1, .m_methods = functions};
 
 #define TEXT(value) #value

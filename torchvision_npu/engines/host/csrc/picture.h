@@ -87,7 +87,7 @@ void sharpen(const Picture *in, float factor, const Picture *out);
 enum { PAD_CONSTANT, PAD_EDGE, PAD_REFLECT, PAD_SYMMETRIC, PAD_MODE_COUNT };
 void mirror_rows(const Picture *in, const Picture *out);
 void pad(const Picture *in, int left, int top, int mode, uint32_t fill, const Picture *out);
-/* `matrix` maps output to input: 6 coefficients, or 8 for a perspective. */
+/* `matrix` maps output to input: 8 coefficients, of which an affine map uses 6. */
 void warp(const Picture *in, const double *matrix, bool perspective, int filter, uint32_t fill, const Picture *out);
 
 /* store.c. `item_size` is 1, 2, 4 or 8, the width of a table entry and of an output value. */
