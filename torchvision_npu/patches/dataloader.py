@@ -31,13 +31,13 @@ def _marked(replacement: Any, original: Any) -> Any:
 
 
 class _OnFirstUse(Patch):
-    """For a target that exists only once torch_npu has been imported."""
+    """For a target that exists only once torch_npu has been imported. `path` only labels it in the docs."""
 
     def apply(self) -> None:
         pass
 
-    def apply_now(self) -> None:
-        super().apply()
+    def apply_to(self, owner: Any, name: str) -> None:
+        self._undo = self._undo or self._replace_attribute(owner, name)
 
 
 def _settling(original: Any) -> Any:
@@ -49,7 +49,7 @@ def _settling(original: Any) -> Any:
 
 
 SYNCHRONIZE = _OnFirstUse(
-    "torch.npu.synchronize",
+    "torch_npu.npu.synchronize",
     _settling,
     "Once a batch is built on an NPU, keeps a batch's fault for that batch",
 )
@@ -59,7 +59,7 @@ def _destination() -> Destination | None:
     """Decided here, in the training process, so that no worker has to look for a device."""
     engine = None if fetch.will_be_pinned else selection.engine_for_loading()  # by an outer DataLoader
     if engine and engine.device_type == "npu":
-        SYNCHRONIZE.apply_now()
+        SYNCHRONIZE.apply_to(*engine.runtime.DEVICE_WAIT)
     return Destination(engine.require_decodable, settings.precision() == "fast") if engine else None
 
 
