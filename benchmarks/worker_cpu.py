@@ -25,6 +25,7 @@ from torchvision.datasets import ImageFolder
 
 import torchvision_npu
 from torchvision_npu.cli.recipes import recipe
+from torchvision_npu.cli.timing import Spread
 from torchvision_npu.engines import assembly, shipment
 from torchvision_npu.engines.dvpp import limits
 from torchvision_npu.patches import dataloader
@@ -58,7 +59,7 @@ def main() -> int:
     parser.add_argument("folder", help="an ImageFolder of JPEG photographs")
     parser.add_argument("--api", choices=("v1", "v2"), default="v1")
     parser.add_argument("--batches", type=int, default=20)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
 
     destination = shipment.Destination(limits.require_decodable, is_fast=False)
@@ -70,9 +71,10 @@ def main() -> int:
         discarding = mock.patch.multiple(assembly.Assembly, start=lambda *_: None, finish=lambda *_: None)
         with mock.patch.object(dataloader, "_destination", lambda: destination), discarding:
             ours.append(microseconds_per_image(options.folder, "npu", options.api, options.batches))
-    share = statistics.median(ours) / statistics.median(stock)
+    share, lowest, highest = Spread.of([part / whole for part, whole in zip(ours, stock)])
     print(f"stock worker   {statistics.median(stock):7.0f} us of CPU per image")
-    print(f"device worker  {statistics.median(ours):7.0f} us, {share:.3f} of stock's; the target is {TARGET}")
+    print(f"device worker  {statistics.median(ours):7.0f} us")
+    print(f"{share:.3f} of stock's ({lowest:.3f}-{highest:.3f}); the target is {TARGET}")
     return int(share > TARGET)
 
 

@@ -133,6 +133,19 @@ class GeometryTest(ParityCase):
 
         compare(job, ["warp"])
 
+    def test_warps_that_move_an_axis_by_whole_pixels(self):
+        def job():
+            rng, results = random.Random(5), []
+            for case in range(120):
+                image = load(encode(noise(rng.randint(1, 70), rng.randint(1, 70), case)))
+                shift = [rng.choice((0, rng.randint(-40, 40), rng.randint(-9, 9) / 2)) for _ in "xy"]
+                shear = rng.choice(([0, 0], [rng.uniform(-45, 45), 0], [0, rng.uniform(-45, 45)]))
+                centre = rng.choice((None, [0, 0]))
+                results.append(v1.affine(image, 0, shift, 1, shear, WARP_MODES[case % 3], [9, 8, 7], centre))
+            return results
+
+        compare(job, ["warp"])
+
     def test_what_the_engine_declines_is_still_right(self):
         def job():
             image = load(encode(noise(20, 16)))

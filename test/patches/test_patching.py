@@ -148,6 +148,38 @@ def test_torchscript_sees_stock_code(npu, t):
         assert_same(traced(scripted), F.normalize(scripted, MEAN, STD))
 
 
+@pytest.mark.parametrize("name", ["AutoAugment", "RandAugment", "TrivialAugmentWide", "AugMix"])
+def test_automatic_augmentations_still_script(npu, name):
+    image = torch.randint(0, 256, (3, 30, 30), dtype=torch.uint8)
+
+    def scripted():
+        torch.manual_seed(0)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return torch.jit.script(getattr(T, name)())(image)
+
+    ours = scripted()
+    with stock():
+        assert_same(ours, scripted())
+
+
+def test_a_table_of_magnitudes_is_kept_only_while_it_holds(npu):
+    def shears(augment, bins=5):
+        return augment._augmentation_space(bins, (30, 30))["ShearX"][0]
+
+    class Own(T.AugMix):
+        pass
+
+    augment, own = T.AugMix(), Own()
+    assert shears(augment) is shears(augment)
+    assert shears(own) is not shears(own)
+    assert len(shears(augment, 6)) == 6
+    augment.all_ops = False
+    assert "Color" not in augment._augmentation_space(5, (30, 30))
+    with torch.device("meta"):
+        assert shears(augment).is_meta
+
+
 @pytest.mark.parametrize("functional", [F, v2.functional])
 def test_torch_compile_sees_the_same_graphs(npu, functional):
     def graphs():

@@ -35,10 +35,7 @@ _CPU = torch.device("cpu")
 _forbid_pointer = getattr(torch._C, "_set_throw_on_mutable_data_ptr", lambda tensor: None)
 _METADATA = frozenset(
     (
-        *(
-            getattr(torch.Tensor, name).__get__
-            for name in ("shape", "ndim", "dtype", "device", "requires_grad")
-        ),
+        *(getattr(torch.Tensor, name).__get__ for name in ("device", "requires_grad")),
         *(torch.Tensor.size, torch.Tensor.dim, torch.Tensor.numel, torch.Tensor.is_floating_point),
     )
 )
@@ -92,6 +89,19 @@ class DeferredTensor(torch.Tensor, metaclass=_TensorStandIn):  # type: ignore[me
         _forbid_pointer(self)
         return self
 
+    # Every transform reads these, and `__torch_function__` is a slow way to them.
+    @property
+    def shape(self) -> torch.Size:  # type: ignore[override]
+        return torch.Size(self._contents.shape) if pending(self) else computed(self).shape
+
+    @property
+    def ndim(self) -> int:  # type: ignore[override]
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> torch.dtype:  # type: ignore[override]
+        return self._contents.dtype if pending(self) else computed(self).dtype
+
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _METADATA and pending(args[0]):
@@ -121,12 +131,6 @@ class DeferredTensor(torch.Tensor, metaclass=_TensorStandIn):  # type: ignore[me
 
 class DeferredTvImage(DeferredTensor, tv_tensors.Image):
     stands_for = tv_tensors.Image
-
-    shape, ndim, dtype = (
-        torch.Tensor.shape,
-        torch.Tensor.ndim,
-        torch.Tensor.dtype,
-    )  # v2's would skip the value
 
     @classmethod
     def wrap(cls, tensor: torch.Tensor, like: torch.Tensor, **kwargs: Any) -> torch.Tensor:

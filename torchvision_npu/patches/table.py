@@ -13,6 +13,7 @@ from .. import steps
 from . import (
     arguments,
     arrays,
+    augmentation,
     backend,
     dataloader,
     datasets,
@@ -176,6 +177,7 @@ PATCHES = [
     *_dataloader(),
     *_on_images(),
     *_on_tensors(),
+    *augmentation.PATCHES,
     *io.PATCHES,
     *arrays.PATCHES,
     *operators.PATCHES,

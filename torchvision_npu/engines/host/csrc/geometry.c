@@ -103,25 +103,30 @@ INLINE uint32_t pack(Levels levels) {
 #define CONVERT(vector, type) ((type){(vector)[0], (vector)[1], (vector)[2], (vector)[3]})
 #endif
 
-/* Replaces `v[0]` by the curve through 2 or 4 samples, at `t` past the one left of the middle. */
+/* Replaces `v[0]` by the curve through 1, 2 or 4 samples, at `t` past the one left of the middle. */
 INLINE void interpolate(Channels *v, int taps, double t) {
+    if (taps == 1) return;
     if (taps == 2) v[0] = v[0] + (v[1] - v[0]) * t;
     else v[0] = v[1] + t * ((v[2] - v[0]) + t * ((2 * (v[0] - v[1]) + v[2] - v[3]) + t * (v[1] - v[0] - v[2] + v[3])));
 }
 
-INLINE uint32_t sample(const Picture *in, int left, int top, double dx, double dy, int taps, bool near_edge) {
+typedef struct {
+    int x, y;
+} Taps;
+
+INLINE uint32_t sample(const Picture *in, int left, int top, double dx, double dy, Taps taps, bool near_edge) {
     Channels column[4];
-    for (int j = 0; j < taps; j++) {
+    for (int j = 0; j < taps.y; j++) {
         const uint32_t *row = row_of(in, near_edge ? clamp(top + j, 0, in->height - 1) : top + j);
         Channels line[4];
-        for (int i = 0; i < taps; i++) {
+        for (int i = 0; i < taps.x; i++) {
             Levels levels = unpack(row[near_edge ? clamp(left + i, 0, in->width - 1) : left + i]);
             line[i] = CONVERT(levels, Channels);
         }
-        interpolate(line, taps, dx);
+        interpolate(line, taps.x, dx);
         column[j] = line[0];
     }
-    interpolate(column, taps, dy);
+    interpolate(column, taps.y, dy);
     return pack(CONVERT(column[0], Levels));
 }
 
@@ -150,16 +155,20 @@ INLINE void locate(const Picture *in, const double *m, bool perspective, double 
     }
 }
 
-INLINE void sample_run(const Picture *in, const Positions *at, int count, int taps, uint32_t fill, uint32_t *to) {
+INLINE void sample_run(const Picture *in, const Positions *at, int count, Taps taps, uint32_t fill, uint32_t *to) {
     for (int i = 0; i < count; i++) {
-        int left = at->left[i] - (taps - 1) / 2, top = at->top[i] - (taps - 1) / 2;
-        bool near_edge = left < 0 || top < 0 || left + taps > in->width || top + taps > in->height;
-        to[i] = !at->inside[i] ? fill
-                : taps == 1    ? row_of(in, top)[left]
-                : near_edge    ? sample(in, left, top, at->dx[i], at->dy[i], taps, true)
-                               : sample(in, left, top, at->dx[i], at->dy[i], taps, false);
+        int left = at->left[i] - (taps.x - 1) / 2, top = at->top[i] - (taps.y - 1) / 2;
+        bool near_edge = left < 0 || top < 0 || left + taps.x > in->width || top + taps.y > in->height;
+        to[i] = !at->inside[i]         ? fill
+                : taps.x * taps.y == 1 ? row_of(in, top)[left]
+                : near_edge            ? sample(in, left, top, at->dx[i], at->dy[i], taps, true)
+                                       : sample(in, left, top, at->dx[i], at->dy[i], taps, false);
     }
 }
+
+/* Whether an affine map moves that axis by whole pixels, as a shear does one. It then needs no interpolating. */
+INLINE bool keeps_columns(const double *m) { return m[0] == 1 && m[1] == 0 && m[2] == floor(m[2]); }
+INLINE bool keeps_rows(const double *m) { return m[3] == 0 && m[4] == 1 && m[5] == floor(m[5]); }
 
 INLINE void warp_each_pixel_body(const Picture *shared, const double *matrix, bool perspective, int filter,
                                  uint32_t fill, const Picture *out) {
@@ -167,15 +176,19 @@ INLINE void warp_each_pixel_body(const Picture *shared, const double *matrix, bo
     const double shift = filter == NEAREST ? 0 : 0.5;
     double m[8];
     memcpy(m, matrix, sizeof m);
+    const bool along_rows = !perspective && keeps_rows(m), along_columns = !perspective && keeps_columns(m);
     Positions at;
     for (int y = 0; y < out->height; y++) {
         for (int x = 0; x < out->width; x += RUN) {
             int count = clamp(out->width - x, 1, RUN);
             if (perspective) locate(&in, m, true, shift, x, y, &at);
             else locate(&in, m, false, shift, x, y, &at);
-            if (filter == BILINEAR) sample_run(&in, &at, count, 2, fill, row_of(out, y) + x);
-            else if (filter == BICUBIC) sample_run(&in, &at, count, 4, fill, row_of(out, y) + x);
-            else sample_run(&in, &at, count, 1, fill, row_of(out, y) + x);
+            uint32_t *to = row_of(out, y) + x;
+            if (filter == BILINEAR && along_rows) sample_run(&in, &at, count, (Taps){2, 1}, fill, to);
+            else if (filter == BILINEAR && along_columns) sample_run(&in, &at, count, (Taps){1, 2}, fill, to);
+            else if (filter == BILINEAR) sample_run(&in, &at, count, (Taps){2, 2}, fill, to);
+            else if (filter == BICUBIC) sample_run(&in, &at, count, (Taps){4, 4}, fill, to);
+            else sample_run(&in, &at, count, (Taps){1, 1}, fill, to);
         }
     }
 }
@@ -184,6 +197,7 @@ VECTORISED(warp_each_pixel,
            (in, m, perspective, filter, fill, out))
 
 void warp(const Picture *in, const double *matrix, bool perspective, int filter, uint32_t fill, const Picture *out) {
+    if (!perspective && keeps_columns(matrix) && keeps_rows(matrix)) filter = NEAREST;
     if (perspective || filter != NEAREST) warp_each_pixel(in, matrix, perspective, filter, fill, out);
     else if ((matrix[1] != 0 || matrix[3] != 0) && fits_fixed_point(matrix, out)) warp_in_fixed_point(in, matrix, fill, out);
     else warp_by_addition(in, matrix, fill, out);
