@@ -58,7 +58,7 @@ SYNCHRONIZE = _OnFirstUse(
 def _destination() -> Destination | None:
     """Decided here, in the training process, so that no worker has to look for a device."""
     engine = None if fetch.will_be_pinned else selection.engine_for_loading()  # by an outer DataLoader
-    if engine and engine.device_type == "npu":
+    if engine and engine.name == "dvpp":
         SYNCHRONIZE.apply_to(*engine.runtime.DEVICE_WAIT)
     return Destination(engine.require_decodable, settings.precision() == "fast") if engine else None
 
