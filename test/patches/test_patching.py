@@ -9,6 +9,7 @@ import pytest
 import torch
 import torchvision
 from support import DATA, ROOT, assert_same, noise, python, stock
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torchvision import transforms as T
 from torchvision import tv_tensors
 from torchvision.datasets import ImageFolder
@@ -101,6 +102,7 @@ def test_importing_last_accelerates_warns_once_and_loads_nothing_optional():
         from torchvision.datasets.folder import default_loader
         from torchvision.transforms.functional import resize
         import torchvision
+from torch._subclasses.fake_tensor import FakeTensorMode
         built_before = ImageFolder({str(DATA)!r})
         import torchvision_npu
         assert not {{"av", "cv2", "torch_npu", "torchvision_npu.cli"}} & set(sys.modules) - loaded
@@ -178,6 +180,24 @@ def test_a_table_of_magnitudes_is_kept_only_while_it_holds(npu):
     assert "Color" not in augment._augmentation_space(5, (30, 30))
     with torch.device("meta"):
         assert shears(augment).is_meta
+    with FakeTensorMode():
+        shears(augment, 3)
+    assert shears(augment, 3).tolist() == pytest.approx([0, 0.15, 0.3])
+
+
+@pytest.mark.parametrize("on_class", [False, True])
+def test_a_wrapper_that_edits_the_magnitudes_starts_afresh(npu, monkeypatch, on_class):
+    augment = T.RandAugment()
+    owner = T.RandAugment if on_class else augment
+    inner = owner._augmentation_space
+
+    def halving(*args):
+        table = inner(*args)
+        table["Rotate"][0].mul_(0.5)
+        return table
+
+    monkeypatch.setattr(owner, "_augmentation_space", halving)
+    assert [augment._augmentation_space(31, (9, 9))["Rotate"][0][-1].item() for _ in range(3)] == [15] * 3
 
 
 @pytest.mark.parametrize("functional", [F, v2.functional])

@@ -20,11 +20,20 @@ def _table(original: Any, augment: Any, dtype: torch.dtype, all_ops: Any, *args:
     return original(augment, *args)
 
 
+def _is_customised(original: Any, augment: Any) -> bool:
+    """A subclass, or a wrapper on either side of this patch, may edit the table or vary it."""
+    return (
+        type(augment).__module__ != autoaugment.__name__
+        or getattr(augment._augmentation_space, "__wrapped__", None) is not original
+        or original.__globals__ is not vars(autoaugment)
+    )
+
+
 @intercepting
 def _keeping_table(original: Any, augment: Any, *args: Any, **kwargs: Any) -> Any:
-    is_subclass = type(augment).__module__ != autoaugment.__name__  # which may edit the table
-    has_default_device = torch._C._len_torch_function_stack() > 0
-    if settings.backend() != "npu" or is_subclass or has_default_device or kwargs:
+    # A mode, such as a default device or fake tensors, changes what the table is made of.
+    in_mode = torch._C._len_torch_function_stack() or torch._C._len_torch_dispatch_stack()
+    if settings.backend() != "npu" or in_mode or kwargs or _is_customised(original, augment):
         return original(augment, *args, **kwargs)
     return dict(_table(original, augment, torch.get_default_dtype(), vars(augment).get("all_ops"), *args))
 
