@@ -102,7 +102,6 @@ def test_importing_last_accelerates_warns_once_and_loads_nothing_optional():
         from torchvision.datasets.folder import default_loader
         from torchvision.transforms.functional import resize
         import torchvision
-from torch._subclasses.fake_tensor import FakeTensorMode
         built_before = ImageFolder({str(DATA)!r})
         import torchvision_npu
         assert not {{"av", "cv2", "torch_npu", "torchvision_npu.cli"}} & set(sys.modules) - loaded

@@ -24,8 +24,8 @@ def _is_customised(original: Any, augment: Any) -> bool:
     """A subclass, or a wrapper on either side of this patch, may edit the table or vary it."""
     return (
         type(augment).__module__ != autoaugment.__name__
-        or getattr(augment._augmentation_space, "__wrapped__", None) is not original
         or original.__globals__ is not vars(autoaugment)
+        or getattr(augment._augmentation_space, "__wrapped__", None) is not original
     )
 
 
