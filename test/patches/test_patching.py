@@ -199,6 +199,28 @@ def test_a_wrapper_that_edits_the_magnitudes_starts_afresh(npu, monkeypatch, on_
     assert [augment._augmentation_space(31, (9, 9))["Rotate"][0][-1].item() for _ in range(3)] == [15] * 3
 
 
+def test_a_wrapper_from_before_the_patch_runs_for_every_image():
+    python("""
+        import torchvision
+        from torchvision.transforms import RandAugment
+
+        inner, calls = RandAugment._augmentation_space, []
+
+        def counting(self, *args):
+            calls.append(args)
+            return inner(self, *args)
+
+        RandAugment._augmentation_space = counting
+        import torchvision_npu
+        torchvision.set_image_backend("npu")
+        assert RandAugment._augmentation_space is not counting
+        augment = RandAugment()
+        for _ in range(3):
+            augment._augmentation_space(31, (9, 9))
+        assert len(calls) == 3, calls
+    """)
+
+
 @pytest.mark.parametrize("functional", [F, v2.functional])
 def test_torch_compile_sees_the_same_graphs(npu, functional):
     def graphs():
