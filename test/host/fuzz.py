@@ -58,6 +58,12 @@ def fuzz_decoder():
         core.decode_jpeg(
             data, (left // 2, top // 2, rng.randint(-1, 9), rng.randint(-1, 9)), rng.choice((2, 4, 8))
         )
+    with contextlib.suppress(core.JpegError):
+        core.check_scan(data)
+    with contextlib.suppress(core.JpegError):
+        pixel_size = rng.choice((1, 3, 4))
+        out = ctypes.create_string_buffer(max(size[0] * size[1] * pixel_size, 64))
+        core.decode_into(data, pixel_size, (ctypes.addressof(out), size[0] * size[1] * pixel_size))
     try:
         core.check_jpeg(data)
         picture = core.decode_jpeg(data, (left, top, width, height), 1)
@@ -99,6 +105,8 @@ def store(picture):
         (ctypes.addressof(buffer), size) for buffer, size in zip(buffers, (count, count * item_size))
     )
     picture.store_interleaved(small)
+    pixels = ctypes.create_string_buffer(max(count // 3 * 4, 64))
+    picture.store_pixels((ctypes.addressof(pixels), count // 3 * 4))
     picture.store_planes(large, rng.choice((None, bytes(768 * item_size))))
     core.look_up(small, rng.choice((count // 3, integer())), bytes(768 * item_size), large)
     core.normalize(large, rng.choice((1, integer())), bytes(8 * rng.randint(0, 6)), large)
@@ -112,6 +120,8 @@ OPERATIONS = (
     lambda p: p.crop(integer(), integer(), integer(), integer()),
     lambda p: p.upside_down(),
     lambda p: p.mirror(),
+    lambda p: p.transpose(),
+    lambda p: p.box_blur(real(), real() * rng.choice((1, 100, p.histogram()[0]))),
     lambda p: p.map_values(
         rng.choice((p.stretch_tables(), p.equalize_tables(), core.blend_tables(7, real()), b"x"))
     ),

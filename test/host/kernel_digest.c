@@ -14,8 +14,8 @@ static int below(int limit) {
 }
 
 static Picture random_picture(int width, int height) {
-    Picture picture = {malloc(sizeof(uint32_t) * width * height), width, height, width};
-    for (int i = 0; i < width * height; i++) picture.pixels[i] = rgb(below(256), below(256), below(256));
+    Picture picture = allocate_picture(width, height, RGBX);
+    for (int i = 0; i < width * height; i++) row_of(&picture, 0)[i] = rgb(below(256), below(256), below(256));
     return picture;
 }
 
@@ -35,11 +35,12 @@ static void resize_case(void) {
     Picture in = random_picture(spans[0], spans[1]), out = random_picture(axes[0].count, axes[1].count);
     int vertical_first = below(2);
     resample(&in, &axes[0], &axes[1], filter, vertical_first, below(2), &out);
-    for (int i = 0; i < out.width * out.height; i++) add_bytes(out.pixels + i, 3);
-    free(in.pixels), free(out.pixels);
+    for (int i = 0; i < out.width * out.height; i++) add_bytes(out.bytes + 4 * i, 3);
+    free(in.bytes), free(out.bytes);
 }
 
-static const char *const NAMES[] = {"resample", "saturate", "hue", "sharpen", "blur", "mirror", "warp", "store"};
+static const char *const NAMES[] = {"resample", "saturate", "hue", "sharpen", "blur", "mirror", "warp",
+                                    "transpose", "box_blur", "store"};
 
 static void same_size_case(int kind) {
     int width = 3 + below(70), height = 3 + below(20);
@@ -57,15 +58,18 @@ static void same_size_case(int kind) {
     case 4: blur(&in, weights, 2, weights, 2, &out); break;
     case 5: mirror_rows(&in, &out); break;
     case 6: warp(&in, matrix, width & 1, (int[]){NEAREST, BILINEAR, BICUBIC}[below(3)], 0, &out); break;
+    case 7: out = dense(out.bytes, height, width, in.depth), transpose(&in, &out); break;
+    case 8: box_blur(&in, factor, width & 1 ? factor * 100 : 1.5f, &out); break;
     default:
+        store_pixels(&in, out.bytes);
         store_interleaved(&in, bytes), add_bytes(bytes, count);
         store_planes(&in, NULL, 1, bytes), add_bytes(bytes, count);
         for (size_t i = 0; i < count; i++) floats[i] = bytes[i];
         normalize(floats, count, factor, 0.3f, floats), normalize_interleaved(floats, count, pairs, 3, floats);
         add_bytes(floats, count * sizeof(float));
     }
-    for (int i = 0; i < width * height; i++) add_bytes(out.pixels + i, 3);
-    free(in.pixels), free(out.pixels), free(bytes), free(floats);
+    for (int i = 0; i < width * height; i++) add_bytes(out.bytes + 4 * i, 3);
+    free(in.bytes), free(out.bytes), free(bytes), free(floats);
 }
 
 int main(int count, char **arguments) {

@@ -28,32 +28,28 @@ void blend_tables(int base, float factor, uint8_t *tables) {
     for (int i = 0; i < 256; i++) tables[i] = tables[256 + i] = tables[512 + i] = (uint8_t)blend(base, i, factor);
 }
 
-typedef struct {
-    int64_t counts[256];
-    int darkest, brightest;
-} Histogram;
-
-static void count_values(const Picture *in, Histogram histograms[3]) {
-    memset(histograms, 0, 3 * sizeof(Histogram));
+void count_values(const Picture *in, int64_t counts[3][256]) {
+    memset(counts, 0, 3 * sizeof *counts);
     for (int y = 0; y < in->height; y++) {
         const uint32_t *row = row_of(in, y);
-        for (int x = 0; x < in->width; x++) {
+        for (int x = 0, end = in->width; x < end; x++) {
             uint32_t pixel = row[x];
-            histograms[0].counts[red(pixel)]++, histograms[1].counts[green(pixel)]++, histograms[2].counts[blue(pixel)]++;
+            counts[0][red(pixel)]++, counts[1][green(pixel)]++, counts[2][blue(pixel)]++;
         }
-    }
-    for (Histogram *channel = histograms; channel < histograms + 3; channel++) {
-        while (!channel->counts[channel->darkest]) channel->darkest++;
-        for (channel->brightest = 255; !channel->counts[channel->brightest];) channel->brightest--;
     }
 }
 
+static int first_present(const int64_t *counts, int value, int step) {
+    while (!counts[value]) value += step;
+    return value;
+}
+
 void stretch_tables(const Picture *in, uint8_t *tables) {
-    Histogram histograms[3];
-    count_values(in, histograms);
-    for (const Histogram *channel = histograms; channel < histograms + 3; channel++, tables += 256) {
-        int range = channel->brightest - channel->darkest;
-        double scale = range ? 255.0 / range : 1, offset = range ? -channel->darkest * scale : 0;
+    int64_t counts[3][256];
+    count_values(in, counts);
+    for (int c = 0; c < 3; c++, tables += 256) {
+        int darkest = first_present(counts[c], 0, 1), range = first_present(counts[c], 255, -1) - darkest;
+        double scale = range ? 255.0 / range : 1, offset = range ? -darkest * scale : 0;
         for (int i = 0; i < 256; i++) {
             volatile double scaled = i * scale; /* Pillow does this in Python, which never fuses a multiply and an add */
             tables[i] = (uint8_t)clamp((int)(scaled + offset), 0, 255);
@@ -62,12 +58,12 @@ void stretch_tables(const Picture *in, uint8_t *tables) {
 }
 
 void equalize_tables(const Picture *in, uint8_t *tables) {
-    Histogram histograms[3];
-    count_values(in, histograms);
-    for (const Histogram *channel = histograms; channel < histograms + 3; channel++, tables += 256) {
-        int64_t per_level = ((int64_t)in->width * in->height - channel->counts[channel->brightest]) / 255;
+    int64_t counts[3][256];
+    count_values(in, counts);
+    for (int c = 0; c < 3; c++, tables += 256) {
+        int64_t per_level = ((int64_t)in->width * in->height - counts[c][first_present(counts[c], 255, -1)]) / 255;
         int64_t darker = per_level / 2;
-        for (int i = 0; i < 256; darker += channel->counts[i++]) {
+        for (int i = 0; i < 256; darker += counts[c][i++]) {
             int64_t level = per_level ? darker / per_level : i;
             tables[i] = level > 255 ? 255 : (uint8_t)level;
         }

@@ -32,7 +32,7 @@ static void refuse(Decoder *decoder, const char *cause) {
     longjmp(decoder->escape, 1);
 }
 
-static void start(Decoder *decoder, const uint8_t *data, size_t size, int shrink) {
+static void start(Decoder *decoder, const uint8_t *data, size_t size, int shrink, int pixel_size) {
     j_decompress_ptr jpeg = &decoder->jpeg;
     jpeg->err = jpeg_std_error(&decoder->errors);
     decoder->errors.error_exit = escape;
@@ -45,7 +45,7 @@ static void start(Decoder *decoder, const uint8_t *data, size_t size, int shrink
         refuse(decoder, "not a single-scan baseline JPEG");
     if (jpeg->num_components == 1 && jpeg->max_h_samp_factor * jpeg->max_v_samp_factor > 1)
         refuse(decoder, "a gray JPEG with sampling factors");
-    jpeg->out_color_space = JCS_EXT_RGBX;
+    jpeg->out_color_space = pixel_size == GRAY ? JCS_GRAYSCALE : pixel_size == RGBX ? JCS_EXT_RGBX : JCS_RGB;
     jpeg->scale_num = 1, jpeg->scale_denom = shrink;
     jpeg_start_decompress(jpeg);
 }
@@ -59,17 +59,54 @@ static bool reaches_end_of_image(const uint8_t *at, const uint8_t *end) {
     return false;
 }
 
+/* The body of a function that does `work` on a started decoder, and returns whether libjpeg let it finish. */
+#define RETURN_DECODED(shrink, pixel_size, work)     \
+    Decoder decoder = {.message = message};          \
+    if (setjmp(decoder.escape)) {                    \
+        jpeg_destroy_decompress(&decoder.jpeg);      \
+        return false;                                \
+    }                                                \
+    start(&decoder, data, size, shrink, pixel_size); \
+    work;                                            \
+    jpeg_destroy_decompress(&decoder.jpeg);          \
+    return true
+
+static void require_end_of_image(Decoder *decoder) {
+    const struct jpeg_source_mgr *source = decoder->jpeg.src;
+    if (!reaches_end_of_image(source->next_input_byte, source->next_input_byte + source->bytes_in_buffer))
+        refuse(decoder, "the JPEG's data is cut short or interrupted");
+}
+
 bool check_jpeg(const uint8_t *data, size_t size, char message[JMSG_LENGTH_MAX]) {
-    Decoder decoder = {.message = message};
-    if (setjmp(decoder.escape)) {
-        jpeg_destroy_decompress(&decoder.jpeg);
-        return false;
+    RETURN_DECODED(1, RGBX, require_end_of_image(&decoder));
+}
+
+bool check_scan(const uint8_t *data, size_t size, char message[JMSG_LENGTH_MAX]) {
+    RETURN_DECODED(1, RGBX, walk_scan(&decoder.jpeg));
+}
+
+static void read_rows(Decoder *decoder, uint8_t *first, size_t stride, int count) {
+    j_decompress_ptr jpeg = &decoder->jpeg;
+    JSAMPARRAY rows = jpeg->mem->alloc_large((j_common_ptr)jpeg, JPOOL_IMAGE, count * sizeof(JSAMPROW));
+    for (int y = 0; y < count; y++) rows[y] = first + y * stride;
+    for (int y = 0; y < count;) {
+        int read = (int)jpeg_read_scanlines(jpeg, rows + y, count - y);
+        if (!read) refuse(decoder, "the decoder stopped early");
+        y += read;
     }
-    start(&decoder, data, size, 1);
-    if (!reaches_end_of_image(decoder.jpeg.src->next_input_byte, data + size))
-        refuse(&decoder, "the JPEG's data is cut short or interrupted");
-    jpeg_destroy_decompress(&decoder.jpeg);
-    return true;
+}
+
+static void read_whole(Decoder *decoder, uint8_t *out, size_t out_size) {
+    j_decompress_ptr jpeg = &decoder->jpeg;
+    size_t stride = (size_t)jpeg->output_width * jpeg->output_components;
+    if (out_size != stride * jpeg->output_height) refuse(decoder, "the image has another size");
+    replace_entropy_decoder(jpeg, 0, (int)jpeg->MCUs_per_row - 1);
+    read_rows(decoder, out, stride, (int)jpeg->output_height);
+}
+
+bool decode_into(const uint8_t *data, size_t size, int pixel_size, uint8_t *out, size_t out_size,
+                 char message[JMSG_LENGTH_MAX]) {
+    RETURN_DECODED(1, pixel_size, read_whole(&decoder, out, out_size));
 }
 
 static void read_region(Decoder *decoder, Region region, int shrink, Picture *out, void **memory) {
@@ -86,31 +123,17 @@ static void read_region(Decoder *decoder, Region region, int shrink, Picture *ou
     int mcu_width = jpeg->max_h_samp_factor * DCTSIZE / shrink;
     replace_entropy_decoder(jpeg, (int)left / mcu_width, (int)(left + width - 1) / mcu_width);
 
-    size_t stride = (width + 7) & ~(size_t)7;
-    if (!(*memory = malloc((stride * region.height + 8) * sizeof(uint32_t)))) refuse(decoder, "out of memory");
+    int depth = jpeg->output_components;
+    size_t stride = ((size_t)width * depth + 31) & ~(size_t)31;
+    if (!(*memory = malloc(stride * region.height + 32))) refuse(decoder, "out of memory");
     /* On rows aligned to 32 bytes libjpeg-turbo writes past the cache, and the resize is about to read them. */
-    uint32_t *pixels = (uint32_t *)*memory + 1;
-    JSAMPARRAY rows = jpeg->mem->alloc_large((j_common_ptr)jpeg, JPOOL_IMAGE, region.height * sizeof(JSAMPROW));
-    for (int y = 0; y < region.height; y++) rows[y] = (JSAMPROW)(pixels + y * stride);
-
+    Picture decoded = {(uint8_t *)*memory + 4, (int)width, region.height, depth, (ptrdiff_t)stride};
     if (region.top) jpeg_skip_scanlines(jpeg, region.top);
-    for (int y = 0; y < region.height;) {
-        int read = (int)jpeg_read_scanlines(jpeg, rows + y, region.height - y);
-        if (!read) refuse(decoder, "the decoder stopped early");
-        y += read;
-    }
-    *out = (Picture){pixels + (region.left - left), region.width, region.height, (ptrdiff_t)stride};
+    read_rows(decoder, decoded.bytes, stride, region.height);
+    *out = part_of(&decoded, region.left - (int)left, 0, region.width, region.height);
 }
 
 bool decode_jpeg(const uint8_t *data, size_t size, Region region, int shrink, Picture *out, void **memory,
                  char message[JMSG_LENGTH_MAX]) {
-    Decoder decoder = {.message = message};
-    if (setjmp(decoder.escape)) {
-        jpeg_destroy_decompress(&decoder.jpeg);
-        return false;
-    }
-    start(&decoder, data, size, shrink);
-    read_region(&decoder, region, shrink, out, memory);
-    jpeg_destroy_decompress(&decoder.jpeg);
-    return true;
+    RETURN_DECODED(shrink, RGBX, read_region(&decoder, region, shrink, out, memory));
 }

@@ -169,8 +169,8 @@ INLINE int read_dc_difference(j_decompress_ptr jpeg, const DcTable *table, Bits 
     return difference;
 }
 
-/* `block` is zeroed already, or NULL to step over the coefficients. */
-INLINE void read_ac(j_decompress_ptr jpeg, const AcTable *table, Bits *bits, JCOEF *block) {
+/* `block` is zeroed already, or NULL to step over the coefficients. Returns whether a run passed its end. */
+INLINE bool read_ac(j_decompress_ptr jpeg, const AcTable *table, Bits *bits, JCOEF *block) {
     Entry long_entry;
     for (size_t at = 0;;) {
         const Entry *entry = &table->entries[bits->buffer >> (64 - LOOKUP_BITS)];
@@ -189,7 +189,7 @@ INLINE void read_ac(j_decompress_ptr jpeg, const AcTable *table, Bits *bits, JCO
             bool overshot = (first_at >= LAST) & (entry->first_bits != 0);
             if (block) block[LAST] = overshot ? entry->first_value : value;
             consume(bits, overshot ? entry->first_bits : (unsigned)used);
-            return;
+            return overshot ? first_at > LAST : (at > LAST) & (entry->advance < DCTSIZE2);
         }
         if (block) block[ZIGZAG[at]] = value;
         consume(bits, (unsigned)used);
@@ -214,16 +214,21 @@ INLINE void read_mcu_body(j_decompress_ptr jpeg, Scan *scan, JBLOCKROW *blocks) 
 }
 VECTORISED(read_mcu, (j_decompress_ptr jpeg, Scan *scan, JBLOCKROW *blocks), (jpeg, scan, blocks))
 
+static void restart(j_decompress_ptr jpeg, Scan *scan) {
+    if (scan->file[-1] != JPEG_RST0 + scan->restarts++ % 8) ERREXIT(jpeg, JWRN_HIT_MARKER);
+    load_segment(jpeg, scan);
+}
+
+/* A byte that is partly read counts as read. */
+INLINE const uint8_t *first_unread(const Bits *bits) { return bits->next - bits->count / 8; }
+
 /* libjpeg passes no blocks while it skips rows. */
 static boolean decode_mcu(j_decompress_ptr jpeg, JBLOCKROW *blocks) {
     Scan *scan = jpeg->client_data;
-    if (jpeg->restart_interval && !scan->mcus_to_restart) {
-        if (scan->file[-1] != JPEG_RST0 + scan->restarts++ % 8) ERREXIT(jpeg, JWRN_HIT_MARKER);
-        load_segment(jpeg, scan);
-    }
+    if (jpeg->restart_interval && !scan->mcus_to_restart) restart(jpeg, scan);
     scan->mcus_to_restart--;
     read_mcu(jpeg, scan, scan->column >= scan->first_column && scan->column <= scan->last_column ? blocks : NULL);
-    if (scan->bits.next - scan->bits.count / 8 > scan->segment_end) ERREXIT(jpeg, JWRN_HIT_MARKER);
+    if (first_unread(&scan->bits) > scan->segment_end) ERREXIT(jpeg, JWRN_HIT_MARKER);
     if (++scan->column == (int)jpeg->MCUs_per_row) scan->column = 0;
     return TRUE;
 }
@@ -258,4 +263,30 @@ void replace_entropy_decoder(j_decompress_ptr jpeg, int first, int last) {
     load_segment(jpeg, scan);
     jpeg->client_data = scan;
     ((EntropyMethods *)jpeg->entropy)->decode_mcu = decode_mcu;
+}
+
+INLINE void walk_segment_body(j_decompress_ptr jpeg, const Scan *scan, size_t mcus) {
+    Bits bits = scan->bits;
+    bool overran = false;
+    for (refill(&bits); mcus && first_unread(&bits) <= scan->segment_end; mcus--) {
+        for (int i = 0; i < jpeg->blocks_in_MCU; i++) {
+            read_dc_difference(jpeg, scan->dc[jpeg->MCU_membership[i]], &bits);
+            overran |= read_ac(jpeg, scan->ac[jpeg->MCU_membership[i]], &bits, NULL);
+        }
+    }
+    if (overran || first_unread(&bits) < scan->segment_end) ERREXIT(jpeg, JWRN_HUFF_BAD_CODE);
+    if (first_unread(&bits) > scan->segment_end) ERREXIT(jpeg, JWRN_HIT_MARKER);
+}
+VECTORISED(walk_segment, (j_decompress_ptr jpeg, const Scan *scan, size_t mcus), (jpeg, scan, mcus))
+
+void walk_scan(j_decompress_ptr jpeg) {
+    replace_entropy_decoder(jpeg, 0, 0);
+    Scan *scan = jpeg->client_data;
+    size_t left = (size_t)jpeg->MCUs_per_row * jpeg->MCU_rows_in_scan;
+    for (; jpeg->restart_interval && left > jpeg->restart_interval; left -= jpeg->restart_interval) {
+        walk_segment(jpeg, scan, jpeg->restart_interval);
+        restart(jpeg, scan);
+    }
+    walk_segment(jpeg, scan, left);
+    if (scan->file[-1] != JPEG_EOI) ERREXIT(jpeg, JWRN_JPEG_EOF);
 }

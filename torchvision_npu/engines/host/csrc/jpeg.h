@@ -19,9 +19,16 @@ typedef struct {
 
 /* Whether the tables are valid and the scan runs unbroken up to an end-of-image marker. */
 bool check_jpeg(const uint8_t *data, size_t size, char message[JMSG_LENGTH_MAX]);
+/* The same, and whether every code of the scan is valid, with none missing and none left over. */
+bool check_scan(const uint8_t *data, size_t size, char message[JMSG_LENGTH_MAX]);
+/* The whole image into dense rows of `out_size` bytes in all, with 1 (gray), 3 (RGB) or 4 (RGBX) bytes a pixel. */
+bool decode_into(const uint8_t *data, size_t size, int pixel_size, uint8_t *out, size_t out_size,
+                 char message[JMSG_LENGTH_MAX]);
 /* `region` is in pixels of the image shrunk by `shrink` (1, 2, 4 or 8). The caller frees `*memory`, even on failure. */
 bool decode_jpeg(const uint8_t *data, size_t size, Region region, int shrink, Picture *out, void **memory,
                  char message[JMSG_LENGTH_MAX]);
 
 /* huffman.c. Call after jpeg_start_decompress. Coefficients are kept for MCU columns `first` to `last` only. */
 void replace_entropy_decoder(j_decompress_ptr jpeg, int first, int last);
+/* Reads the whole scan, keeps nothing, and reports any flaw as libjpeg's error. */
+void walk_scan(j_decompress_ptr jpeg);

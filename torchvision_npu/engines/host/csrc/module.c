@@ -3,6 +3,7 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -56,8 +57,8 @@ static PyObject *wrap(Picture picture, void *memory, PyObject *owner) {
 
 static PyObject *new_picture(long long width, long long height) {
     REQUIRE(is_side(width) && is_side(height));
-    void *memory = malloc((size_t)(width * height) * sizeof(uint32_t));
-    return memory ? wrap((Picture){memory, (int)width, (int)height, (ptrdiff_t)width}, memory, NULL) : PyErr_NoMemory();
+    Picture picture = allocate_picture((int)width, (int)height, RGBX);
+    return picture.bytes ? wrap(picture, picture.bytes, NULL) : PyErr_NoMemory();
 }
 
 static PyObject *view(PyObject *self, Picture picture) {
@@ -77,7 +78,7 @@ static PyObject *picture_new(PyTypeObject *type, PyObject *args, PyObject *keywo
     int width, height;
     PARSE("Sii", &data, &width, &height);
     REQUIRE(is_side(width) && is_side(height) && PyBytes_Size(data) == (Py_ssize_t)width * height * 4);
-    return wrap((Picture){(uint32_t *)PyBytes_AsString(data), width, height, width}, NULL, data);
+    return wrap(dense(PyBytes_AsString(data), width, height, RGBX), NULL, data);
 }
 
 /* The start of Arrow's C data interface, through which Pillow lends its pixels. */
@@ -97,15 +98,25 @@ static PyObject *core_borrow(PyObject *module, PyObject *args) {
     REQUIRE(is_side(width) && is_side(height) && array->n_children == 1 && array->offset == 0);
     const ArrowArray *bytes = array->children[0];
     REQUIRE(bytes->length == (int64_t)width * height * 4 && bytes->offset == 0 && bytes->n_buffers == 2);
-    return wrap((Picture){(uint32_t *)bytes->buffers[1], width, height, width}, NULL, capsule);
+    return wrap(dense((void *)bytes->buffers[1], width, height, RGBX), NULL, capsule);
+}
+
+static PyObject *core_lent_memory(PyObject *module, PyObject *args) {
+    PyObject *capsule;
+    PARSE("O", &capsule);
+    const ArrowArray *array = PyCapsule_GetPointer(capsule, "arrow_array");
+    if (!array) return NULL;
+    const ArrowArray *bytes = array->n_children == 1 ? array->children[0] : array;
+    REQUIRE(array->offset == 0 && bytes->offset == 0 && bytes->n_buffers == 2);
+    return Py_BuildValue("KL", (unsigned long long)(uintptr_t)bytes->buffers[1], (long long)bytes->length);
 }
 
 static PyObject *picture_size(PyObject *self, void *unused) { return Py_BuildValue("ii", IN->width, IN->height); }
 
 static PyObject *picture_tobytes(PyObject *self, PyObject *unused) {
-    size_t row_size = IN->width * sizeof(uint32_t);
-    PyObject *result = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)(row_size * IN->height));
-    for (int y = 0; result && y < IN->height; y++) memcpy(PyBytes_AsString(result) + y * row_size, row_of(IN, y), row_size);
+    size_t size = row_size(IN);
+    PyObject *result = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)(size * IN->height));
+    for (int y = 0; result && y < IN->height; y++) memcpy(PyBytes_AsString(result) + y * size, bytes_of(IN, y), size);
     return result;
 }
 
@@ -113,22 +124,28 @@ static PyObject *picture_crop(PyObject *self, PyObject *args) {
     int left, top, width, height;
     PARSE("iiii", &left, &top, &width, &height);
     REQUIRE(left >= 0 && top >= 0 && width > 0 && height > 0 && left <= IN->width - width && top <= IN->height - height);
-    return view(self, (Picture){row_of(IN, top) + left, width, height, IN->stride});
+    return view(self, part_of(IN, left, top, width, height));
 }
 
 static PyObject *picture_upside_down(PyObject *self, PyObject *unused) {
-    return view(self, (Picture){row_of(IN, IN->height - 1), IN->width, IN->height, -IN->stride});
+    return view(self, (Picture){bytes_of(IN, IN->height - 1), IN->width, IN->height, IN->depth, -IN->stride});
 }
 
 static PyObject *picture_mirror(PyObject *self, PyObject *unused) {
     RETURN_FILLED(IN->width, IN->height, mirror_rows(IN, out));
 }
 
+static PyObject *picture_transpose(PyObject *self, PyObject *unused) {
+    RETURN_FILLED(IN->height, IN->width, transpose(IN, out));
+}
+
+/* An extent that was rounded to single precision, as Pillow's is, can end just past the image. */
 static int parse_axis(PyObject *object, void *address) {
     Axis *a = address;
     if (!PyArg_Parse(object, "(iddiii)", &a->in_size, &a->origin, &a->extent, &a->out_size, &a->first, &a->count)) return 0;
     if (is_side(a->in_size) && is_side(a->out_size) && a->origin >= 0 && a->extent > 0 &&
-        a->origin + a->extent <= a->in_size && a->first >= 0 && a->count > 0 && a->first <= a->out_size - a->count)
+        a->origin + a->extent * (1 - FLT_EPSILON) <= a->in_size &&
+        a->first >= 0 && a->count > 0 && a->first <= a->out_size - a->count)
         return 1;
     PyErr_Format(PyExc_ValueError, "not a valid axis: %R", object);
     return 0;
@@ -178,6 +195,17 @@ static PyObject *tables_from(PyObject *self, void (*compute)(const Picture *, ui
 static PyObject *picture_stretch_tables(PyObject *self, PyObject *unused) { return tables_from(self, stretch_tables); }
 static PyObject *picture_equalize_tables(PyObject *self, PyObject *unused) { return tables_from(self, equalize_tables); }
 
+static PyObject *picture_histogram(PyObject *self, PyObject *unused) {
+    int64_t counts[3][256];
+    UNLOCKED(count_values(IN, counts))
+    PyObject *list = PyList_New(TABLES_SIZE);
+    for (int i = 0; list && i < TABLES_SIZE; i++) {
+        PyObject *count = PyLong_FromLongLong(counts[i / 256][i % 256]);
+        if (!count || PyList_SetItem(list, i, count)) Py_CLEAR(list);
+    }
+    return list;
+}
+
 static PyObject *picture_mean_luma(PyObject *self, PyObject *unused) {
     uint64_t sum;
     UNLOCKED(sum_luma(IN, &sum))
@@ -211,6 +239,13 @@ static PyObject *picture_blur(PyObject *self, PyObject *args) {
     RETURN_FILLED(IN->width, IN->height, allocated = blur(IN, across, (int)x_radius, down, (int)y_radius, out));
 }
 
+static PyObject *picture_box_blur(PyObject *self, PyObject *args) {
+    float x_sigma, y_sigma;
+    PARSE("ff", &x_sigma, &y_sigma);
+    REQUIRE(fabsf(x_sigma) <= LARGEST_SIGMA && fabsf(y_sigma) <= LARGEST_SIGMA);
+    RETURN_FILLED(IN->width, IN->height, allocated = box_blur(IN, x_sigma, y_sigma, out));
+}
+
 static PyObject *picture_pad(PyObject *self, PyObject *args) {
     int left, top, right, bottom, mode;
     uint8_t r, g, b;
@@ -241,6 +276,14 @@ static int parse_memory(PyObject *object, void *address) {
     if (!PyArg_Parse(object, "(KK)", &start, &size)) return 0;
     *(Memory *)address = (Memory){(uint8_t *)(uintptr_t)start, (size_t)size};
     return 1;
+}
+
+static PyObject *picture_store_pixels(PyObject *self, PyObject *args) {
+    Memory out;
+    PARSE("O&", parse_memory, &out);
+    REQUIRE(out.address && out.size == (size_t)row_size(IN) * IN->height);
+    UNLOCKED(store_pixels(IN, out.address))
+    Py_RETURN_NONE;
 }
 
 static PyObject *picture_store_interleaved(PyObject *self, PyObject *args) {
@@ -302,6 +345,31 @@ static PyObject *core_check_jpeg(PyObject *module, PyObject *args) {
     return PyErr_Format(jpeg_error, "%s", message);
 }
 
+static PyObject *core_check_scan(PyObject *module, PyObject *args) {
+    const uint8_t *data;
+    Py_ssize_t size;
+    char message[JMSG_LENGTH_MAX];
+    PARSE("y#", &data, &size);
+    bool flawless;
+    UNLOCKED(flawless = check_scan(data, size, message))
+    if (flawless) Py_RETURN_NONE;
+    return PyErr_Format(jpeg_error, "%s", message);
+}
+
+static PyObject *core_decode_into(PyObject *module, PyObject *args) {
+    const uint8_t *data;
+    Py_ssize_t size;
+    int pixel_size;
+    Memory out;
+    char message[JMSG_LENGTH_MAX];
+    PARSE("y#iO&", &data, &size, &pixel_size, parse_memory, &out);
+    REQUIRE((pixel_size == GRAY || pixel_size == 3 || pixel_size == RGBX) && out.address);
+    bool decoded;
+    UNLOCKED(decoded = decode_into(data, size, pixel_size, out.address, out.size, message))
+    if (decoded) Py_RETURN_NONE;
+    return PyErr_Format(jpeg_error, "%s", message);
+}
+
 static PyObject *core_decode_jpeg(PyObject *module, PyObject *args) {
     const uint8_t *data;
     Py_ssize_t size;
@@ -335,7 +403,9 @@ static PyMethodDef picture_methods[] = {
     METHOD(turn_hue, METH_VARARGS),      METHOD(sharpen, METH_VARARGS),
     METHOD(blur, METH_VARARGS),          METHOD(pad, METH_VARARGS),
     METHOD(warp, METH_VARARGS),          METHOD(store_interleaved, METH_VARARGS),
-    METHOD(store_planes, METH_VARARGS),  {NULL}};
+    METHOD(store_planes, METH_VARARGS),  METHOD(store_pixels, METH_VARARGS),
+    METHOD(transpose, METH_NOARGS),      METHOD(box_blur, METH_VARARGS),
+    METHOD(histogram, METH_NOARGS),      {NULL}};
 static PyGetSetDef picture_properties[] = {{"size", picture_size, NULL, NULL, NULL}, {NULL}};
 static PyType_Slot picture_slots[] = {{Py_tp_new, picture_new},
                                       {Py_tp_dealloc, picture_dealloc},
@@ -348,7 +418,8 @@ static PyType_Spec picture_spec = {"torchvision_npu.engines.host._core.Picture",
 #define FUNCTION(name) {#name, core_##name, METH_VARARGS, NULL}
 static PyMethodDef functions[] = {FUNCTION(check_jpeg),   FUNCTION(decode_jpeg), FUNCTION(needed_span),
                                   FUNCTION(blend_tables), FUNCTION(look_up),     FUNCTION(normalize),
-                                  FUNCTION(use_vectors),  FUNCTION(borrow),      {NULL}};
+                                  FUNCTION(use_vectors),  FUNCTION(borrow),      FUNCTION(lent_memory),
+                                  FUNCTION(check_scan),   FUNCTION(decode_into), {NULL}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_core", .m_size = -1, .m_methods = functions};
 
 #define TEXT(value) #value
@@ -361,6 +432,7 @@ PyMODINIT_FUNC PyInit__core(void) {
     if (!module || !picture_type || !jpeg_error || PyObject_SetAttrString(module, "Picture", (PyObject *)picture_type) ||
         PyObject_SetAttrString(module, "JpegError", jpeg_error) ||
         PyModule_AddIntConstant(module, "LONGEST_SIDE", LONGEST_SIDE) ||
+        PyModule_AddIntConstant(module, "LARGEST_SIGMA", LARGEST_SIGMA) ||
         PyModule_AddStringConstant(module, "VECTORS", use_vectors(true)) ||
         PyModule_AddStringConstant(module, "LIBJPEG_TURBO", VALUE_TEXT(LIBJPEG_TURBO_VERSION))) {
         Py_XDECREF(module);

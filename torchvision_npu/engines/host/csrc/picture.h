@@ -4,21 +4,40 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "pixels are read as little-endian words"
 #endif
 
-/* Red, green, blue and a spare byte in each word. A crop or a vertical flip is only a view. */
+/* A pixel's size in bytes: one value, or red, green, blue and a spare byte. */
+enum { GRAY = 1, RGBX = 4 };
+
+/* A crop or a vertical flip is only a view. */
 typedef struct {
-    uint32_t *pixels;
-    int width, height;
-    ptrdiff_t stride; /* in pixels; negative when flipped */
+    uint8_t *bytes;
+    int width, height, depth;
+    ptrdiff_t stride; /* in bytes; negative when flipped */
 } Picture;
 
 #define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
 
-INLINE uint32_t *row_of(const Picture *picture, int y) { return picture->pixels + y * picture->stride; }
+INLINE Picture dense(void *bytes, int width, int height, int depth) {
+    return (Picture){bytes, width, height, depth, (ptrdiff_t)width * depth};
+}
+/* The caller checks and frees `bytes`. */
+INLINE Picture allocate_picture(int width, int height, int depth) {
+    return dense(malloc((size_t)width * height * depth), width, height, depth);
+}
+INLINE ptrdiff_t row_size(const Picture *picture) { return (ptrdiff_t)picture->width * picture->depth; }
+INLINE uint8_t *bytes_of(const Picture *picture, int y) { return picture->bytes + y * picture->stride; }
+INLINE uint32_t *row_of(const Picture *picture, int y) { return (uint32_t *)bytes_of(picture, y); }
+INLINE Picture part_of(const Picture *picture, int left, int top, int width, int height) {
+    return (Picture){bytes_of(picture, top) + (ptrdiff_t)left * picture->depth, width, height, picture->depth, picture->stride};
+}
+INLINE int smaller(int a, int b) { return a < b ? a : b; }
+INLINE int larger(int a, int b) { return a > b ? a : b; }
 INLINE int red(uint32_t pixel) { return pixel & 255; }
 INLINE int green(uint32_t pixel) { return (pixel >> 8) & 255; }
 INLINE int blue(uint32_t pixel) { return (pixel >> 16) & 255; }
@@ -51,7 +70,7 @@ const char *use_vectors(bool wanted);
     void name parameters { name##_body arguments; }
 #endif
 
-/* Functions that return bool give false when memory ran out. `out` never overlaps `in`. */
+/* Functions that return bool give false when memory ran out. `out` is dense, and never overlaps `in`. */
 
 /* resample.c. Filters carry Pillow's numbers. */
 enum { NEAREST, LANCZOS, BILINEAR, BICUBIC, BOX, HAMMING, FILTER_COUNT };
@@ -72,6 +91,7 @@ bool resample(const Picture *in, const Axis *x, const Axis *y, int filter, bool 
 /* color.c. Tables hold 256 entries for each of the three channels. */
 void map_values(const Picture *in, const uint8_t *tables, const Picture *out);
 void blend_tables(int base, float factor, uint8_t *tables);
+void count_values(const Picture *in, int64_t counts[3][256]);
 void stretch_tables(const Picture *in, uint8_t *tables);
 void equalize_tables(const Picture *in, uint8_t *tables);
 void sum_luma(const Picture *in, uint64_t *sum);
@@ -83,6 +103,13 @@ bool blur(const Picture *in, const float *x_weights, int x_radius, const float *
           const Picture *out);
 void sharpen(const Picture *in, float factor, const Picture *out);
 
+/* box_blur.c. The sigmas are the radii of Pillow's GaussianBlur. */
+#define LARGEST_SIGMA 1000000
+bool box_blur(const Picture *in, float x_sigma, float y_sigma, const Picture *out);
+
+/* transpose.c */
+void transpose(const Picture *in, const Picture *out);
+
 /* geometry.c */
 enum { PAD_CONSTANT, PAD_EDGE, PAD_REFLECT, PAD_SYMMETRIC, PAD_MODE_COUNT };
 void mirror_rows(const Picture *in, const Picture *out);
@@ -91,6 +118,7 @@ void pad(const Picture *in, int left, int top, int mode, uint32_t fill, const Pi
 void warp(const Picture *in, const double *matrix, bool perspective, int filter, uint32_t fill, const Picture *out);
 
 /* store.c. `item_size` is 1, 2, 4 or 8, the width of a table entry and of an output value. */
+void store_pixels(const Picture *in, uint8_t *out); /* dense rows, with 255 in the spare byte */
 void store_interleaved(const Picture *in, uint8_t *out);
 void store_planes(const Picture *in, const void *tables, int item_size, void *out); /* NULL tables: as they are */
 void look_up(const uint8_t *in, size_t count, const void *table, int item_size, void *out);

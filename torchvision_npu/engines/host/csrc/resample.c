@@ -134,18 +134,15 @@ static void vertical_pass(const Picture *in, const Taps *taps, const Picture *ou
     int done = vectors_enabled && count == 2 * taps->pairs ? vertical_vector_pass(in, taps, out) : 0;
     for (int y = 0; y < out->height; y++)
         for (int x = done; x < out->width; x++)
-            row_of(out, y)[x] = weighted_sum(row_of(in, taps->start[y]) + x, in->stride,
+            row_of(out, y)[x] = weighted_sum(row_of(in, taps->start[y]) + x, in->stride / RGBX,
                                              taps->weights + (size_t)y * taps->pairs, count);
 }
 
 bool resample(const Picture *in, const Axis *x, const Axis *y, int filter, bool vertical_first, bool mirror,
               const Picture *out) {
     Taps across = {0}, down = {0};
-    Picture between = {.width = vertical_first ? in->width : out->width,
-                       .height = vertical_first ? out->height : in->height};
-    between.stride = between.width;
-    between.pixels = malloc((size_t)between.width * between.height * sizeof(uint32_t));
-    bool allocated = between.pixels && make_taps(x, filter, mirror, &across) && make_taps(y, filter, false, &down);
+    Picture between = allocate_picture(vertical_first ? in->width : out->width, vertical_first ? out->height : in->height, in->depth);
+    bool allocated = between.bytes && make_taps(x, filter, mirror, &across) && make_taps(y, filter, false, &down);
     if (allocated && vertical_first) {
         vertical_pass(in, &down, &between);
         horizontal_pass(&between, &across, out);
@@ -153,6 +150,6 @@ bool resample(const Picture *in, const Axis *x, const Axis *y, int filter, bool 
         horizontal_pass(in, &across, &between);
         vertical_pass(&between, &down, out);
     }
-    free(across.start), free(across.weights), free(down.start), free(down.weights), free(between.pixels);
+    free(across.start), free(across.weights), free(down.start), free(down.weights), free(between.bytes);
     return allocated;
 }

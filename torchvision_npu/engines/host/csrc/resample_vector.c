@@ -76,7 +76,7 @@ AVX2 INLINE int horizontal(const Picture *in, const Taps *shared, const Picture 
 
 AVX2 INLINE int vertical(const Picture *in, const Taps *taps, const Picture *out, int pairs) {
     const __m256i zero = _mm256_setzero_si256();
-    const ptrdiff_t stride = in->stride;
+    const ptrdiff_t stride = in->stride / RGBX;
     const int width = out->width;
     if (width < 8) return 0;
     for (int y = 0; y < out->height; y++) {
@@ -152,7 +152,7 @@ INLINE int horizontal(const Picture *in, const Taps *shared, const Picture *out,
 }
 
 INLINE int vertical(const Picture *in, const Taps *taps, const Picture *out, int pairs) {
-    const ptrdiff_t stride = in->stride;
+    const ptrdiff_t stride = in->stride / RGBX;
     int columns = out->width & ~3;
     for (int y = 0; y < out->height; y++) {
         const WeightPair *weights = taps->weights + (size_t)y * pairs;

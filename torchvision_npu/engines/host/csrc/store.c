@@ -3,14 +3,43 @@
 
 #include "picture.h"
 
-INLINE void store_interleaved_body(const Picture *in, uint8_t *restrict out) {
+#if defined(__x86_64__)
+#include <immintrin.h>
+
+/* Returns how many pixels it stored. Each store spills 8 bytes, which the next one covers. */
+AVX2 static ptrdiff_t drop_spare_bytes(const uint8_t *row, ptrdiff_t count, uint8_t *out) {
+    const __m256i within_halves =
+        _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, -1, -1, -1, -1));
+    const __m256i across_halves = _mm256_setr_epi32(0, 1, 2, 4, 5, 6, 7, 7);
+    ptrdiff_t x = 0;
+    for (; x + 11 <= count; x += 8) {
+        __m256i pixels = _mm256_shuffle_epi8(_mm256_loadu_si256((const __m256i *)(row + 4 * x)), within_halves);
+        _mm256_storeu_si256((__m256i *)(out + 3 * x), _mm256_permutevar8x32_epi32(pixels, across_halves));
+    }
+    return x;
+}
+#else
+#define drop_spare_bytes(...) 0 /* the compiler finds NEON's interleaving loads and stores by itself */
+#endif
+
+void store_interleaved(const Picture *in, uint8_t *restrict out) {
     for (int y = 0; y < in->height; y++, out += 3 * (size_t)in->width) {
-        const uint8_t *restrict row = (const uint8_t *)row_of(in, y);
-        for (ptrdiff_t x = 0, end = in->width; x < end; x++)
+        const uint8_t *restrict row = bytes_of(in, y);
+        for (ptrdiff_t end = in->width, x = vectors_enabled ? drop_spare_bytes(row, end, out) : 0; x < end; x++)
             out[3 * x] = row[4 * x], out[3 * x + 1] = row[4 * x + 1], out[3 * x + 2] = row[4 * x + 2];
     }
 }
-VECTORISED(store_interleaved, (const Picture *in, uint8_t *out), (in, out))
+
+INLINE void store_pixels_body(const Picture *in, uint8_t *restrict out) {
+    for (int y = 0; y < in->height; y++, out += row_size(in)) {
+        const uint32_t *restrict row = row_of(in, y);
+        for (ptrdiff_t x = 0, end = in->width; x < end; x++) {
+            uint32_t pixel = row[x] | rgb(0, 0, 0);
+            memcpy(out + 4 * x, &pixel, sizeof pixel);
+        }
+    }
+}
+VECTORISED(store_pixels, (const Picture *in, uint8_t *out), (in, out))
 
 INLINE void split_channels_body(const uint8_t *restrict row, ptrdiff_t count, uint8_t *restrict r, uint8_t *restrict g,
                                 uint8_t *restrict b) {
