@@ -14,13 +14,12 @@ from torchvision_npu.engines import stock
 from torchvision_npu.testing.parity import difference
 from torchvision_npu.testing.parity_cases import picture
 
-torch_npu = pytest.importorskip("torch_npu")
-
 IS_SIMULATED = "NPU_SIMULATOR_BUILD" in os.environ
-if IS_SIMULATED:
+if IS_SIMULATED:  # a simulator that does not load is a failure, never a reason to skip
     import npu_simulator as simulator
+    import torch_npu
 else:
-    simulator = None
+    simulator, torch_npu = None, pytest.importorskip("torch_npu")
 
 simulated = pytest.mark.skipif(not IS_SIMULATED, reason="needs the simulated device's counters or switches")
 two_devices = pytest.mark.skipif(torch.npu.device_count() < 2, reason="needs two devices")

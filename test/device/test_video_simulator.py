@@ -1,11 +1,15 @@
 """The stand-in decoder is as awkward and as strict as the video tests rely on."""
 
+import os
+
 import pytest
 import torch
 
 av = pytest.importorskip("av")
-simulator = pytest.importorskip("npu_simulator")
+if "NPU_SIMULATOR_BUILD" not in os.environ:
+    pytest.skip("needs the simulated device: run under test/simulate", allow_module_level=True)
 
+import npu_simulator as simulator  # noqa: E402
 from video import clips  # noqa: E402
 
 from torchvision_npu.engines.dvpp import vdec_abi, vdec_channel, vdec_limits  # noqa: E402
