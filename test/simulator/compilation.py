@@ -1,10 +1,12 @@
 """Compiles the simulator's libraries, reusing whatever has not changed."""
 
 import fcntl
+import functools
 import hashlib
 import importlib.metadata
 import importlib.util
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -28,7 +30,7 @@ class Library(NamedTuple):
         """Maps each source to an object file named after everything that affects it."""
         visible = {SOURCES / "runtime", self.folder.parent, self.folder}
         headers = [path.read_text() for folder in sorted(visible) for path in sorted(folder.glob("*.h"))]
-        shared = [COMPILER, *COMMON_FLAGS, *self.compile_flags, *headers]
+        shared = [COMPILER, *COMMON_FLAGS, *abi_flags(), *self.compile_flags, *headers]
         return {
             source: CACHE / "objects" / f"{source.stem}-{digest(source.read_text(), *shared)}.o"
             for source in sorted(self.folder.glob("*.cpp"))
@@ -39,17 +41,29 @@ def digest(*parts: str) -> str:
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:16]
 
 
-def backend_library() -> Library:
+@functools.cache
+def torch_folder() -> Path:
     spec = importlib.util.find_spec("torch")
     if spec is None or spec.origin is None:
         sys.exit(f"test/simulate: {sys.executable} has no torch; set PYTHON to an interpreter that has")
-    torch = Path(spec.origin).parent
-    # The macro is unused: it puts torch's version into the cache key.
-    version = f"-DBUILT_FOR_TORCH={importlib.metadata.version('torch')}"
+    return Path(spec.origin).parent
+
+
+def abi_flags() -> list[str]:
+    """Wheels before torch 2.7 use the old `std::string`, which passes between all of these libraries."""
+    configuration = (torch_folder() / "share/cmake/Torch/TorchConfig.cmake").read_text()
+    return re.findall(r"-D_GLIBCXX_USE_CXX11_ABI=\d", configuration)[:1]
+
+
+def backend_library() -> Library:
+    torch = torch_folder()
+    version = importlib.metadata.version("torch")
+    # The first macro is unused: it puts the whole version into the cache key.
+    macros = [f"-DBUILT_FOR_TORCH={version}", f"-DTORCH_MINOR={version.split('.')[1]}"]
     return Library(
         "npu_backend",
         SOURCES / "backend",
-        ["-O0", version, "-isystem", str(torch / "include")],
+        ["-O0", *macros, "-isystem", str(torch / "include")],
         ["-lnpu_runtime", f"-L{torch / 'lib'}", f"-Wl,-rpath,{torch / 'lib'}", "-lc10", "-ltorch_cpu"],
     )
 
@@ -77,7 +91,7 @@ def run_compiler(*arguments: object) -> None:
 def compile_object(library: Library, source: Path, target: Path) -> None:
     if not target.exists():
         partial = target.with_suffix(".partial")
-        run_compiler(*library.compile_flags, f"-I{SOURCES}", "-c", source, "-o", partial)
+        run_compiler(*abi_flags(), *library.compile_flags, f"-I{SOURCES}", "-c", source, "-o", partial)
         partial.rename(target)
 
 

@@ -7,7 +7,13 @@
 namespace backend {
 namespace {
 
-struct DeviceAllocator final : c10::DeviceAllocator {
+#if TORCH_MINOR >= 9
+using AllocatorBase = c10::DeviceAllocator;
+#else
+using AllocatorBase = c10::Allocator;
+#endif
+
+struct DeviceAllocator final : AllocatorBase {
   c10::DataPtr allocate(size_t size) override {
     int device = sim::current_device();
     void* data = sim::allocate(device, size);
@@ -22,6 +28,9 @@ struct DeviceAllocator final : c10::DeviceAllocator {
     std::memcpy(to, from, size);
   }
 
+  c10::DeleterFnPtr raw_deleter() const override { return sim::release; }
+
+#if TORCH_MINOR >= 9
   c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex device) override {
     c10::CachingDeviceAllocator::DeviceStats stats;
     stats.allocated_bytes[0].current = sim::usage(device).live;
@@ -34,11 +43,11 @@ struct DeviceAllocator final : c10::DeviceAllocator {
     sim::record_stream(data.get(), from_torch(stream));
   }
 
-  c10::DeleterFnPtr raw_deleter() const override { return sim::release; }
   bool initialized() override { return sim::initialized(); }
   void emptyCache(c10::MempoolId_t) override {}
   void resetAccumulatedStats(c10::DeviceIndex) override {}
   void resetPeakStats(c10::DeviceIndex device) override { sim::reset_peak(device); }
+#endif
 };
 
 struct PinnedAllocator final : c10::Allocator {

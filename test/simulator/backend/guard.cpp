@@ -32,7 +32,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     return previous;
   }
 
-  c10::Stream getStream(c10::Device device) const override {
+  c10::Stream getStream(c10::Device device) const noexcept override {
     return to_torch(sim::current_stream(index_or_current(device.index())));
   }
 
@@ -46,7 +46,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
 
   c10::Stream getStreamFromGlobalPool(c10::Device device, bool) const override { return getNewStream(device, 0); }
 
-  c10::Stream exchangeStream(c10::Stream stream) const override {
+  c10::Stream exchangeStream(c10::Stream stream) const noexcept override {
     c10::Stream previous = getStream(stream.device());
     sim::set_current_stream(from_torch(stream));
     return previous;

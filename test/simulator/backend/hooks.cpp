@@ -9,8 +9,9 @@ namespace backend {
 namespace {
 
 struct Hooks final : at::PrivateUse1HooksInterface {
-  bool isBuilt() const override { return true; }
-  bool isAvailable() const override { return true; }
+  // Not marked as overriding, because torch 2.6 has neither.
+  bool isBuilt() const { return true; }
+  bool isAvailable() const { return true; }
   bool hasPrimaryContext(c10::DeviceIndex) const override { return sim::initialized(); }
   c10::DeviceIndex deviceCount() const override { return sim::kDevices; }
   c10::DeviceIndex getCurrentDevice() const override { return sim::current_device(); }
