@@ -26,8 +26,8 @@ from torchvision.datasets import ImageFolder
 import torchvision_npu
 from torchvision_npu.cli.recipes import recipe
 from torchvision_npu.cli.timing import Spread
-from torchvision_npu.engines import assembly, shipment
 from torchvision_npu.engines.dvpp import limits
+from torchvision_npu.loader import device_pack, device_run
 from torchvision_npu.patches import dataloader
 
 TARGET = 0.1
@@ -62,13 +62,15 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
 
-    destination = shipment.Destination(limits.require_decodable, is_fast=False)
+    destination = device_pack.Destination(limits.require_decodable, is_fast=False)
     stock, ours = [], []
     for _ in range(options.rounds):
         torchvision_npu.unpatch()
         stock.append(microseconds_per_image(options.folder, "PIL", options.api, options.batches))
         torchvision_npu.patch()
-        discarding = mock.patch.multiple(assembly.Assembly, start=lambda *_: None, finish=lambda *_: None)
+        discarding = mock.patch.multiple(
+            device_run.DeviceBuild, start=lambda *_: None, finish=lambda *_: None
+        )
         with mock.patch.object(dataloader, "_destination", lambda: destination), discarding:
             ours.append(microseconds_per_image(options.folder, "npu", options.api, options.batches))
     share, lowest, highest = Spread.of([part / whole for part, whole in zip(ours, stock)])

@@ -9,9 +9,11 @@ LAYERS = (
     ("__init__", "__main__", "cli", "testing"),
     ("patches",),
     ("ops", "video"),
+    ("loader",),
     ("deferred",),
     ("engines",),
-    ("steps", "settings", "report"),
+    ("records",),
+    ("settings", "report"),
 )
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 

@@ -22,7 +22,8 @@ from torchvision.transforms import InterpolationMode, v2
 
 from torchvision_npu import open_image, profile
 from torchvision_npu.cli.recipes import STD, TwoViews, recipe
-from torchvision_npu.engines import cuda, selection, translation
+from torchvision_npu.engines import cuda, selection
+from torchvision_npu.loader import place
 from torchvision_npu.testing.parity_cases import exif, jpeg_file, picture
 
 pytestmark = [
@@ -253,7 +254,7 @@ def test_what_a_device_computes_differently_stays_on_the_host_unless_fast(folder
 def test_chains_of_colour_steps_stay_within_the_documented_bound(folder):
     choices = [T.ColorJitter(0.9), T.ColorJitter(0, 0.9), T.ColorJitter(0, 0, 0.9), T.RandomAutocontrast(1)]
     chain = [T.RandomChoice([CROP, T.CenterCrop(48)]), *[T.RandomChoice(choices)] * 2, T.ToTensor()]
-    seen = compare(lambda: ImageFolder(folder, T.Compose(chain)), translation.MOST_LEVELS, count=10)
+    seen = compare(lambda: ImageFolder(folder, T.Compose(chain)), place.MOST_LEVELS, count=10)
     assert min(seen.calls("decode", "dvpp"), seen.calls("decode", "host")) > 20
 
 

@@ -12,7 +12,7 @@ from torchvision.transforms.v2 import functional as F2
 from torchvision_npu import profile
 from torchvision_npu.engines import Declined
 from torchvision_npu.engines.dvpp import kernels, limits
-from torchvision_npu.steps import HorizontalFlip, Resize
+from torchvision_npu.records.steps import HorizontalFlip, Resize
 from torchvision_npu.testing.parity import FLOAT_ROUNDING
 from torchvision_npu.testing.parity_cases import CASES
 

@@ -8,13 +8,14 @@ from typing import Any, Callable
 
 from PIL import Image, ImageFile
 
-from .. import report, steps
+from .. import report
 from ..engines import Declined
 from ..engines.host import images, kernels
 from ..engines.host.native import FILTERS, MISSING, core, from_pillow
 from ..engines.host.sources import JpegSource, PixelSource, Source
-from ..engines.record import Record
-from ..steps import Size, Step, Steps
+from ..records import steps
+from ..records.record import Record
+from ..records.steps import Size, Step, Steps
 from .stand_in import StandIn
 
 _FILTER_NAMES = {number: name for name, number in FILTERS.items()}

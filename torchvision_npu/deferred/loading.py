@@ -11,10 +11,11 @@ import torch
 from PIL import Image
 
 from .. import report
-from ..engines import Declined, jpeg, selection
+from ..engines import Declined, selection
 from ..engines.host import images, tensors
 from ..engines.host.native import MISSING
 from ..engines.host.sources import JpegSource
+from ..records import jpeg
 from .image import DeferredImage
 from .tensor import fetch
 

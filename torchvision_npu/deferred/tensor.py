@@ -14,8 +14,8 @@ from torchvision import tv_tensors
 from ..engines import Declined, stock
 from ..engines.host import kernels, tensors
 from ..engines.host.sources import PixelSource
-from ..engines.record import Record
-from ..steps import Crop, Resize, Step, Steps, ToDtype, ToTensor
+from ..records.record import Record
+from ..records.steps import Crop, Resize, Step, Steps, ToTensor
 from .image import DeferredImage, record_of
 from .stand_in import StandIn
 
@@ -180,7 +180,7 @@ def from_image(image: DeferredImage, tensor_steps: tuple[ToTensor, ...]) -> torc
     if not fetch.defers:
         return tensors.compute(Record(source, image_steps, tensor_steps), shape, dtype)
     # Pixels in memory are used now. Waiting would keep a full-sized image for each sample of the batch.
-    if image_steps and (isinstance(source, PixelSource) or source.is_latest):
+    if image_steps and source.is_decoded:
         source, image_steps = kernels.detached(source, image_steps), ()
     return DeferredTensor(_Contents(Record(source, image_steps, tensor_steps), shape, dtype))
 
@@ -191,12 +191,12 @@ def with_steps(tensor: DeferredTensor, steps: Steps, cls: type) -> torch.Tensor:
     record, size, dtype = contents.record, contents.shape[1:], contents.dtype
     assert record, "only a pending tensor takes steps"
     for step in steps:
-        if not isinstance(step, stock.RECORDABLE):
+        if not step.is_recorded_on_tensors:
             raise Declined("it is not recorded on tensors")
         if isinstance(step, Resize) and isinstance(record.source, PixelSource) and not fetch.is_for_device:
             raise Declined(tensors.NO_TENSOR_KERNEL)  # and waiting would keep the full-sized image
         record, size = record.then(step), step.size_after(size)
-        dtype = step.dtype if isinstance(step, ToDtype) else dtype
+        dtype = step.dtype_after(dtype)
     if not steps:
         return tensor
     if getattr(steps[-1], "inplace", False):

@@ -4,20 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Callable, NamedTuple, Protocol
 
+from ..records import Declined as Declined
+
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
 
     import torch
 
-    from ..steps import Size, Steps
-    from .jpeg import Jpeg
-
-
-class Declined(Exception):
-    """The only signal that causes a fall-back. Its message is the reason that `profile()` shows.
-
-    A reason names no file and no size, so that a long run's profile stays a few rows.
-    """
+    from ..records.jpeg import Jpeg
+    from ..records.steps import Size, Steps
 
 
 class Unusable(RuntimeError):

@@ -12,9 +12,10 @@ import torch
 import torchvision
 
 from .. import report
-from ..steps import Steps
-from . import Compressed, Declined, DeviceEngine, Unusable, damage
-from .jpeg import Jpeg
+from ..records.jpeg import Jpeg
+from ..records.steps import Steps
+from . import Compressed, Declined, DeviceEngine, Unusable
+from .host import damage
 
 Decoder = Callable[[list[torch.Tensor], str, torch.device], list[torch.Tensor]]  # files, mode, device
 

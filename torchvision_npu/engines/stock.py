@@ -13,8 +13,19 @@ from torchvision.transforms import InterpolationMode
 from torchvision.transforms import functional as v1
 from torchvision.transforms.v2 import functional as v2
 
-from .. import settings, steps
-from ..steps import Crop, Erase, HorizontalFlip, Normalize, Resize, Step, ToDtype, ToTensor, VerticalFlip
+from .. import settings
+from ..records import Declined, steps
+from ..records.steps import (
+    Crop,
+    Erase,
+    HorizontalFlip,
+    Normalize,
+    Resize,
+    Step,
+    ToDtype,
+    ToTensor,
+    VerticalFlip,
+)
 
 
 def _resize(tensor: torch.Tensor, step: Resize) -> torch.Tensor:
@@ -40,13 +51,12 @@ _KERNELS: dict[type[Step], Callable[[torch.Tensor, Any], torch.Tensor]] = {
     Resize: _resize,
     HorizontalFlip: lambda tensor, step: v2.horizontal_flip_image(tensor),
     VerticalFlip: lambda tensor, step: v2.vertical_flip_image(tensor),
+    steps.Transpose: lambda tensor, step: tensor.transpose(-1, -2),
     ToTensor: lambda tensor, step: v1.convert_image_dtype(tensor.contiguous(), step.dtype),
     ToDtype: _to_dtype,
     Normalize: lambda tensor, step: v2.normalize_image(tensor, list(step.mean), list(step.std), step.inplace),
     Erase: _erase,
 }
-
-RECORDABLE = tuple(_KERNELS)
 
 
 def _pad(tensor: torch.Tensor, step: steps.Pad) -> torch.Tensor:
@@ -89,6 +99,17 @@ def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
     finally:
         settings.thread.backend = outer
+
+
+def require_runnable(step: Step, size: steps.Size) -> None:
+    if type(step) not in _KERNELS:
+        raise Declined("only the host engine has this step")
+    if isinstance(step, Resize) and step.interpolation not in ("nearest", "bilinear", "bicubic"):
+        raise Declined("only Pillow has this filter")
+    if isinstance(step, steps.Warp) and (step.interpolation == "bicubic" or step.size_after(size) != size):
+        raise Declined("a bicubic or expanding warp")
+    if isinstance(step, steps.Pad) and step.mode == "symmetric":
+        raise Declined("symmetric padding would make the host wait for the device")
 
 
 def run(tensor: torch.Tensor, step: Step) -> torch.Tensor:

@@ -14,9 +14,9 @@ import torch
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.functional import _compute_resized_output_size
 
-from .. import steps
 from ..engines import Declined
-from ..steps import Api, Color, Size, Steps
+from ..records import steps
+from ..records.steps import Api, Color, Size, Steps
 
 Translator = Callable[..., Steps]
 

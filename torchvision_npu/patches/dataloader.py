@@ -8,11 +8,12 @@ from typing import Any
 from torch.utils.data import IterableDataset, _utils, dataloader
 
 from .. import settings
-from ..deferred.batch import Collator, Parcel, deliver, start
 from ..deferred.tensor import fetch
-from ..engines import assembly, selection
+from ..engines import selection
 from ..engines.host import native, selfcheck
-from ..engines.shipment import Destination
+from ..loader import device_run
+from ..loader.collate import Collator, Parcel, deliver, start
+from ..loader.device_pack import Destination
 from .mechanics import Patch
 
 _OURS = "_delivers_parcels"
@@ -42,7 +43,7 @@ class _OnFirstUse(Patch):
 
 def _settling(original: Any) -> Any:
     def synchronize(*args: Any, **kwargs: Any) -> Any:
-        assembly.settle_all()
+        device_run.settle_all()
         return original(*args, **kwargs)
 
     return functools.update_wrapper(synchronize, original)

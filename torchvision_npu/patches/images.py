@@ -13,7 +13,7 @@ from .. import report, settings
 from ..deferred.image import DeferredImage, defer, with_step
 from ..deferred.tensor import DeferredTensor, computed, from_image
 from ..engines import Declined
-from ..steps import Crop, ToTensor
+from ..records.steps import Crop, ToTensor
 from . import arguments, arrays, tensors
 from .mechanics import intercepting, standing_in
 

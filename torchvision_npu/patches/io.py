@@ -9,8 +9,9 @@ import torchvision
 from torchvision.io import ImageReadMode
 
 from .. import report
-from ..engines import Declined, jpeg, selection
+from ..engines import Declined, selection
 from ..engines.host import images
+from ..records import jpeg
 from .arguments import require
 from .mechanics import Patch, is_compiling, standing_in
 

@@ -9,7 +9,7 @@ import torchvision.transforms.v2
 from PIL import Image
 from torchvision import tv_tensors
 
-from .. import steps
+from ..records import steps
 from . import (
     arguments,
     arrays,

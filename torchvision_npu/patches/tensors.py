@@ -12,7 +12,7 @@ from .. import report, settings
 from ..deferred.tensor import DeferredTensor, computed, pending, with_steps
 from ..engines import Declined, selection, stock
 from ..engines.host import tensors as host
-from ..steps import Api, Crop, Normalize, Steps, ToTensor
+from ..records.steps import Api, Crop, Normalize, Steps, ToTensor
 from . import arguments
 from .mechanics import intercepting
 

@@ -12,7 +12,7 @@ import torch
 from torchvision.transforms._functional_tensor import _compute_affine_output_size
 from torchvision.transforms.functional import _get_inverse_affine_matrix, _get_perspective_coeffs
 
-from ..steps import Size, Steps, Warp
+from ..records.steps import Size, Steps, Warp
 from .arguments import fill_color, interpolation_name, is_number, numbers, require
 
 

@@ -10,9 +10,10 @@ from typing import Any, Callable
 import torch
 
 from ... import report
-from ...steps import Size, Steps
-from .. import Compressed, Declined, damage
-from ..jpeg import END_OF_IMAGE, Jpeg
+from ...records.jpeg import END_OF_IMAGE, Jpeg
+from ...records.steps import Size, Steps
+from .. import Compressed, Declined
+from ..host import damage
 from . import binding, kernels, limits, runtime
 
 _START_OF_IMAGE = b"\xff\xd8"

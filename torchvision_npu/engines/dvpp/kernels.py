@@ -7,8 +7,8 @@ from typing import Any, Callable, NamedTuple
 
 import torch
 
-from ... import steps
-from ...steps import Size, Step, Steps
+from ...records import steps
+from ...records.steps import Size, Step, Steps
 from . import limits, warps
 from .limits import Call
 
@@ -101,8 +101,8 @@ def plan(to_run: Steps, images: int, channels: int, size: Size, dtype: torch.dty
         invocation = _KERNELS[kind](step, call)
         size, channels, dtype = (
             call.size_after,
-            getattr(step, "channels", channels),
-            getattr(step, "dtype", dtype),
+            step.channels_after(channels),
+            step.dtype_after(dtype),
         )
         launch = Launch((step.operation,), invocation[0], invocation[1:], (channels, *size), dtype)
         launches.append(

@@ -9,10 +9,11 @@ from typing import Any, Callable, NamedTuple
 
 import torch
 
-from ... import settings, steps
-from ...steps import Size, Step
+from ... import settings
+from ...records import steps
+from ...records.jpeg import Jpeg
+from ...records.steps import Size, Step
 from .. import Declined
-from ..jpeg import Jpeg
 from . import warps
 
 FEW_IMAGES = 4

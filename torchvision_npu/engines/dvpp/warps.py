@@ -11,7 +11,7 @@ from ctypes import c_float
 
 import numpy as np
 
-from ...steps import Size, Warp
+from ...records.steps import Size, Warp
 
 _TO_HALVES = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
 _TO_WHOLES = np.linalg.inv(_TO_HALVES)

@@ -7,14 +7,14 @@ from time import perf_counter
 import PIL
 
 from ... import report, settings
-from ...steps import Crop, HorizontalFlip, Resize, Size, Step, VerticalFlip
+from ...records.steps import Crop, HorizontalFlip, Resize, Size, Step, VerticalFlip
 from .native import FILTERS, core
 from .sources import JpegSource, Source
 
 _PILLOW_ORDERS_PASSES = int(PIL.__version__.partition(".")[0]) >= 13
 
 
-def _vertical_first(before: Size, after: Size) -> bool:
+def is_vertical_first(before: Size, after: Size) -> bool:
     """Rounding between the passes makes their order part of the result."""
     lost_rows, lost_columns = before[0] - after[0], before[1] - after[1]
     return _PILLOW_ORDERS_PASSES and lost_rows > 0 and lost_rows > 2 * lost_columns
@@ -77,7 +77,7 @@ class Geometry:
         (x, y), ((left, width), (top, height)) = axes, spans
         picture = self.source.read((left, top, width, height), shrink)
         started = perf_counter()
-        vertical_first = _vertical_first((y[0], x[0]), (resize.height, resize.width))
+        vertical_first = is_vertical_first((y[0], x[0]), (resize.height, resize.width))
         picture = picture.resample(x, y, filter, vertical_first, self.mirrored)
         report.note(resize.operation, "host", started)
         return picture

@@ -5,9 +5,9 @@ from __future__ import annotations
 from PIL import Image
 
 from ... import report
-from ...steps import SELECTING, Crop, GaussianBlur, Grayscale, HorizontalFlip, Pad, Resize, Size, Step, Steps
+from ...records.jpeg import Jpeg, open_with_pillow
+from ...records.steps import Crop, GaussianBlur, Grayscale, HorizontalFlip, Pad, Resize, Size, Step, Steps
 from .. import Declined
-from ..jpeg import Jpeg, open_with_pillow
 from . import kernels, selfcheck
 from .native import FILTERS, MISSING, core, to_pillow
 from .sources import JpegSource, Source
@@ -28,7 +28,7 @@ def require_decodable(jpeg: Jpeg) -> None:
 
 
 def require_runnable(step: Step, size: Size) -> None:
-    if isinstance(step, SELECTING):
+    if step.selects_pixels:
         return
     if MISSING:
         if isinstance(step, Resize):  # a device may still run it

@@ -10,8 +10,9 @@ from typing import Any, Callable
 
 from PIL import Image, ImageOps
 
-from ... import report, steps
-from ...steps import Step, Steps
+from ... import report
+from ...records import steps
+from ...records.steps import Step, Steps
 from .geometry import Geometry
 from .native import FILTERS, core
 from .sources import PixelSource, Source
@@ -106,6 +107,6 @@ def render(source: Source, image_steps: Steps) -> core.Picture:
 def detached(source: Source, image_steps: Steps) -> PixelSource:
     """The result in memory of its own, which a crop alone would not have."""
     picture = render(source, image_steps)
-    if all(isinstance(step, steps.SELECTING) for step in image_steps):
+    if all(step.selects_pixels for step in image_steps):
         picture = core.Picture(picture.tobytes(), *picture.size)
     return PixelSource(picture)

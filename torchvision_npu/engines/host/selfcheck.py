@@ -13,8 +13,9 @@ from functools import cache
 
 from PIL import Image, ImageEnhance, ImageOps
 
-from ... import report, steps
-from ...steps import Step
+from ... import report
+from ...records import steps
+from ...records.steps import Step
 from .kernels import render
 from .native import FILTERS, core, from_pillow, to_pillow
 from .sources import PixelSource

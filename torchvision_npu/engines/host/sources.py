@@ -5,21 +5,26 @@ from __future__ import annotations
 import io
 import threading
 from time import perf_counter
-from typing import Any, Union
+from typing import Any
 
 from PIL import Image
 
 from ... import report
-from ..jpeg import Jpeg, open_with_pillow
+from ...records.jpeg import Jpeg, open_with_pillow
+from ...records.source import Source as Source
 from .native import core, from_pillow
 
 Region = tuple[int, int, int, int]  # left, top, width, height
 
 
 class PixelSource:
+    jpeg: Jpeg | None = None
+    has_many_crops, is_decoded, was_decoded = False, True, False
+
     def __init__(self, picture: core.Picture) -> None:
         self.picture = picture
         self.size = picture.size[::-1]
+        self.nbytes = 4 * self.size[0] * self.size[1]
 
     def read(self, region: Region, shrink: int) -> core.Picture:
         return self.picture.crop(*region)
@@ -41,7 +46,8 @@ class JpegSource:
     """Decodes only the region asked for, unless several crops are expected: then all of it, once."""
 
     def __init__(self, jpeg: Jpeg) -> None:
-        self.jpeg = jpeg
+        self.jpeg: Any = jpeg
+        self.nbytes = len(jpeg.data)
         self.size = jpeg.size
         self.has_many_crops = False
         self.was_read = False
@@ -49,6 +55,12 @@ class JpegSource:
     @property
     def is_latest(self) -> bool:
         return _latest.source is self
+
+    is_decoded = is_latest
+
+    @property
+    def was_decoded(self) -> bool:
+        return self.was_read and not self.is_latest
 
     def read(self, region: Region, shrink: int) -> core.Picture:
         """`region` is in pixels of the image shrunk by `shrink`."""
@@ -79,6 +91,3 @@ class JpegSource:
     def info(self) -> dict[Any, Any]:
         """Pillow takes as long over a header as the core over a resize, so this waits until someone asks."""
         return Image.open(io.BytesIO(self.jpeg.data)).info
-
-
-Source = Union[JpegSource, PixelSource]

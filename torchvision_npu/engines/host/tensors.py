@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from ... import report
-from ...steps import Erase, Normalize, Steps, ToTensor
+from ...records.record import Record
+from ...records.steps import Erase, Normalize, Steps, ToTensor
 from .. import Declined, stock
-from ..record import Record
 from . import images, kernels
 from .native import MISSING, core
 

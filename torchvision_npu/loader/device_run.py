@@ -1,10 +1,10 @@
-"""Turns a shipment into batches on the device, beside the training stream.
+"""Turns packed batches into tensors on the device, beside the training stream.
 
     lead stream    upload --+                       +--> stack, flip, convert, normalise, erase --> done
     lane 1..n               +--> decode, own steps -+
     training       (the previous step of the model)                              waits for done --> batch
 
-Neither the lead stream nor a lane ever waits for the training stream. The host waits once per shipment,
+Neither the lead stream nor a lane ever waits for the training stream. The host waits once per collation,
 for `done`, because that is the last moment at which a fault can be traced to a file.
 """
 
@@ -19,10 +19,12 @@ import numpy as np
 import torch
 
 from .. import report
-from ..steps import Crop, Erase, Normalize, Resize, Step, Steps
-from . import Compressed, Declined, DeviceEngine, damage, jpeg, selection, stock
-from .record import Unfinished
-from .shipment import File, Group, Layout, Shipment
+from ..engines import Compressed, Declined, DeviceEngine, selection, stock
+from ..engines.host import damage
+from ..records import jpeg
+from ..records.steps import Crop, Erase, Normalize, Resize, Step, Steps
+from .device_pack import BatchLayout, PackedBatches, PackedFile, SampleGroup
+from .record_batch import Unfinished
 
 _WHOLE_BATCH = "torch does it once for the whole batch"
 _NAMES_SHOWN = 3
@@ -31,8 +33,8 @@ _queueing = threading.RLock()
 
 
 @dataclass
-class _Ticket:
-    """One shipment's fate. It holds no memory, so it can outlive an abandoned batch."""
+class _Completion:
+    """How one build ended. It holds no memory, so it can outlive an abandoned batch."""
 
     done: Any = None
     error: RuntimeError | None = None
@@ -54,7 +56,7 @@ class _Streams:
     def __init__(self, engine: DeviceEngine, index: int) -> None:
         self.lead = engine.runtime.Stream(index)
         self.lanes = [engine.runtime.Stream(index) for _ in range(engine.lanes)]
-        self.latest = _Ticket()
+        self.latest = _Completion()
 
 
 _streams: dict[tuple[DeviceEngine, int], _Streams] = {}
@@ -76,16 +78,16 @@ def _runs(own_steps: Steps) -> Iterator[Steps]:
         at += length
 
 
-class _Work:
-    """Queues a shipment, whose payload is already on its way to the device."""
+class _Launcher:
+    """Queues packed batches, whose payload is already on its way to the device."""
 
-    def __init__(self, engine: DeviceEngine, shipment: Shipment, payload: torch.Tensor) -> None:
-        self.engine, self.shipment, self.payload = engine, shipment, payload
-        self.samples = {sample: piece.within(payload) for sample, piece in shipment.computed.items()}
+    def __init__(self, engine: DeviceEngine, packed: PackedBatches, payload: torch.Tensor) -> None:
+        self.engine, self.packed, self.payload = engine, packed, payload
+        self.samples = {sample: piece.within(payload) for sample, piece in packed.computed.items()}
 
     def with_torch(self, tensor: torch.Tensor, step: Step) -> torch.Tensor:
         if isinstance(step, Normalize):
-            mean, std = self.shipment.constants[step].within(self.payload).to(tensor.dtype)
+            mean, std = self.packed.constants[step].within(self.payload).to(tensor.dtype)
             return tensor.sub(mean).div_(std)
         if isinstance(step, Erase):
             return self.erase(tensor.clone(), step)
@@ -93,7 +95,7 @@ class _Work:
 
     def erase(self, image: torch.Tensor, step: Erase) -> torch.Tensor:
         box = image[:, step.top : step.top + step.height, step.left : step.left + step.width]
-        box.copy_(self.shipment.constants[step].within(self.payload))
+        box.copy_(self.packed.constants[step].within(self.payload))
         return image
 
     def run(self, image: torch.Tensor, run: Steps) -> torch.Tensor:
@@ -108,7 +110,7 @@ class _Work:
                 image = self.with_torch(image, step)
         return image
 
-    def crop(self, file: File, image: torch.Tensor, reader: Any) -> None:
+    def crop(self, file: PackedFile, image: torch.Tensor, reader: Any) -> None:
         for sample, own_steps in file.crops:
             result = image
             for run in _runs(own_steps):
@@ -116,15 +118,15 @@ class _Work:
             result.record_stream(reader)
             self.samples[sample] = result
 
-    def decode(self, files: list[File], reader: Any) -> None:
-        on_host = self.shipment.payload
+    def decode(self, files: list[PackedFile], reader: Any) -> None:
+        on_host = self.packed.payload
         compressed = [
             Compressed(file.data.within(on_host), file.data.within(self.payload), file.size) for file in files
         ]
         for file, image in zip(files, self.engine.decode_all(compressed)):
             self.crop(file, image, reader)
 
-    def join_group(self, group: Group) -> torch.Tensor:
+    def join_group(self, group: SampleGroup) -> torch.Tensor:
         batch = torch.stack([self.samples.pop(sample) for sample in group.samples])
         for axis, mask in group.flips:
             with report.declined("hflip" if axis == -1 else "vflip", _WHOLE_BATCH):
@@ -134,7 +136,7 @@ class _Work:
                 batch = self.with_torch(batch, step)
         return batch
 
-    def join(self, layout: Layout) -> torch.Tensor:
+    def join(self, layout: BatchLayout) -> torch.Tensor:
         parts = [self.join_group(group) for group in layout.groups]
         if len(parts) == 1:
             batch = parts[0].contiguous()
@@ -144,33 +146,33 @@ class _Work:
             }
             batch = torch.stack([rows[sample] for sample in layout.samples]).contiguous()
         for position, sample in enumerate(layout.samples):
-            for step in self.shipment.erasures.get(sample, ()):
+            for step in self.packed.erasures.get(sample, ()):
                 assert isinstance(step, Erase)
                 with report.declined(step.operation, "torch writes only the box"):
                     self.erase(batch[position], step)
         return batch
 
 
-class Assembly:
-    """Made in a worker around a shipment, and started and finished in the training process."""
+class DeviceBuild:
+    """Made in a worker around packed batches, and started and finished in the training process."""
 
-    def __init__(self, shipment: Shipment) -> None:
-        self.shipment = shipment
+    def __init__(self, packed: PackedBatches) -> None:
+        self.packed = packed
         self._is_pinned = False
-        self._ticket: _Ticket | None = None
+        self._completion: _Completion | None = None
         self._batches: list[torch.Tensor] = []
         self._from_host: dict[int, torch.Tensor] = {}  # the pixels of damaged files, by their index
 
     def pin(self) -> None:
         if not self._is_pinned:
-            self.shipment.payload, self._is_pinned = self.shipment.payload.pin_memory(), True
+            self.packed.payload, self._is_pinned = self.packed.payload.pin_memory(), True
 
     def _queue(self, engine: DeviceEngine, device: torch.device, streams: _Streams) -> None:
         self.pin()
-        lead, files = streams.lead, self.shipment.files
-        work = _Work(engine, self.shipment, self.shipment.payload.to(device, non_blocking=True))
+        lead, files = streams.lead, self.packed.files
+        launcher = _Launcher(engine, self.packed, self.packed.payload.to(device, non_blocking=True))
         for index, pixels in self._from_host.items():
-            work.crop(files[index], pixels.to(device), lead)
+            launcher.crop(files[index], pixels.to(device), lead)
         files = [file for index, file in enumerate(files) if index not in self._from_host]
         lanes = streams.lanes[: len(files)]
         uploaded = lead.record_event()
@@ -178,18 +180,18 @@ class Assembly:
             for number, lane in enumerate(lanes):
                 lane.wait_event(uploaded)
                 with engine.runtime.stream(lane):
-                    work.decode(files[number :: len(lanes)], lead)
+                    launcher.decode(files[number :: len(lanes)], lead)
         finally:  # the payload belongs to the lead stream, which must not reuse it under a lane
             for lane in lanes:
                 lead.wait_event(lane.record_event())
-        self._batches = [work.join(layout) for layout in self.shipment.layouts]
+        self._batches = [launcher.join(layout) for layout in self.packed.layouts]
 
-    def start(self) -> _Ticket:
+    def start(self) -> _Completion:
         """Queues the work. A failure is kept for `finish`, since this may be a step ahead of the loop."""
-        if self._ticket:
-            return self._ticket
+        if self._completion:
+            return self._completion
         engine = _engine()
-        runtime, index = engine.runtime, self.shipment.device_index
+        runtime, index = engine.runtime, self.packed.device_index
         device = torch.device(engine.device_type, runtime.current_device() if index is None else index)
         # The step that takes this batch may not be in the modes of the step that is running now.
         no_autocast, no_inference = torch.autocast(device.type, enabled=False), torch.inference_mode(False)
@@ -198,20 +200,20 @@ class Assembly:
                 _streams[engine, device.index] = _Streams(engine, device.index)
             streams = _streams[engine, device.index]
             streams.latest.settle()  # so that another batch's fault is never taken for this one's
-            ticket = streams.latest = _Ticket()
+            completion = streams.latest = _Completion()
             try:
                 with runtime.stream(streams.lead):
                     self._queue(engine, device, streams)
             except RuntimeError as error:
-                ticket.fail(error)
-            ticket.done = streams.lead.record_event()
-        self._ticket = ticket
-        return ticket
+                completion.fail(error)
+            completion.done = streams.lead.record_event()
+        self._completion = completion
+        return completion
 
     def _decode_damaged_files_on_host(self) -> bool:
         """Pillow then gives its picture, or raises its error with the file's name."""
-        for index, file in enumerate(self.shipment.files):
-            data = file.data.within(self.shipment.payload).numpy().tobytes()
+        for index, file in enumerate(self.packed.files):
+            data = file.data.within(self.packed.payload).numpy().tobytes()
             if damage.is_damaged(jpeg.parse(data, file.name)):
                 with report.declined("decode", damage.REASON):
                     pixels = np.array(jpeg.open_with_pillow(data, file.name))
@@ -219,47 +221,47 @@ class Assembly:
         return bool(self._from_host)
 
     def finish(self, number: int) -> torch.Tensor:
-        ticket = self.start()
+        completion = self.start()
         with _queueing:
-            ticket.settle()
-        if error := ticket.error:
-            self._ticket, self._batches = None, []
+            completion.settle()
+        if error := completion.error:
+            self._completion, self._batches = None, []
             if not self._from_host and self._decode_damaged_files_on_host():
                 return self.finish(number)
-            names = [repr(file.name) for file in self.shipment.files]
+            names = [repr(file.name) for file in self.packed.files]
             shown = ", ".join(names[:_NAMES_SHOWN] + ["..."] * (len(names) > _NAMES_SHOWN))
             raise type(error)(f"{error}, while building the batch of [{shown}]") from error
         batch = self._batches[number]
         training = _engine().runtime.current_stream(batch.device.index)
-        training.wait_event(ticket.done)
+        training.wait_event(completion.done)
         batch.record_stream(training)
         return batch
 
 
 def _engine() -> DeviceEngine:
     engine = selection.choice().device_engine
-    assert engine, "a shipment is packed only for a process that has a device engine"
+    assert engine, "batches are packed only for a process that has a device engine"
     return engine
 
 
 @dataclass
-class Part(Unfinished):
-    """One of an assembly's batches."""
+class PendingBatch(Unfinished):
+    """One of a build's batches, in the place that its tensor will take."""
 
-    assembly: Assembly
+    build: DeviceBuild
     number: int
 
     def start(self) -> None:
-        self.assembly.start()
+        self.build.start()
 
     def finish(self) -> torch.Tensor:
-        return self.assembly.finish(self.number)
+        return self.build.finish(self.number)
 
-    def pin_memory(self) -> Part:
-        self.assembly.pin()
+    def pin_memory(self) -> PendingBatch:
+        self.build.pin()
         return self
 
 
-def parts_of(shipment: Shipment) -> list[Part]:
-    assembly = Assembly(shipment)
-    return [Part(assembly, number) for number in range(len(shipment.layouts))]
+def pending_batches(packed: PackedBatches) -> list[PendingBatch]:
+    build = DeviceBuild(packed)
+    return [PendingBatch(build, number) for number in range(len(packed.layouts))]

@@ -10,8 +10,8 @@ from typing import IO
 
 from PIL import Image, UnidentifiedImageError
 
-from ..steps import Size
 from . import Declined
+from .steps import Size
 
 SIGNATURE = b"\xff\xd8\xff"
 NOT_JPEG = "not a JPEG file"

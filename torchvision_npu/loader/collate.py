@@ -21,10 +21,9 @@ from torch.utils.data import default_collate
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from .. import report
-from ..engines import assembly, shipment
-from ..engines.host import batches
-from ..engines.record import Batch, Unfinished
-from .tensor import computed, fetch, pending
+from ..deferred.tensor import computed, fetch, pending
+from . import device_pack, device_run, host_batch
+from .record_batch import RecordBatch, Unfinished
 
 
 @dataclass
@@ -69,7 +68,7 @@ class Collator:
     collate_fn: Callable[[Any], Any]
     in_worker: bool
     pinned: bool
-    destination: shipment.Destination | None = None  # None keeps the batches on the host
+    destination: device_pack.Destination | None = None  # None keeps the batches on the host
 
     def _is_default(self) -> bool:
         """A user's entry in the map could put a record anywhere, out of `deliver`'s sight."""
@@ -93,13 +92,13 @@ class Collator:
     def __call__(self, samples: Any) -> Parcel:
         if not self._is_default():
             return Parcel(self.collate_fn(samples), _Label())
-        found: list[Batch] = []
+        found: list[RecordBatch] = []
 
         def join(tensors: Sequence[Any], *, collate_fn_map: Any) -> Any:
             records = [pending(tensor) for tensor in tensors]
             if any(records) and _are_alike(tensors):
                 items = [record or computed(tensor) for record, tensor in zip(records, tensors)]
-                found.append(Batch(items, tuple(tensors[0].shape), tensors[0].dtype))
+                found.append(RecordBatch(items, tuple(tensors[0].shape), tensors[0].dtype))
                 return found[-1]
             stock = default_collate_fn_map[torch.Tensor]
             return stock([computed(tensor) for tensor in tensors], collate_fn_map=collate_fn_map)
@@ -110,17 +109,17 @@ class Collator:
         results = self._run(found)
         label = _Label(
             has_unfinished=any(isinstance(result, Unfinished) for result in results),
-            is_for_device=isinstance(results[0], assembly.Part),
+            is_for_device=isinstance(results[0], device_run.PendingBatch),
         )
         by_batch = dict(zip(map(id, found), results))
-        return Parcel(_replace(data, Batch, lambda batch: by_batch[id(batch)]), label)
+        return Parcel(_replace(data, RecordBatch, lambda batch: by_batch[id(batch)]), label)
 
-    def _run(self, found: list[Batch]) -> Sequence[torch.Tensor | Unfinished]:
-        if self.destination and shipment.can_pack(found):
-            return assembly.parts_of(
-                shipment.pack(found, self.destination, fetch.device_index, self.in_worker)
+    def _run(self, found: list[RecordBatch]) -> Sequence[torch.Tensor | Unfinished]:
+        if self.destination and device_pack.can_pack(found):
+            return device_run.pending_batches(
+                device_pack.pack(found, self.destination, fetch.device_index, self.in_worker)
             )
-        return batches.run(found, self.in_worker, self.pinned)
+        return host_batch.run(found, self.in_worker, self.pinned)
 
 
 def _are_alike(tensors: Sequence[Any]) -> bool:

@@ -14,23 +14,16 @@ from typing import Callable, NamedTuple
 import numpy as np
 import torch
 
-from .. import report, steps
-from ..steps import Size, Step, Steps
-from . import Declined, translation
-from .host import batches as host
-from .host.sources import JpegSource
-from .jpeg import Jpeg
-from .record import Batch, Record
+from .. import report
+from ..engines import Declined
+from ..records import steps
+from ..records.jpeg import Jpeg
+from ..records.record import Record
+from ..records.steps import Size, Step, Steps
+from . import host_batch, place
+from .record_batch import RecordBatch
 
 _ALIGNMENT = 64  # DVPP needs 32
-_FLIPPED_AXES: dict[type[Step], int] = {steps.HorizontalFlip: -1, steps.VerticalFlip: -2}
-_PLACE_PIXELS = (
-    steps.Crop,
-    steps.Resize,
-    steps.Pad,
-    steps.Warp,
-    steps.Erase,
-)  # a flip commutes with the rest
 _IN_PAYLOAD = np.empty(0, np.float32)
 
 
@@ -41,7 +34,7 @@ class Destination(NamedTuple):
     is_fast: bool
 
 
-class Piece(NamedTuple):
+class PayloadSlice(NamedTuple):
     offset: int
     shape: tuple[int, ...]
     dtype: torch.dtype
@@ -54,37 +47,37 @@ class Piece(NamedTuple):
         return payload[self.offset : self.end].view(self.dtype).view(self.shape)
 
 
-class File(NamedTuple):
-    data: Piece
+class PackedFile(NamedTuple):
+    data: PayloadSlice
     name: str
     size: Size
     crops: list[tuple[int, Steps]]  # each sample that comes from it: its number, and its own steps
 
 
-class Group(NamedTuple):
+class SampleGroup(NamedTuple):
     """The samples of a batch that end in the same steps. Nearly always a batch is one group."""
 
     samples: list[int]
-    flips: list[tuple[int, Piece]]  # an axis, and which samples are flipped along it
+    flips: list[tuple[int, PayloadSlice]]  # an axis, and which samples are flipped along it
     per_value: Steps
 
 
-class Layout(NamedTuple):
-    samples: range  # samples are numbered through the whole shipment
-    groups: list[Group]
+class BatchLayout(NamedTuple):
+    samples: range  # samples are numbered through all the batches
+    groups: list[SampleGroup]
 
 
 @dataclass
-class Shipment:
+class PackedBatches:
     """The batches of one collation. They travel together, so that a file with many crops is decoded once."""
 
     device_index: int | None
     payload: torch.Tensor = field(init=False)
-    layouts: list[Layout] = field(default_factory=list)
-    files: list[File] = field(default_factory=list)
-    computed: dict[int, Piece] = field(default_factory=dict)  # by sample
+    layouts: list[BatchLayout] = field(default_factory=list)
+    files: list[PackedFile] = field(default_factory=list)
+    computed: dict[int, PayloadSlice] = field(default_factory=dict)  # by sample
     erasures: dict[int, Steps] = field(default_factory=dict)
-    constants: dict[Step, Piece] = field(default_factory=dict)
+    constants: dict[Step, PayloadSlice] = field(default_factory=dict)
 
 
 def _without_last_flips(own_steps: Steps) -> tuple[Steps, set[int]]:
@@ -92,19 +85,12 @@ def _without_last_flips(own_steps: Steps) -> tuple[Steps, set[int]]:
     axes: set[int] = set()
     can_move = True
     for step in reversed(own_steps):
-        if can_move and type(step) in _FLIPPED_AXES:
-            axes ^= {_FLIPPED_AXES[type(step)]}
+        if can_move and step.flipped_axis:
+            axes ^= {step.flipped_axis}
         else:
-            can_move &= not isinstance(step, _PLACE_PIXELS)
+            can_move &= step.commutes_with_flip
             kept.append(step)
     return tuple(reversed(kept)), axes
-
-
-def _dtype_after(tensor_steps: Steps) -> torch.dtype:
-    dtype = torch.uint8
-    for step in tensor_steps:
-        dtype = getattr(step, "dtype", dtype)
-    return dtype
 
 
 def _write(data: memoryview, payload: torch.Tensor, offset: int, is_shared: bool) -> None:
@@ -119,83 +105,84 @@ def _write(data: memoryview, payload: torch.Tensor, offset: int, is_shared: bool
 class _Packer:
     def __init__(self, destination: Destination, device_index: int | None) -> None:
         self.destination = destination
-        self.shipment = Shipment(device_index)
+        self.packed = PackedBatches(device_index)
         self.length = 0
-        self.contents: list[tuple[Piece, torch.Tensor | memoryview]] = []
-        self.files: dict[int, File] = {}  # by the id of their source
+        self.contents: list[tuple[PayloadSlice, torch.Tensor | memoryview]] = []
+        self.files: dict[int, PackedFile] = {}  # by the id of their Jpeg
         self.for_host: dict[tuple[tuple[int, ...], torch.dtype], dict[int, Record]] = {}
 
-    def place(self, content: torch.Tensor | memoryview) -> Piece:
+    def add(self, content: torch.Tensor | memoryview) -> PayloadSlice:
         dtype = content.dtype if isinstance(content, torch.Tensor) else torch.uint8
-        piece = Piece(self.length, tuple(content.shape or ()), dtype)
+        piece = PayloadSlice(self.length, tuple(content.shape or ()), dtype)
         self.length = piece.end + -piece.end % _ALIGNMENT
         self.contents.append((piece, content))
         return piece
 
     def with_constants_placed(self, to_ship: Steps) -> Steps:
         """Uploading a constant by itself would make the host wait for the device."""
-        constants, shipped = self.shipment.constants, []
+        constants, shipped = self.packed.constants, []
         for step in to_ship:
             if isinstance(step, steps.Erase):
                 value, step = step.value, replace(step, value=_IN_PAYLOAD)
-                constants[step] = self.place(torch.from_numpy(value))
+                constants[step] = self.add(torch.from_numpy(value))
             elif isinstance(step, steps.Normalize) and step not in constants:
                 statistics = torch.tensor((step.mean, step.std), dtype=torch.float32, device="cpu")
-                constants[step] = self.place(statistics.view(2, -1, 1, 1))
+                constants[step] = self.add(statistics.view(2, -1, 1, 1))
             shipped.append(step)
         return tuple(shipped)
 
-    def add_to_file(self, sample: int, source: JpegSource, image_steps: Steps, per_sample: Steps) -> set[int]:
+    def add_to_file(self, sample: int, jpeg: Jpeg, image_steps: Steps, per_sample: Steps) -> set[int]:
         """Returns the axes along which the sample is still to be flipped, or declines."""
-        restated = translation.for_device(source.size, image_steps, per_sample, self.destination.is_fast)
-        if id(source) not in self.files:
-            jpeg = source.jpeg
+        restated = place.for_device(jpeg.size, image_steps, per_sample, self.destination.is_fast)
+        if id(jpeg) not in self.files:
             self.destination.require_decodable(jpeg)
-            self.files[id(source)] = File(self.place(jpeg.without_trailer), jpeg.name, jpeg.size, [])
+            self.files[id(jpeg)] = PackedFile(self.add(jpeg.without_trailer), jpeg.name, jpeg.size, [])
         own_steps, axes = _without_last_flips(restated)
-        self.files[id(source)].crops.append((sample, self.with_constants_placed(own_steps)))
+        self.files[id(jpeg)].crops.append((sample, self.with_constants_placed(own_steps)))
         return axes
 
     def add_record(self, sample: int, record: Record, shape: tuple[int, ...]) -> tuple[Steps, set[int]]:
         per_sample, per_value, erasures = record.stages()
         if erasures:
-            self.shipment.erasures[sample] = self.with_constants_placed(erasures)
-        if isinstance(record.source, JpegSource):
+            self.packed.erasures[sample] = self.with_constants_placed(erasures)
+        if jpeg := record.source.jpeg:
             try:
-                return per_value, self.add_to_file(sample, record.source, record.image_steps, per_sample)
+                return per_value, self.add_to_file(sample, jpeg, record.image_steps, per_sample)
             except Declined as declined:
                 report.note("sample", "host", reason=str(declined))
         shortened = record._replace(tensor_steps=per_sample)
-        self.for_host.setdefault((shape, _dtype_after(per_sample)), {})[sample] = shortened
+        self.for_host.setdefault((shape, steps.dtype_after(per_sample, torch.uint8)), {})[sample] = shortened
         return per_value, set()
 
-    def add_batch(self, batch: Batch, first: int) -> None:
+    def add_batch(self, batch: RecordBatch, first: int) -> None:
         samples = range(first, first + len(batch.items))
         alike: dict[tuple[Steps, torch.dtype], dict[int, set[int]]] = {}
         for sample, item in zip(samples, batch.items):
             if isinstance(item, Record):
                 per_value, axes = self.add_record(sample, item, batch.shape)
-                dtype = _dtype_after(item.stages().per_sample)
+                dtype = steps.dtype_after(item.stages().per_sample, torch.uint8)
             else:
-                self.shipment.computed[sample] = self.place(item)
+                self.packed.computed[sample] = self.add(item)
                 per_value, axes, dtype = (), set(), item.dtype
             alike.setdefault((per_value, dtype), {})[sample] = axes
         groups = []
         for (per_value, _), members in alike.items():
             flips = [
-                (axis, self.place(torch.tensor([axis in axes for axes in members.values()], device="cpu")))
+                (axis, self.add(torch.tensor([axis in axes for axes in members.values()], device="cpu")))
                 for axis in set().union(*members.values())
             ]
-            groups.append(Group(list(members), flips, self.with_constants_placed(per_value)))
-        self.shipment.layouts.append(Layout(samples, groups))
+            groups.append(SampleGroup(list(members), flips, self.with_constants_placed(per_value)))
+        self.packed.layouts.append(BatchLayout(samples, groups))
 
     def compute_on_host(self) -> None:
-        batches = [Batch(list(records.values()), *kind) for kind, records in self.for_host.items()]
-        for records, pixels in zip(self.for_host.values(), host.run(batches, in_worker=False, pinned=False)):
+        batches = [RecordBatch(list(records.values()), *kind) for kind, records in self.for_host.items()]
+        for records, pixels in zip(
+            self.for_host.values(), host_batch.run(batches, in_worker=False, pinned=False)
+        ):
             assert isinstance(pixels, torch.Tensor)
-            self.shipment.computed.update(zip(records, map(self.place, pixels)))
+            self.packed.computed.update(zip(records, map(self.add, pixels)))
 
-    def seal(self, is_shared: bool) -> Shipment:
+    def seal(self, is_shared: bool) -> PackedBatches:
         payload = torch.empty(0 if is_shared else self.length, dtype=torch.uint8, device="cpu")
         if is_shared:
             payload.set_(torch.UntypedStorage._new_shared(self.length))
@@ -204,14 +191,14 @@ class _Packer:
                 piece.within(payload).copy_(content)
             else:
                 _write(content, payload, piece.offset, is_shared)
-        self.shipment.payload, self.shipment.files = payload, list(self.files.values())
-        return self.shipment
+        self.packed.payload, self.packed.files = payload, list(self.files.values())
+        return self.packed
 
 
-def can_pack(batches: list[Batch]) -> bool:
+def can_pack(batches: list[RecordBatch]) -> bool:
     """An NPU has no float64."""
     return not any(
-        getattr(step, "dtype", None) is torch.float64
+        step.dtype_after(torch.uint8) is torch.float64
         for batch in batches
         for item in batch.items
         if isinstance(item, Record)
@@ -220,8 +207,8 @@ def can_pack(batches: list[Batch]) -> bool:
 
 
 def pack(
-    batches: list[Batch], destination: Destination, device_index: int | None, in_worker: bool
-) -> Shipment:
+    batches: list[RecordBatch], destination: Destination, device_index: int | None, in_worker: bool
+) -> PackedBatches:
     packer, first = _Packer(destination, device_index), 0
     for batch in batches:
         packer.add_batch(batch, first)

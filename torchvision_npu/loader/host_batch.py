@@ -10,14 +10,15 @@ from typing import Callable, TypeVar
 
 import torch
 
-from ...steps import SELECTING, Resize, Steps
-from ..record import Batch, Record, Unfinished
-from . import recycling, tensors
-from .native import MISSING
+from ..engines.host import tensors
+from ..engines.host.native import MISSING
+from ..records.record import Record
+from ..records.steps import Steps, dtype_after
+from . import recycling
+from .record_batch import RecordBatch, Unfinished
 
 T = TypeVar("T")
 
-_KEEP_UINT8 = (*SELECTING, Resize)
 _VALUES_PER_THREAD = 1 << 22  # less than this to expand does not repay starting a thread
 
 
@@ -71,7 +72,7 @@ class _Packed(Unfinished):
         return self.finish(pinned=True)
 
 
-def _pack(batch: Batch) -> tuple[_Packed, list[Record]] | None:
+def _pack(batch: RecordBatch) -> tuple[_Packed, list[Record]] | None:
     """Possible when every sample is uint8 until the same last steps."""
     records = [item for item in batch.items if isinstance(item, Record)]
     if MISSING or len(records) < len(batch.items):
@@ -79,7 +80,7 @@ def _pack(batch: Batch) -> tuple[_Packed, list[Record]] | None:
     stages = [record.stages() for record in records]
     per_value = stages[0].per_value
     if not per_value or any(
-        stage.per_value != per_value or not all(isinstance(step, _KEEP_UINT8) for step in stage.per_sample)
+        stage.per_value != per_value or dtype_after(stage.per_sample, torch.uint8) != torch.uint8
         for stage in stages
     ):
         return None
@@ -93,7 +94,7 @@ def _write_crops(crops: list[tuple[Record, torch.Tensor]]) -> None:
         tensors.write(record, out)
 
 
-def run(batches: list[Batch], in_worker: bool, pinned: bool) -> list[torch.Tensor | Unfinished]:
+def run(batches: list[RecordBatch], in_worker: bool, pinned: bool) -> list[torch.Tensor | Unfinished]:
     """The batches of one multi-crop sample run together, so that only one image is decoded at a time."""
     results: list[torch.Tensor | Unfinished] = []
     crops_by_source: dict[int, list[tuple[Record, torch.Tensor]]] = {}

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from .host.native import MISSING, core
-from .jpeg import Jpeg, open_with_pillow
+from ...records.jpeg import Jpeg, open_with_pillow
+from .native import MISSING, core
 
 REASON = "the JPEG's data is damaged"
 

@@ -1,0 +1,27 @@
+"""What collation makes of one field of the samples, before an engine has run."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import torch
+
+from ..records.record import Record
+
+
+@dataclass
+class RecordBatch:
+    """Samples of one shape and dtype, in order. A tensor is a sample that other code has computed."""
+
+    items: list[Record | torch.Tensor]
+    shape: tuple[int, ...]  # of one sample
+    dtype: torch.dtype
+
+
+class Unfinished(ABC):
+    def start(self) -> None:  # noqa: B027
+        """Begins whatever can go on while the training loop has the batch before."""
+
+    @abstractmethod
+    def finish(self) -> torch.Tensor: ...

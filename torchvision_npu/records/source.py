@@ -1,0 +1,30 @@
+"""Where a record's pixels come from."""
+
+from __future__ import annotations
+
+from typing import Any, Protocol
+
+from .jpeg import Jpeg
+from .steps import Size
+
+Region = tuple[int, int, int, int]  # left, top, width, height
+
+
+class Source(Protocol):
+    """Its pixels never change, and the user holds no reference through which to change them."""
+
+    size: Size
+    nbytes: int  # the memory that it keeps alive
+    jpeg: Jpeg | None  # the file, for an engine that has a decoder of its own
+    has_many_crops: bool  # a hint from the image: decoding all of it once will be cheaper
+
+    @property
+    def is_decoded(self) -> bool:
+        """Whether its pixels are in memory now. Steps that waited would keep them there."""
+
+    @property
+    def was_decoded(self) -> bool:
+        """Whether it was decoded earlier, and a read would have to do that again."""
+
+    def read(self, region: Region, shrink: int) -> Any:
+        """The host engine's picture of a region, given in pixels of the image shrunk by `shrink`."""

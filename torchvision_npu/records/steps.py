@@ -1,0 +1,319 @@
+"""The vocabulary: what one transform call does, as a small frozen value that an engine can run.
+
+Sizes are (height, width). A step recorded from a PIL image keeps Pillow's meaning, and one recorded
+from a tensor keeps torchvision's tensor meaning; the two differ for most operations. `api` tells which
+of torchvision's two sets of functionals was called, where they round differently.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, Literal
+
+if TYPE_CHECKING:
+    import numpy as np
+    import torch
+
+Size = tuple[int, int]
+Api = Literal["v1", "v2"]
+Color = tuple[float, float, float]
+
+_BICUBIC_GAIN = 1.6  # the sum of its weights' magnitudes, over both axes
+
+
+class Step:
+    """Each trait permits a shortcut, so a step that declares none is merely slow."""
+
+    operation: ClassVar[str]  # the name in profiles
+    selects_pixels: ClassVar[bool] = False  # it drops or reorders pixels, and changes none
+    converts_values: ClassVar[bool] = False  # a tensor's value depends only on the old one and its channel
+    commutes_with_flip: ClassVar[bool] = False
+    flipped_axis: ClassVar[int | None] = None
+    is_recorded_on_tensors: ClassVar[bool] = False  # a deferred tensor stays deferred through it
+
+    def size_after(self, size: Size) -> Size:
+        return size
+
+    def dtype_after(self, dtype: torch.dtype) -> torch.dtype:
+        return dtype
+
+    def channels_after(self, channels: int) -> int:
+        return channels
+
+    def error_after(self, error: float) -> float:
+        """The most levels between the tensor meaning and Pillow's after this step, given the most before."""
+        return error if self.selects_pixels else math.inf
+
+
+@dataclass(frozen=True)
+class _Resizing(Step):
+    height: int
+    width: int
+
+    def size_after(self, size: Size) -> Size:
+        return self.height, self.width
+
+
+@dataclass(frozen=True)
+class Crop(_Resizing):
+    """The box lies inside the image."""
+
+    operation = "crop"
+    selects_pixels = is_recorded_on_tensors = True
+    top: int
+    left: int
+
+
+@dataclass(frozen=True)
+class Resize(_Resizing):
+    operation = "resize"
+    is_recorded_on_tensors = True
+    interpolation: str  # a value of torchvision's InterpolationMode
+    antialias: bool = True
+    api: Api = "v1"
+
+    def error_after(self, error: float) -> float:
+        if self.interpolation == "nearest":
+            return math.inf
+        return error + 1 if self.interpolation == "bilinear" else math.ceil(error * _BICUBIC_GAIN) + 2
+
+
+@dataclass(frozen=True)
+class ResizeBox(_Resizing):
+    """Pillow's resize of a box. Unlike a crop and a resize, it also weighs the pixels around the box."""
+
+    operation = "resize"
+    interpolation: str
+    box: tuple[float, float, float, float]  # left, top, right, bottom
+
+
+@dataclass(frozen=True)
+class _Flip(Step):
+    selects_pixels = commutes_with_flip = is_recorded_on_tensors = True
+
+
+class HorizontalFlip(_Flip):
+    operation = "hflip"
+    flipped_axis = -1
+
+
+class VerticalFlip(_Flip):
+    operation = "vflip"
+    flipped_axis = -2
+
+
+@dataclass(frozen=True)
+class Transpose(Step):
+    """Swaps rows and columns. With a flip it makes a quarter turn."""
+
+    operation = "transpose"
+    selects_pixels = True
+
+    def size_after(self, size: Size) -> Size:
+        return size[1], size[0]
+
+
+@dataclass(frozen=True)
+class Pad(Step):
+    operation = "pad"
+    left: int
+    top: int
+    right: int
+    bottom: int
+    mode: str
+    fill: Color
+
+    def size_after(self, size: Size) -> Size:
+        return size[0] + self.top + self.bottom, size[1] + self.left + self.right
+
+    def error_after(self, error: float) -> float:
+        return error
+
+
+@dataclass(frozen=True)
+class Warp(_Resizing):
+    """Maps output to input as Pillow does, from the top left corner, with pixel centres on the halves."""
+
+    operation = "warp"
+    matrix: tuple[float, ...]  # 6 coefficients, or 8 for a perspective
+    interpolation: str
+    fill: Color
+
+
+@dataclass(frozen=True)
+class _Recoloring(Step):
+    """Leaves every pixel in its place."""
+
+    commutes_with_flip = True
+
+
+@dataclass(frozen=True)
+class _Adjustment(_Recoloring):
+    factor: float
+
+
+class Brightness(_Adjustment):
+    operation = "adjust_brightness"
+
+    def error_after(self, error: float) -> float:
+        return math.ceil(error * self.factor) + 1
+
+
+class _BlendWithGray(_Adjustment):
+    def error_after(self, error: float) -> float:
+        gray = abs(1 - self.factor)  # the weight of a gray that is itself rounded differently
+        return max(math.ceil(error * self.factor + (error + 1) * gray), 1)
+
+
+class Contrast(_BlendWithGray):
+    operation = "adjust_contrast"
+
+
+class Saturation(_BlendWithGray):
+    operation = "adjust_saturation"
+
+
+class Hue(_Adjustment):
+    operation = "adjust_hue"
+
+
+class Sharpness(_Adjustment):
+    operation = "adjust_sharpness"
+
+
+@dataclass(frozen=True)
+class ContrastAround(_Adjustment):
+    """`Contrast`, where the mean gray has been measured already."""
+
+    operation = "adjust_contrast"
+    level: int
+
+
+@dataclass(frozen=True)
+class Grayscale(_Recoloring):
+    operation = "rgb_to_grayscale"
+    channels: int
+
+    def channels_after(self, channels: int) -> int:
+        return self.channels
+
+    def error_after(self, error: float) -> float:
+        return error + 1
+
+
+class _Thresholding(_Recoloring):
+    def error_after(self, error: float) -> float:
+        """One level in can be any number out."""
+        return math.inf if error else 0
+
+
+@dataclass(frozen=True)
+class Posterize(_Thresholding):
+    operation = "posterize"
+    bits: int
+
+
+@dataclass(frozen=True)
+class Solarize(_Thresholding):
+    operation = "solarize"
+    threshold: float
+
+
+@dataclass(frozen=True)
+class LookUp(_Thresholding):
+    """Pillow's `point`."""
+
+    operation = "point"
+    tables: bytes  # 256 levels for each channel
+
+
+class Invert(_Recoloring):
+    operation = "invert"
+
+    def error_after(self, error: float) -> float:
+        return error
+
+
+class Autocontrast(_Recoloring):
+    operation = "autocontrast"
+
+    def error_after(self, error: float) -> float:
+        return math.inf if error else 1
+
+
+class Equalize(_Recoloring):
+    operation = "equalize"
+
+
+@dataclass(frozen=True)
+class GaussianBlur(_Recoloring):
+    operation = "gaussian_blur"
+    kernel_size: tuple[int, int]  # (x, y), as in torchvision
+    sigma: tuple[float, float]
+
+    def error_after(self, error: float) -> float:
+        return error + 1
+
+
+@dataclass(frozen=True)
+class BoxBlur(_Recoloring):
+    """Pillow's `ImageFilter.GaussianBlur`, which is three box blurs along each axis."""
+
+    operation = "box_blur"
+    radius: tuple[float, float]  # (x, y)
+
+
+@dataclass(frozen=True)
+class _Conversion(Step):
+    converts_values = commutes_with_flip = is_recorded_on_tensors = True
+
+
+@dataclass(frozen=True)
+class _Cast(_Conversion):
+    dtype: torch.dtype
+
+    def dtype_after(self, dtype: torch.dtype) -> torch.dtype:
+        return self.dtype
+
+
+class ToTensor(_Cast):
+    """uint8 to contiguous floats in [0, 1]."""
+
+    operation = "to_tensor"
+
+
+@dataclass(frozen=True)
+class ToDtype(_Cast):
+    operation = "to_dtype"
+    scale: bool
+    api: Api
+
+
+@dataclass(frozen=True)
+class Normalize(_Conversion):
+    operation = "normalize"
+    mean: tuple[float, ...]  # one for each channel
+    std: tuple[float, ...]
+    inplace: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Erase(Step):
+    operation = "erase"
+    is_recorded_on_tensors = True
+    top: int
+    left: int
+    height: int
+    width: int
+    value: np.ndarray  # not a tensor, which would cost a shared-memory file to send from a worker
+    inplace: bool = False
+
+
+Steps = tuple[Step, ...]
+
+
+def dtype_after(steps: Steps, dtype: torch.dtype) -> torch.dtype:
+    for step in steps:
+        dtype = step.dtype_after(dtype)
+    return dtype
