@@ -8,8 +8,8 @@ from typing import Any
 import av
 import torch
 
-from .canvas import Canvas
 from .clip import Clip
+from .frame_buffer import FrameBuffer
 from .plan import DAMAGED, Irregular, Plan, Step
 
 _MOST_THREADS = 15  # FFmpeg advises against more than 16
@@ -24,16 +24,16 @@ def decode(clip: Clip, plan: Plan) -> torch.Tensor:
     decoder.thread_type, decoder.thread_count = "AUTO", threads + (threads > 1)
     if _may_hide_damage(clip, plan):
         decoder.options = {"err_detect": "explode"}
-    with Canvas(clip.name, plan.length, threads) as canvas:
+    with FrameBuffer(clip.name, plan.length, threads) as buffer:
         for steps, packets in zip(plan.runs, runs):
             try:
-                _run(decoder, steps, packets, canvas)
+                _run(decoder, steps, packets, buffer)
             except av.FFmpegError:
                 raise Irregular(DAMAGED) from None
             finally:
                 # Also parks the threads. Freeing a decoder deadlocks if one of them is logging to Python.
                 decoder.flush_buffers()
-        return canvas.finish()
+        return buffer.finish()
 
 
 def _may_hide_damage(clip: Clip, plan: Plan) -> bool:
@@ -46,7 +46,7 @@ def _may_hide_damage(clip: Clip, plan: Plan) -> bool:
     return clip.codec == "hevc" or (clip.codec == "h264" and is_unframed and not starts_open)
 
 
-def _run(decoder: Any, steps: list[Step], packets: Iterator[tuple[Step, Any]], canvas: Canvas) -> None:
+def _run(decoder: Any, steps: list[Step], packets: Iterator[tuple[Step, Any]], buffer: FrameBuffer) -> None:
     awaited = {step.time: step for step in steps}
     for frame in _frames(decoder, packets):
         step = awaited.pop(frame.pts, None)
@@ -55,7 +55,7 @@ def _run(decoder: Any, steps: list[Step], packets: Iterator[tuple[Step, Any]], c
         if step.is_due and frame.is_corrupt:
             raise Irregular(DAMAGED)
         if step.slots:
-            canvas.put(frame, step.slots)
+            buffer.put(frame, step.slots)
     if any(step.is_due for step in awaited.values()):
         raise Irregular(DAMAGED)
 

@@ -12,7 +12,7 @@ from ..engines import Declined
 from . import nal
 from .clip import Clip
 from .order import Order
-from .wishes import Horizon, Indices, Wish, slots_by_time
+from .requests import Indices, Request, StopCondition, slots_by_time
 
 # Others may have a hidden frame or two frames in a packet, so their frames are counted by decoding.
 ONE_FRAME_A_PACKET = frozenset(
@@ -80,16 +80,16 @@ class Plan(NamedTuple):
         return map(of, self.runs)
 
 
-def index(clip: Clip, wish: Wish) -> Index:
-    """Lists packets from a key frame at or before the wish's start, to a little past its end."""
-    for origin in clip.origins(wish.start):
+def index(clip: Clip, request: Request) -> Index:
+    """Lists packets from a key frame at or before the request's start, to a little past its end."""
+    for origin in clip.origins(request.start):
         try:
-            found = _scan(clip, wish, origin)
+            found = _scan(clip, request, origin)
         except av.FFmpegError:
             raise Irregular(DAMAGED) from None
         except nal.Malformed:
             raise Irregular(DAMAGED if clip.is_timed else _UNTIMED) from None
-        if any(entry.is_key and entry.time <= wish.start for entry in found.entries):
+        if any(entry.is_key and entry.time <= request.start for entry in found.entries):
             return found
     if (
         not found.entries
@@ -100,8 +100,8 @@ def index(clip: Clip, wish: Wish) -> Index:
     return found
 
 
-def _scan(clip: Clip, wish: Wish, origin: int) -> Index:
-    codec, horizon = clip.codec, Horizon(wish)
+def _scan(clip: Clip, request: Request, origin: int) -> Index:
+    codec, stop = clip.codec, StopCondition(request)
     splitter = nal.Splitter(codec, clip.video.codec_context.extradata) if codec in nal.CODECS else None
     initial_sets = splitter.initial_sets if splitter else []
     order = None if clip.is_timed else Order(codec, initial_sets)
@@ -124,7 +124,7 @@ def _scan(clip: Clip, wish: Wish, origin: int) -> Index:
             continue
         if packet.pts is None:
             raise Irregular(_UNTIMED)
-        if horizon.is_reached_by(packet.pts):
+        if stop.is_met_by(packet.pts):
             break
     if order:
         stamps = [entry.time for entry in entries]
@@ -140,11 +140,11 @@ def _scan(clip: Clip, wish: Wish, origin: int) -> Index:
     return Index(origin, entries, sum(unit.kind == nal.SEQUENCE_SET[codec] for unit in sets) <= 1)
 
 
-def make(clip: Clip, wish: Wish) -> Plan:
-    found = index(clip, wish)
+def make(clip: Clip, request: Request) -> Plan:
+    found = index(clip, request)
     entries = found.entries
-    counts_by_decoding = isinstance(wish, Indices) and clip.codec not in ONE_FRAME_A_PACKET
-    chosen = wish.choose(found.times)
+    counts_by_decoding = isinstance(request, Indices) and clip.codec not in ONE_FRAME_A_PACKET
+    chosen = request.choose(found.times)
     slots = slots_by_time(chosen)
     runs = []
     for first, last in [(0, len(entries) - 1)] if counts_by_decoding else _stretches(entries, slots):

@@ -1,4 +1,4 @@
-"""Takes a call to DVPP, to the host's planned decoding, or last of all to its careful one."""
+"""Takes a call to DVPP, to the host's planned decoding, or last of all to its sequential one."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ import torch
 
 from .. import report
 from ..engines import Declined
-from . import audio, careful, device, host, memory, plan
+from . import audio, device, host, memory, plan, sequential
 from .clip import Clip, Missing, Unreadable
-from .wishes import Indices, Span, Wish
+from .requests import Indices, Request, TimeRange
 
 _CALLER = 3  # stack level: here, api.py, the caller
 
@@ -34,8 +34,8 @@ def video(
         return device.place(memory.empty(), "", planar), sound, info
     with clip:
         if clip.video is not None:
-            span = Span.of(start, end, in_seconds, clip.video.time_base)
-            pictures = _decode("read_video", clip, span, planar)
+            time_range = TimeRange.of(start, end, in_seconds, clip.video.time_base)
+            pictures = _decode("read_video", clip, time_range, planar)
             if clip.rate:
                 info["video_fps"] = float(clip.rate)
         if clip.audio is not None:
@@ -43,7 +43,7 @@ def video(
             if is_part and not in_seconds and info and clip.audio.time_base != clip.video.time_base:
                 message = "With pts_unit='pts' the audio covers another range than the frames. Use 'sec'."
                 warnings.warn(message, stacklevel=_CALLER)
-            sound = audio.read(clip, Span.of(start, end, in_seconds, clip.audio.time_base))
+            sound = audio.read(clip, TimeRange.of(start, end, in_seconds, clip.audio.time_base))
             if clip.audio.codec_context is not None:
                 info["audio_fps"] = clip.audio.rate
     if pictures is None:
@@ -69,20 +69,20 @@ def timestamps(source: Any, in_seconds: bool) -> tuple[list[Any], float | None]:
     with clip:
         if clip.video is None:
             return [], None
-        everything, times = Span(0, math.inf), None
+        everything, times = TimeRange(0, math.inf), None
         if clip.codec in plan.ONE_FRAME_A_PACKET or b"Lavc" in (clip.video.codec_context.extradata or b""):
             with suppress(plan.Irregular):
                 times = plan.index(clip, everything).times
         if times is None:
-            times = sorted(careful.survey(clip, everything).positions)
+            times = sorted(sequential.list_frames(clip, everything).positions)
         unit = clip.video.time_base if in_seconds else 1
         return [time * unit for time in times], float(clip.rate) if clip.rate else None
 
 
-def _decode(operation: str, clip: Clip, wish: Wish, planar: bool) -> torch.Tensor:
+def _decode(operation: str, clip: Clip, request: Request, planar: bool) -> torch.Tensor:
     started, reason = perf_counter(), ""
     try:
-        planned = plan.make(clip, wish)
+        planned = plan.make(clip, request)
         if planned.length and device.is_wanted():
             try:
                 result = device.decode(clip, planned, planar)
@@ -95,7 +95,7 @@ def _decode(operation: str, clip: Clip, wish: Wish, planar: bool) -> torch.Tenso
     except plan.Irregular as why:
         pixels, reason = None, str(why)
     if pixels is None:
-        pixels = careful.decode(clip, wish)
+        pixels = sequential.decode(clip, request)
     result = device.place(pixels, clip.name, planar)
     report.note(operation, "host", started, reason)
     return result

@@ -17,7 +17,7 @@ from . import memory
 _ONE_THREAD: dict[str, Any] = {"threads": 1} if "threads" in (VideoReformatter.reformat.__doc__ or "") else {}
 
 
-class Canvas:
+class FrameBuffer:
     def __init__(self, name: str, count: int, threads: int) -> None:
         self._name, self._count, self._threads = name, count, threads
         self._pixels: np.ndarray | None = None
@@ -26,13 +26,13 @@ class Canvas:
         self._converting: deque[Future[None]] = deque()
         self._local = threading.local()
 
-    def __enter__(self) -> Canvas:
+    def __enter__(self) -> FrameBuffer:
         return self
 
     def __exit__(self, *error: object) -> None:
         if self._pool:
             self._pool.shutdown()
-        # A traceback that holds the canvas must not hold a failed attempt's pixels.
+        # A traceback that holds the buffer must not hold a failed attempt's pixels.
         self._pixels = None
 
     def put(self, frame: Any, slots: list[int]) -> None:

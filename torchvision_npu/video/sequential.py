@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import av
 import torch
 
-from .canvas import Canvas
 from .clip import Clip
-from .wishes import Horizon, Wish, slots_by_time
+from .frame_buffer import FrameBuffer
+from .requests import Request, StopCondition, slots_by_time
 
 
-class Survey(NamedTuple):
+class FrameList(NamedTuple):
     origin: int
     positions: dict[int, int]  # from a frame's time to its position in the decoder's output
 
@@ -33,13 +33,13 @@ def _frames(clip: Clip, origin: int) -> Iterator[Any]:
     yield from decoder.decode(None)
 
 
-def survey(clip: Clip, wish: Wish) -> Survey:
-    for origin in clip.origins(wish.start):
-        times, horizon, cause = [], Horizon(wish), None
+def list_frames(clip: Clip, request: Request) -> FrameList:
+    for origin in clip.origins(request.start):
+        times, stop, cause = [], StopCondition(request), None
         try:
             for frame in _frames(clip, origin):
                 times.append(frame.pts)
-                if frame.pts is not None and horizon.is_reached_by(frame.pts):
+                if frame.pts is not None and stop.is_met_by(frame.pts):
                     break
         except av.FFmpegError as error:
             cause = error.strerror
@@ -49,20 +49,20 @@ def survey(clip: Clip, wish: Wish) -> Survey:
             times = clip.even_times(len(times))
         elif not clip.is_timed:
             times.sort()
-        if times and min(times) <= wish.start:
+        if times and min(times) <= request.start:
             break
     if cause:
         warnings.warn(f"{clip.name}: decoding stopped early: {cause}", RuntimeWarning, stacklevel=2)
-    return Survey(origin, {time: position for position, time in enumerate(times)})
+    return FrameList(origin, {time: position for position, time in enumerate(times)})
 
 
-def decode(clip: Clip, wish: Wish) -> torch.Tensor:
+def decode(clip: Clip, request: Request) -> torch.Tensor:
     """[T, H, W, 3]."""
-    origin, positions = survey(clip, wish)
-    chosen = wish.choose(sorted(positions))
+    origin, positions = list_frames(clip, request)
+    chosen = request.choose(sorted(positions))
     slots = {positions[time]: places for time, places in slots_by_time(chosen).items()}
-    with Canvas(clip.name, len(chosen), threads=1) as canvas:
+    with FrameBuffer(clip.name, len(chosen), threads=1) as buffer:
         for position, frame in enumerate(islice(_frames(clip, origin), max(slots, default=-1) + 1)):
             if position in slots:
-                canvas.put(frame, slots[position])
-        return canvas.finish()
+                buffer.put(frame, slots[position])
+        return buffer.finish()

@@ -8,18 +8,20 @@ from fractions import Fraction
 from typing import NamedTuple, Union
 
 
-class Span(NamedTuple):
+class TimeRange(NamedTuple):
     """A range of a stream's ticks."""
 
     start: float
     end: float
 
     @staticmethod
-    def of(start: float | Fraction, end: float | Fraction, in_seconds: bool, time_base: Fraction) -> Span:
+    def of(
+        start: float | Fraction, end: float | Fraction, in_seconds: bool, time_base: Fraction
+    ) -> TimeRange:
         if not in_seconds:
-            return Span(start, end)  # type: ignore[arg-type]
+            return TimeRange(start, end)  # type: ignore[arg-type]
         rate = 1 / time_base
-        return Span(math.floor(start * rate), math.inf if end == math.inf else math.ceil(end * rate))
+        return TimeRange(math.floor(start * rate), math.inf if end == math.inf else math.ceil(end * rate))
 
     def is_past(self, time: int, frames_so_far: int) -> bool:
         return time > self.end
@@ -52,20 +54,20 @@ class Indices:
         return [times[index] for index in self._indices]
 
 
-Wish = Union[Span, Indices]
+Request = Union[TimeRange, Indices]
 
 
-class Horizon:
-    """Tells when a stream has been read far enough to hold every frame of a wish."""
+class StopCondition:
+    """Tells when a stream has been read far enough to hold every frame of a request."""
 
     _REORDERING = 32  # twice what H.264 and H.265 allow
 
-    def __init__(self, wish: Wish) -> None:
-        self._wish = wish
+    def __init__(self, request: Request) -> None:
+        self._request = request
         self._frames = self._past = 0
 
-    def is_reached_by(self, time: int) -> bool:
-        self._past = self._past + 1 if self._wish.is_past(time, self._frames) else 0
+    def is_met_by(self, time: int) -> bool:
+        self._past = self._past + 1 if self._request.is_past(time, self._frames) else 0
         self._frames += time >= 0
         return self._past > self._REORDERING
 
