@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import platform
 import re
 import subprocess
 import sys
@@ -15,6 +16,9 @@ from setuptools.command.build_ext import build_ext
 SOURCES = "torchvision_npu/engines/host/csrc"
 # A published wheel must never lack the core, and auditwheel gives it a libjpeg of its own.
 IS_RELEASE = "CIBUILDWHEEL" in os.environ
+# Pixels equal Pillow's only if both round alike. Its wheels fuse a multiply and an add on aarch64, where
+# that is GCC's default, and never on x86-64. Clang and -march=native would each choose otherwise.
+CONTRACTION = "fast" if platform.machine() == "aarch64" else "off"
 
 
 class BuildCore(build_ext):
@@ -53,7 +57,14 @@ core = Extension(
     define_macros=[("Py_LIMITED_API", "0x03090000")],
     py_limited_api=True,
     # Without -fno-trapping-math, loops that clamp a float are not vectorised. It changes no result.
-    extra_compile_args=["-std=gnu11", "-O3", "-fno-trapping-math", "-fno-math-errno", "-fvisibility=hidden"],
+    extra_compile_args=[
+        "-std=gnu11",
+        "-O3",
+        "-fno-trapping-math",
+        "-fno-math-errno",
+        "-fvisibility=hidden",
+        f"-ffp-contract={CONTRACTION}",
+    ],
     optional=not IS_RELEASE,
 )
 
