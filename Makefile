@@ -4,9 +4,10 @@ export PYTHON := $(ENVIRONMENT)/bin/python
 CORE := $(wildcard torchvision_npu/engines/host/csrc/*)
 # Named after the checkout, because one environment may serve several.
 STAMP := $(ENVIRONMENT)/.torchvision_npu-$(shell pwd | cksum | cut -d' ' -f1)
+STOCK_VIDEO := $(ENVIRONMENT)/share/torchvision-0.25
 HAS_NPU := import torch, torch_npu; assert torch.npu.is_available()
 
-.PHONY: demo test test-host test-device test-versions lint
+.PHONY: demo test test-host test-device test-stock-video test-versions lint
 
 demo: $(STAMP)
 	"$(PYTHON)" -m torchvision_npu demo Data
@@ -19,6 +20,10 @@ test-host: $(STAMP)-test
 test-device: $(STAMP)-test
 	if "$(PYTHON)" -c "$(HAS_NPU)" 2>/dev/null; then "$(PYTHON)" -m pytest -q test/device; \
 	else test/simulate "$(PYTHON)" -m pytest -q test/device; fi
+
+# Compares the video readers with those of the last torchvision that has any.
+test-stock-video: $(STAMP)-test $(STOCK_VIDEO)
+	"$(PYTHON)" test/video/beside_stock_readers.py "$(STOCK_VIDEO)"
 
 test-versions:
 	test/versions/run
@@ -35,6 +40,9 @@ $(PYTHON):
 $(STAMP): pyproject.toml setup.py requirement.txt $(CORE) | $(PYTHON)
 	"$(PYTHON)" -m pip install -e .
 	touch "$@"
+
+$(STOCK_VIDEO): | $(PYTHON)
+	"$(PYTHON)" -m pip install -q --no-deps --target "$@" torchvision==0.25.0
 
 $(STAMP)-test: $(STAMP)
 	"$(PYTHON)" -m pip install -q -e ".[test]"

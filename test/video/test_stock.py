@@ -1,4 +1,4 @@
-"""Comparisons with torchvision's own readers, which releases up to 0.25 have."""
+"""Comparisons with torchvision's own readers. After release 0.25, `make test-stock-video` supplies them."""
 
 import pytest
 import torch
@@ -8,7 +8,7 @@ from torchvision_npu import profile
 
 pytest.importorskip("av")
 if not hasattr(torchvision.io.read_video, "__wrapped__"):
-    pytest.skip("this torchvision has no read_video of its own", allow_module_level=True)
+    pytest.skip("make test-stock-video runs these", allow_module_level=True)
 
 from video import clips
 
