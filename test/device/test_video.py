@@ -13,7 +13,6 @@ from torchvision.transforms import v2
 pytest.importorskip("av")
 pytest.importorskip("torch_npu")
 
-import av
 from video import clips
 
 from torchvision_npu import profile
@@ -137,7 +136,6 @@ def test_other_streams_use_the_host(clip, name, reason):
     assert_on_host(clip(name), reason)
 
 
-@pytest.mark.skipif(not hasattr(av.VideoCodecContext, "field_order"), reason="this PyAV ignores fields")
 def test_interlaced_stream_uses_the_host(clip):
     assert_on_host(clip("raw-interlaced.h264"), "interlaced")
 

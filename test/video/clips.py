@@ -34,7 +34,9 @@ def write(
     pix_fmt="yuv420p",
     ticks=None,
     audio=None,
+    seconds_of_audio=1.6,
     muxer=None,
+    draw=picture,
 ):
     """`ticks` gives each frame's time in frame periods. A `count` of 0 leaves the video stream out."""
     options = {
@@ -46,6 +48,8 @@ def write(
             "preset": "ultrafast",
             "x265-params": f"keyint={gop}:bframes={b_frames}:{_X265}:{params}",
         },
+        "mpeg1video": {"g": str(gop), "bf": str(b_frames)},
+        "mpeg2video": {"g": str(gop), "bf": str(b_frames)},
         "mpeg4": {"g": str(gop), "bf": str(b_frames)},
         "libvpx-vp9": {"g": str(gop), "deadline": "realtime"},
     }.get(codec, {})
@@ -55,12 +59,12 @@ def write(
         if video is not None:
             (video.width, video.height), video.pix_fmt = size, pix_fmt
             for index in range(count):
-                frame = av.VideoFrame.from_ndarray(picture(index, *size), "rgb24")
+                frame = av.VideoFrame.from_ndarray(draw(index, *size), "rgb24")
                 frame.pts, frame.time_base = ticks(index) if ticks else index, Fraction(1, FPS)
                 container.mux(video.encode(frame))
             container.mux(video.encode())
         if sound is not None:
-            tone = (8000 * np.sin(np.arange(25600) ** 1.2 / 40)).astype(np.int16)
+            tone = (8000 * np.sin(np.arange(16000 * seconds_of_audio) ** 1.2 / 40)).astype(np.int16)
             frame = av.AudioFrame.from_ndarray(tone[None], "s16", "mono")
             frame.pts, frame.sample_rate = 0, 16000
             container.mux(sound.encode(frame))

@@ -62,6 +62,17 @@ def test_without_pyav_the_error_says_what_to_install(monkeypatch):
     assert outcome.passed and outcome.route == "skipped" and "[video]" in outcome.note
 
 
+def test_the_check_for_pyav_that_scripts_import(monkeypatch):
+    pytest.importorskip("av")
+    from torchvision.io.video import _check_av_available
+
+    assert _check_av_available() is None
+    if not hasattr(torchvision.io.read_video, "__wrapped__"):  # stock's own looked at import
+        monkeypatch.setitem(sys.modules, "av", None)
+        with pytest.raises(ImportError, match="needs PyAV"):
+            _check_av_available()
+
+
 def test_old_pyav_is_named(monkeypatch):
     monkeypatch.setattr(pytest.importorskip("av"), "__version__", "10.0.0")
     with pytest.raises(ImportError, match=r"or later, not 10\.0\.0"):

@@ -12,7 +12,7 @@ from typing import Any, Callable
 import torchvision
 
 from .. import video
-from ..video import backend
+from ..video import api, backend
 from .backend import inherited_state, prepare_npu
 from .mechanics import Patch, standing_in
 
@@ -74,6 +74,12 @@ def _reader(name: str, original: Any) -> Any:
     return standing_in(original, read)
 
 
+def _supplied_module(original: Any) -> ModuleType:
+    module = ModuleType(_MODULE)
+    vars(module)["_check_av_available"] = api.require_pyav  # Open-Sora imports it
+    return module
+
+
 def _alias(name: str, original: Any) -> Any:
     return getattr(torchvision.io.video, name)
 
@@ -131,7 +137,7 @@ def _table() -> list[Patch]:
     patches: list[Patch] = [
         _BackendPatch("torchvision.set_video_backend", _setter, "Accepts `'npu'`", is_addition=True),
         Patch("torchvision.get_video_backend", _getter, "Reports `'npu'`", is_addition=True),
-        _ModulePatch(_MODULE, lambda _: ModuleType(_MODULE), "Supplied where missing", is_addition=True),
+        _ModulePatch(_MODULE, _supplied_module, "Supplied where missing", is_addition=True),
     ]
     reads = "Reads video under `'npu'`, and is supplied where missing"
     early = "Up to 0.25: serves a reader that was imported before the patches"

@@ -34,14 +34,24 @@ def read(clip: Clip, time_range: TimeRange) -> torch.Tensor:
 
 
 def _decode(clip: Clip, time_range: TimeRange) -> dict[int, Any]:
-    blocks: dict[int, Any] = {}
     if clip.audio.codec_context is None:
-        return blocks
+        return {}
+    start = max(time_range.start - _TICKS_BEFORE, 0)
+    origins = clip.origins(start, "audio") if clip.is_block_stamped else [int(min(start, 2**62))]
+    for origin in origins:
+        blocks = _decode_from(clip, origin, time_range.end)
+        # A block overlaps the one before it, so the first after a seek is not exact.
+        if sum(time <= time_range.start for time in blocks) > 1:
+            break
+    return blocks
+
+
+def _decode_from(clip: Clip, origin: int, end: float) -> dict[int, Any]:
+    blocks = {}
     with suppress(av.FFmpegError):
-        clip.container.seek(int(min(max(time_range.start - _TICKS_BEFORE, 0), 2**62)), stream=clip.audio)
-        for frame in clip.container.decode(clip.audio):
+        for frame in clip.frames(origin, "audio"):
             if frame.pts is not None:
-                if frame.pts > time_range.end:
+                if frame.pts > end:
                     break
                 blocks[frame.pts] = frame.to_ndarray()
     return blocks

@@ -6,12 +6,17 @@ import io
 import os
 from collections.abc import Iterator
 from fractions import Fraction
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
 import av
 
 _RAW_FORMATS = ("h264", "hevc")
+# These stamp a block of bytes and not a frame. FFmpeg works out the other frames' times by counting.
+_BLOCK_STAMPED_FORMATS = ("mpeg", "mpegts")
+_DECODING_ORDER_FORMATS = ("avi", "asf")
+_NO_TIMESTAMPS = 0x80  # AVFMT_NOTIMESTAMPS
 _NETWORK_SECONDS = 60.0
 _ASSUMED_RATE = Fraction(25)  # FFmpeg's, for a stream that states none
 
@@ -89,9 +94,18 @@ class Clip:
 
     @property
     def is_timed(self) -> bool:
-        """Whether the container knows the order of display. AVI stamps H.264 in the order of decoding."""
-        is_avi = self.container.format.name == "avi"
-        return not (self.is_raw or (is_avi and self.codec in _RAW_FORMATS))
+        """Whether the container knows the order of display."""
+        is_in_decoding_order = self.container.format.name in _DECODING_ORDER_FORMATS
+        return not (self.is_raw or (is_in_decoding_order and self.codec in _RAW_FORMATS))
+
+    @property
+    def is_block_stamped(self) -> bool:
+        return self.container.format.name in _BLOCK_STAMPED_FORMATS
+
+    @property
+    def _is_stamped(self) -> bool:
+        """Otherwise every time is counted from the start of the file."""
+        return not int(self.container.format.flags) & _NO_TIMESTAMPS
 
     @property
     def rate(self) -> Fraction | None:
@@ -101,28 +115,52 @@ class Clip:
     def even_times(self, count: int) -> list[int]:
         """Timestamps for frames that have none."""
         period = 1 / ((self.rate or _ASSUMED_RATE) * self.video.time_base)
-        return [round(index * period) for index in range(count)]
+        first = (self._is_stamped and self.video.start_time) or 0
+        return [first + round(index * period) for index in range(count)]
 
-    def packets(self, origin: int) -> Iterator[Any]:
-        """The video packets from about `origin`, the same ones each time."""
-        if self.is_raw:
-            if not self._is_at_start:
-                self.reopen()
-        else:
+    def packets(self, origin: int, kind: str = "video") -> Iterator[Any]:
+        """The video or audio packets from about `origin`, the same ones each time."""
+        seeks = self._is_stamped and (origin > 0 or not self.is_block_stamped)
+        if seeks:
             try:
-                self.container.seek(origin, stream=self.video)
+                self.container.seek(origin, stream=getattr(self, kind))
             except av.FFmpegError:
                 self.reopen()
+        elif not self._is_at_start:
+            self.reopen()
         self._is_at_start = False
-        return (packet for packet in self.container.demux(self.video) if packet.size)
+        packets = (packet for packet in self.container.demux(getattr(self, kind)) if packet.size)
+        return _from_a_true_timestamp(packets) if seeks and self.is_block_stamped else packets
 
-    def origins(self, start: float) -> list[int]:
+    def frames(self, origin: int, kind: str = "video") -> Iterator[Any]:
+        """Those packets, decoded one by one."""
+        packets = self.packets(origin, kind)
+        decoder = getattr(self, kind).codec_context
+        if not decoder.is_open:
+            # On several threads, FFmpeg leaves damaged blocks unwritten instead of concealing them.
+            decoder.thread_count = 1
+        for packet in packets:
+            yield from decoder.decode(packet)
+        yield from decoder.decode(None)
+
+    def origins(self, start: float, kind: str = "video") -> list[int]:
         """Where to seek for `start`, best first. Some containers land after the key frame that it needs."""
-        if start <= 0 or not self.is_timed:
+        if start <= 0 or not self._is_stamped or (kind == "video" and not self.is_timed):
             return [0]
-        second = 1 / self.video.time_base
+        second = 1 / getattr(self, kind).time_base
         earlier = (int(min(start, 2**62) - seconds * second) for seconds in (0, 2, 20))
         return [*(origin for origin in earlier if origin > 0), 0]
+
+
+def _from_a_true_timestamp(packets: Iterator[Any]) -> Iterator[Any]:
+    """A seek lands inside a frame, whose tail takes the next frame's stamp and so shifts those after it.
+
+    Counting is right again once the parser has seen a key frame's headers, and then a new block's stamp.
+    """
+    next(packets, None)
+    next((packet for packet in packets if packet.is_keyframe), None)
+    stamped = dropwhile(lambda packet: packet.pos is None, packets)
+    yield from dropwhile(lambda packet: not packet.is_keyframe, stamped)
 
 
 def _can_seek(file: Any) -> bool:

@@ -11,7 +11,7 @@ from av.bitstream import BitStreamFilterContext
 
 from ..engines import Declined, selection
 from ..engines.dvpp import vdec_limits
-from . import backend, memory, nal
+from . import backend, memory, nal, sequence
 from .clip import Clip
 from .plan import DAMAGED, Plan, Step
 
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 _DEVICE = "npu"
 _FULL_RANGE = 2
-_PROGRESSIVE = 1
 
 
 def is_wanted() -> bool:
@@ -33,16 +32,20 @@ def _is_open() -> bool:
 
 def _format(clip: Clip, plan: Plan) -> vdec_limits.Format:
     context = clip.video.codec_context
+    try:  # PyAV gives the level and the field order only from 18.1
+        headers = [sequence.parse(clip.codec, unit) for unit in plan.sequence_sets]
+    except nal.Malformed:
+        raise Declined(DAMAGED) from None
     return vdec_limits.Format(
         clip.codec,
         context.profile,
-        getattr(context, "level", 0),  # older PyAV does not tell, and leaves the refusal to DVPP
+        max((header.level for header in headers), default=0),
         context.format.name if context.format else None,
         context.width,
         context.height,
         context.colorspace,
         context.color_range == _FULL_RANGE,
-        getattr(context, "field_order", 0) > _PROGRESSIVE,
+        any(header.may_have_fields for header in headers),
         max(step.size for run in plan.runs for step in run),
     )
 
@@ -53,7 +56,7 @@ def decode(clip: Clip, plan: Plan, planar: bool) -> torch.Tensor:
         raise Declined("workers and forked processes do not use the NPU")
     video = _format(clip, plan)
     vdec_limits.require_decodable(video)
-    if not plan.keeps_format:
+    if len(plan.sequence_sets) > 1:
         raise Declined("the stream's format changes on the way")
 
     from ..engines.dvpp import binding, vdec

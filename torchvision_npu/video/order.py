@@ -9,16 +9,9 @@ from typing import NamedTuple
 
 from . import nal
 from .nal import Bits, Malformed, Picture, Unit
+from .sequence import Sequence, parse
 
-_H264_PROFILES_WITH_CHROMA_FORMAT = (44, 83, 86, 100, 110, 118, 122, 128, 134, 135, 138, 139, 244)
 _DEEPEST_REORDERING = 16
-
-
-class _Sequence(NamedTuple):
-    count_bits: int  # 0 where pictures are shown in the order of decoding
-    plane_bits: int
-    frame_number_bits: int = 0
-    may_have_fields: bool = False
 
 
 class _PictureSet(NamedTuple):
@@ -32,7 +25,7 @@ class Order:
 
     def __init__(self, codec: str, initial_sets: list[Unit]) -> None:
         self._codec = codec
-        self._sequences: dict[int, _Sequence] = {}
+        self._sequences: dict[int, Sequence] = {}
         self._picture_sets: dict[int, _PictureSet] = {}
         self._keys: list[tuple[int, int]] = []
         self._period = self._anchor = 0
@@ -59,11 +52,13 @@ class Order:
     def _learn(self, sets: list[Unit]) -> None:
         is_h264 = self._codec == "h264"
         for unit in sets:
-            bits = Bits(unit.data[1 if is_h264 else 2 :])
             if unit.kind == nal.SEQUENCE_SET[self._codec]:
-                number, sequence = _h264_sequence(bits) if is_h264 else _h265_sequence(bits)
-                self._sequences[number] = sequence
+                sequence = parse(self._codec, unit)
+                if not sequence.has_plain_counts:
+                    raise Malformed
+                self._sequences[sequence.number] = sequence
             elif unit.kind == nal.PICTURE_SET[self._codec]:
+                bits = Bits(unit.data[1 if is_h264 else 2 :])
                 number, picture_set = bits.golomb(), _PictureSet(bits.golomb())
                 if not is_h264:
                     bits.fixed(1)  # dependent_slice_segments_enabled_flag
@@ -120,58 +115,3 @@ class Order:
         is_leading = 6 <= kind <= 9
         is_anchor = picture.layer == 0 and picture.is_reference and not is_leading
         return self._unwrap(low, sequence.count_bits, is_anchor)
-
-
-def _width(bits: Bits) -> int:
-    width = bits.golomb() + 4
-    if width > 16:
-        raise Malformed
-    return width
-
-
-def _skip_scaling_list(bits: Bits, size: int) -> None:
-    scale = 8
-    for _ in range(size):
-        scale = (scale + bits.signed_golomb()) % 256
-        if not scale:
-            return
-
-
-def _h264_sequence(bits: Bits) -> tuple[int, _Sequence]:
-    profile = bits.fixed(8)
-    bits.fixed(16)  # constraints and level
-    number, plane_bits = bits.golomb(), 0
-    if profile in _H264_PROFILES_WITH_CHROMA_FORMAT:
-        is_444 = bits.golomb() == 3
-        plane_bits = 2 * bits.fixed(is_444)
-        bits.golomb()  # luma depth
-        bits.golomb()  # chroma depth
-        bits.fixed(1)  # qpprime_y_zero_transform_bypass_flag
-        if bits.fixed(1):
-            for index in range(12 if is_444 else 8):
-                if bits.fixed(1):
-                    _skip_scaling_list(bits, 16 if index < 6 else 64)
-    frame_number_bits, count_type = _width(bits), bits.golomb()
-    if count_type == 1:
-        raise Malformed
-    count_bits = _width(bits) if count_type == 0 else 0
-    bits.golomb()  # max_num_ref_frames
-    bits.fixed(1)  # gaps_in_frame_num_value_allowed_flag
-    bits.golomb()  # width
-    bits.golomb()  # height
-    return number, _Sequence(count_bits, plane_bits, frame_number_bits, not bits.fixed(1))
-
-
-def _h265_sequence(bits: Bits) -> tuple[int, _Sequence]:
-    bits.fixed(4)  # sps_video_parameter_set_id
-    sub_layers = bits.fixed(3)
-    bits.fixed(1 + 96)  # nesting flag, general profile and level
-    described = sum(88 * bits.fixed(1) + 8 * bits.fixed(1) for _ in range(sub_layers))
-    bits.fixed(described + (2 * (8 - sub_layers) if sub_layers else 0))
-    number = bits.golomb()
-    plane_bits = 2 * bits.fixed(bits.golomb() == 3)
-    bits.golomb()  # width
-    bits.golomb()  # height
-    for _ in range(4 * bits.fixed(1) + 2):  # conformance window, then bit depths
-        bits.golomb()
-    return number, _Sequence(_width(bits), plane_bits)

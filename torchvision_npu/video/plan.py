@@ -52,7 +52,7 @@ class Step(NamedTuple):
 class Index(NamedTuple):
     origin: int
     entries: list[_Entry]
-    keeps_format: bool  # false if the size or the colours may change on the way
+    sequence_sets: list[nal.Unit]  # with several, the size or the colours may change on the way
 
     @property
     def times(self) -> list[int]:
@@ -63,7 +63,7 @@ class Plan(NamedTuple):
     origin: int
     runs: list[list[Step]]  # each starts at a key frame, with a decoder that has no history
     length: int  # of the result
-    keeps_format: bool
+    sequence_sets: list[nal.Unit]
 
     def packets(self, clip: Clip) -> Iterator[Iterator[tuple[Step, Any]]]:
         """The packets of each run, stamped with their frames' times."""
@@ -137,7 +137,7 @@ def _scan(clip: Clip, request: Request, origin: int) -> Index:
         entry if entry.spare_layer in (None, top_layer) else entry._replace(spare_layer=None)
         for entry in entries
     ]
-    return Index(origin, entries, sum(unit.kind == nal.SEQUENCE_SET[codec] for unit in sets) <= 1)
+    return Index(origin, entries, [unit for unit in sets if unit.kind == nal.SEQUENCE_SET[codec]])
 
 
 def make(clip: Clip, request: Request) -> Plan:
@@ -156,7 +156,7 @@ def make(clip: Clip, request: Request) -> Plan:
                 if it.time in slots or it.spare_layer is None
             ]
         )
-    return Plan(found.origin, runs, len(chosen), found.keeps_format)
+    return Plan(found.origin, runs, len(chosen), found.sequence_sets)
 
 
 def _stretches(entries: list[_Entry], wanted: dict[int, list[int]]) -> list[tuple[int, int]]:

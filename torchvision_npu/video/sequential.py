@@ -25,12 +25,7 @@ class FrameList(NamedTuple):
 
 def _frames(clip: Clip, origin: int) -> Iterator[Any]:
     clip.reopen()
-    packets = clip.packets(origin)
-    decoder = clip.video.codec_context
-    decoder.thread_count = 1  # on several, FFmpeg leaves damaged blocks unwritten instead of concealing them
-    for packet in packets:
-        yield from decoder.decode(packet)
-    yield from decoder.decode(None)
+    return clip.frames(origin)
 
 
 def list_frames(clip: Clip, request: Request) -> FrameList:
