@@ -2,6 +2,7 @@
 ENVIRONMENT := $(or $(VIRTUAL_ENV),$(CONDA_PREFIX),$(CURDIR)/.venv)
 export PYTHON := $(ENVIRONMENT)/bin/python
 CORE := $(wildcard torchvision_npu/engines/host/csrc/*)
+STARTUP_HOOK := $(wildcard torchvision_npu/cli/startup.*)
 # Named after the checkout, because one environment may serve several.
 STAMP := $(ENVIRONMENT)/.torchvision_npu-$(shell pwd | cksum | cut -d' ' -f1)
 STOCK_VIDEO := $(ENVIRONMENT)/share/torchvision-0.25
@@ -37,7 +38,7 @@ lint: $(STAMP)
 $(PYTHON):
 	python3 -m venv "$(ENVIRONMENT)"
 
-$(STAMP): pyproject.toml setup.py requirement.txt $(CORE) | $(PYTHON)
+$(STAMP): pyproject.toml setup.py requirement.txt $(CORE) $(STARTUP_HOOK) | $(PYTHON)
 	"$(PYTHON)" -m pip install -e .
 	touch "$@"
 

@@ -1,4 +1,7 @@
-"""Builds the host engine's C core. Without a compiler or libjpeg-turbo the install goes on without it."""
+"""Builds the host engine's C core, and installs the start-up hook.
+
+Without a compiler or libjpeg-turbo the install goes on without the core.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +15,7 @@ from pathlib import Path
 
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.command.build_py import build_py
 
 SOURCES = "torchvision_npu/engines/host/csrc"
 # A published wheel must never lack the core, and auditwheel gives it a libjpeg of its own.
@@ -19,6 +23,19 @@ IS_RELEASE = "CIBUILDWHEEL" in os.environ
 # Pixels equal Pillow's only if both round alike. Its wheels fuse a multiply and an add on aarch64, where
 # that is GCC's default, and never on x86-64. Clang and -march=native would each choose otherwise.
 CONTRACTION = "fast" if platform.machine() == "aarch64" else "off"
+
+
+class BuildWithStartupHook(build_py):
+    """Python reads .pth files only at the top of site-packages, which package data cannot reach."""
+
+    def run(self) -> None:
+        super().run()
+        # An editable wheel is packed from `install_lib`, and leaves `build_lib` out.
+        top = self.get_finalized_command("install").install_lib if self.editable_mode else self.build_lib
+        for suffix in "pth", "py":
+            self.copy_file(
+                f"torchvision_npu/cli/startup.{suffix}", f"{top}/_torchvision_npu_startup.{suffix}"
+            )
 
 
 class BuildCore(build_ext):
@@ -69,5 +86,7 @@ core = Extension(
 )
 
 setup(
-    ext_modules=[core], cmdclass={"build_ext": BuildCore}, options={"bdist_wheel": {"py_limited_api": "cp39"}}
+    ext_modules=[core],
+    cmdclass={"build_ext": BuildCore, "build_py": BuildWithStartupHook},
+    options={"bdist_wheel": {"py_limited_api": "cp39"}},
 )

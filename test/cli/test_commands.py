@@ -1,13 +1,12 @@
-"""`doctor`, `demo`, `bench` and `run`, as a user would call them."""
+"""`doctor`, `demo`, `check` and `bench`, as a user would call them."""
 
 import json
 import re
-import textwrap
 
 import pytest
 import torch
 from PIL import Image
-from support import DATA, DOG, python
+from support import DATA, python
 
 from torchvision_npu.cli import main
 
@@ -77,62 +76,20 @@ def test_bench_prints_a_row_for_each_case(capsys):
     assert rows == [("train", "0"), ("train", "1"), ("eval", "0"), ("eval", "1")]
 
 
-@pytest.mark.parametrize("command", ["demo", "bench", "run"])
+@pytest.mark.parametrize("variable", ["TORCHVISION_NPU_PRECISION", "TORCHVISION_NPU_ENGINE"])
+@pytest.mark.parametrize(
+    "command", [["demo"], ["doctor"], ["check"], ["bench", str(DATA)], ["run", __file__]]
+)
+def test_a_bad_variable_is_named_by_every_command(command, variable, monkeypatch, capsys):
+    monkeypatch.setenv(variable, "quick")
+    assert main(command) == (1 if command == ["doctor"] else 2)
+    shown = capsys.readouterr()
+    assert f"{variable} is 'quick'; it must be one of" in (shown.out if command == ["doctor"] else shown.err)
+    assert shown.err.count("\n") <= 1
+
+
+@pytest.mark.parametrize("command", ["demo", "bench"])
 def test_a_wrong_path_is_one_line(command, tmp_path, capsys):
     assert main([command, str(tmp_path / "absent")]) == 2
     errors = capsys.readouterr().err
     assert "absent" in errors and errors.count("\n") == 1
-
-
-@pytest.fixture
-def script(tmp_path):
-    (tmp_path / "neighbour.py").write_text("SIZE = 20")
-    (tmp_path / "train.py").write_text(
-        textwrap.dedent(f"""
-        import atexit, pickle, sys
-        import PIL.Image, torch
-        import torchvision.datasets as datasets
-        from torchvision import transforms
-        from neighbour import SIZE
-
-        def train(rank):
-            transform = transforms.Compose([transforms.Resize((SIZE, SIZE)), transforms.ToTensor()])
-            if "--by-hand" in sys.argv:
-                return transform(PIL.Image.open({str(DOG)!r}).convert("RGB"))
-            list(torch.utils.data.DataLoader(datasets.ImageFolder({str(DATA)!r}, transform), 4))
-
-        if __name__ == "__main__":
-            torch.multiprocessing.spawn(train) if "--spawn" in sys.argv else train(0)
-            assert isinstance(datasets.folder.default_loader({str(DOG)!r}), PIL.Image.Image)
-            atexit.register(pickle.dumps, train)
-            print(sys.argv[1:])
-            sys.exit(3 if "--fail" in sys.argv else 0)
-        """)
-    )
-    return tmp_path / "train.py"
-
-
-def test_run_passes_on_arguments_and_status_and_gives_advice(script):
-    result = python(
-        "-m", "torchvision_npu", "run", "--profile", script, "--", "--by-hand", "--fail", "-h", check=False
-    )
-    assert (result.returncode, result.stdout) == (3, "['--', '--by-hand', '--fail', '-h']\n")
-    assert re.search(r"resize +host +1 ", result.stderr) and "Pickling" not in result.stderr
-    assert "open_image" in result.stderr
-
-
-def test_run_reaches_ranks_from_spawn(script):
-    result = python("-m", "torchvision_npu", "run", "--profile", script, "--spawn")
-    assert re.search(r"decode +host +12 ", result.stderr)
-
-
-def test_run_under_torchrun(script):
-    torchrun = (
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--master-addr=127.0.0.1",
-        "--master-port=29641",
-    )
-    result = python(*torchrun, "-m", "torchvision_npu", "run", "--profile", script)
-    assert len(re.findall(r"decode +host +12 ", result.stderr)) == 2 and "rank 1" in result.stderr

@@ -3,18 +3,34 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from .. import __version__
+import torchvision
+
+from .. import __version__, settings
 from ..engines import Unusable
 
+ENABLE = "TORCHVISION_NPU_ENABLE"
 _COMMANDS = ("demo", "doctor", "check", "bench", "run")
 
 
 class UserError(Exception):
     """Shown as one line, without a traceback."""
+
+
+def _prepare(command: str) -> None:
+    if command != "run" and os.environ.pop(ENABLE, None):  # these compare with stock, in children too
+        settings.script_is_unedited = False
+        torchvision.set_image_backend("PIL")
+    if command != "doctor":  # which reports a bad variable among its findings
+        try:
+            settings.requested_engine()
+            settings.precision()
+        except ValueError as error:
+            raise UserError(error) from None
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -29,14 +45,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command.set_defaults(run=module.run)
     options = parser.parse_args(arguments)
     try:
+        _prepare(options.command)
         return options.run(options)
     except (UserError, Unusable) as error:
         print(f"torchvision-npu: {error}", file=sys.stderr)
         return 2
-    except (
-        OSError,
-        ValueError,
-    ) as error:  # a bad file or variable; a script's own errors keep their traceback
+    except (OSError, ValueError) as error:  # a bad file; a script's own errors keep their traceback
         if options.command == "run":
             raise
         print(f"torchvision-npu: {error}", file=sys.stderr)
