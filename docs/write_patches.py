@@ -3,10 +3,11 @@
 import sys
 from pathlib import Path
 
-from torchvision_npu.patches.table import PATCHES
+from torchvision_npu.patches.mechanics import each_patch
+from torchvision_npu.patches.table import ON_FIRST_USE, PATCHES
 
 names: dict[str, dict[str, dict[str, None]]] = {}
-for patch in PATCHES:
+for patch in each_patch([*PATCHES, *ON_FIRST_USE]):
     owner, _, name = patch.path.rpartition(".")
     place = f"`{owner}`" + (" kernels" if patch.input_type else "")
     names.setdefault(patch.purpose, {}).setdefault(place, {})[f"`{name}`"] = None
@@ -18,8 +19,11 @@ rows = "".join(
 page = f"""# What is patched
 
 `import torchvision_npu` applies these patches, and `torchvision_npu.unpatch()` undoes them all.
-Until a backend is set, no result changes. If a target has moved in your torchvision, its patch is
-skipped with a warning. `python docs/write_patches.py` writes this page from the table that does the patching.
+Until a backend is set, no result changes. The patches on Pillow, and those listed after them, wait for the
+first use of `'npu'`.
+
+If a name that a patch needs has moved in your torch, torchvision or Pillow, one warning names it, and that
+part runs at stock speed. `python docs/write_patches.py` writes this page from the patch table.
 
 | What the patch does | Where |
 |---|---|

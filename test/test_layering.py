@@ -39,6 +39,11 @@ def test_no_import_points_up():
     assert [(file, name) for file, name in ours if DEPTH.get([*name, ""][1], 0) < DEPTH[file[0]]] == []
 
 
+def test_engines_holds_only_engines_their_interface_and_the_choice():
+    names = {path.stem for path in (PACKAGE / "engines").iterdir()} - {"__pycache__"}
+    assert names == {"__init__", "selection", "host", "dvpp", "cuda", "stock"}
+
+
 def test_only_the_dvpp_engine_imports_torch_npu_and_nothing_knows_the_simulator():
     assert {file[:2] for file, name in imports() if name[0] == "torch_npu"} <= {("engines", "dvpp")}
     assert [path for path in PACKAGE.rglob("*.py") if "simulator" in path.read_text().lower()] == []

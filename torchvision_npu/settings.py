@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 STOCK_BACKENDS = ("PIL", "accimage")
 ADDED_BACKENDS = ("npu", "cv2", "moal")
@@ -14,7 +16,6 @@ PRECISIONS = ("match", "fast")
 
 class _ThreadState(threading.local):
     backend: str | None = None  # a dataset's own, while it makes a sample
-    in_dataset = False
 
 
 thread = _ThreadState()
@@ -27,6 +28,16 @@ script_is_unedited = False
 
 def backend() -> str:
     return thread.backend or process_backend
+
+
+@contextmanager
+def using(name: str) -> Iterator[None]:
+    """Sets the backend for this thread."""
+    outer, thread.backend = thread.backend, name
+    try:
+        yield
+    finally:
+        thread.backend = outer
 
 
 def _choice(variable: str, options: tuple[str, ...]) -> str:

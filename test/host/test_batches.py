@@ -133,9 +133,9 @@ def test_released_batches_are_recycled(npu, workers):
 
 
 def test_threads_share_a_batch_and_a_fork_afterwards_is_safe(npu, monkeypatch):
-    from torchvision_npu.engines.host import tensors
+    from torchvision_npu.engines import host
 
-    writers, write = set(), tensors.write
+    writers, write = set(), host.engine.write
     meeting = threading.Barrier(2, timeout=30)
 
     def noting_thread(*arguments):
@@ -148,7 +148,7 @@ def test_threads_share_a_batch_and_a_fork_afterwards_is_safe(npu, monkeypatch):
     torch.set_num_threads(2)
     try:
         with monkeypatch.context() as patched:
-            patched.setattr(tensors, "write", noting_thread)
+            patched.setattr(host.engine, "write", noting_thread)
             compare(lambda: epoch([recipe("train")]), ["decode"])
         with torch.inference_mode():
             compare(lambda: epoch([*SMALL, T.RandomErasing(1)]), ["erase"])

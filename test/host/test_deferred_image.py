@@ -76,7 +76,7 @@ USES = {
 
 @pytest.mark.parametrize("use", USES)
 def test_behaves_as_pillows_own(use):
-    profile = compare(lambda: USES[use](load(DATA).crop((2, 1, 33, 25))), declines=None)
+    profile = compare(lambda: USES[use](load(DATA).crop((2, 1, 33, 25))), declines=use == "putalpha")
     assert bool(profile.calls("decode", "host")) == (use not in ("metadata", "type"))
 
 

@@ -18,6 +18,7 @@ import torchvision
 from PIL import Image
 
 import torchvision_npu
+from torchvision_npu import settings
 
 ROOT = Path(__file__).resolve().parents[2]
 DATA = ROOT / "Data"
@@ -49,7 +50,7 @@ def stock():
 
 def assert_same(actual, expected, within=0):
     """Types, layouts and values, through any nesting."""
-    assert type(actual) is type(expected) or isinstance(expected, Image.Image), (type(actual), type(expected))
+    assert type(actual) is type(expected), (type(actual), type(expected))
     if isinstance(expected, Image.Image):
         assert (actual.size, actual.mode, actual.info) == (expected.size, expected.mode, expected.info)
         assert_same(np.asarray(actual), np.asarray(expected), within)
@@ -71,7 +72,10 @@ def assert_same(actual, expected, within=0):
 
 
 def compare(job, ran_on_host=(), within=0, declines=False):
-    """Runs `job` stock and under 'npu' from one seed. Checks results, random state and route."""
+    """Runs `job` stock and under 'npu' from one seed. Checks results, random state and route.
+
+    `declines` says whether anything is left to stock code, or is the exact set of such operations.
+    """
     with stock():
         seed(7)
         expected, expected_state = job(), torch.get_rng_state()
@@ -83,9 +87,8 @@ def compare(job, ran_on_host=(), within=0, declines=False):
         assert_same(actual, expected, within)
     for operation in ran_on_host:
         assert profile.calls(operation, "host"), f"{operation} did not run on the host engine:\n{profile}"
-    assert bool(profile.calls(engine="stock")) == declines or declines is None, (
-        f"unexpected route:\n{profile}"
-    )
+    declined = {row.operation for row in profile.rows if row.engine == "stock"}
+    assert type(declines)(declined) == declines, f"unexpected route:\n{profile}"
     return profile
 
 
@@ -100,7 +103,9 @@ def encode(image, format="JPEG", **options):
 
 
 def pillow(data):
-    return Image.open(io.BytesIO(data)).convert("RGB")
+    """Pillow's own decoding of a path or of bytes, whatever the backend."""
+    with settings.using("PIL"):
+        return Image.open(io.BytesIO(data) if isinstance(data, bytes) else data).convert("RGB")
 
 
 def load(data):

@@ -111,7 +111,7 @@ class ColorTest(ParityCase):
                     errors.append(str(caught.exception))
             return errors
 
-        compare(job, declines=None)
+        compare(job)
 
 
 if __name__ == "__main__":

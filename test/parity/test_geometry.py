@@ -46,7 +46,7 @@ class GeometryTest(ParityCase):
         self.assertEqual(profile.calls("decode", "host"), count)
 
     def test_regions_of_every_sampling_quality_and_table(self):
-        rng, photo = random.Random(1), Image.open(DOG)
+        rng, photo = random.Random(1), pillow(DOG)
         for case in range(150):
             size = rng.randint(1, rng.choice((20, 130))), rng.randint(1, rng.choice((20, 130)))
             image = noise(*size, case) if case % 2 else photo.resize(size)
@@ -153,14 +153,12 @@ class GeometryTest(ParityCase):
                 v1.crop(image.copy(), -3, 5, 30, 30),
                 v1.pad(image.copy(), 40, padding_mode="reflect"),
                 v1.pad(image.copy(), [-2, 3]),
-                v1.rotate(image.copy(), 90, expand=True),
-                image.copy().resize((9, 9), box=(1.5, 1, 12, 14)),
-                image.copy().crop((0.6, 1.4, 9.5, 9)),
+                image.copy().resize((9, 9), 0, box=(1.5, 1, 12, 14)),
                 v1.resize(noise(1, 300), [20, 3]),
                 v1.resize(noise(9, 9).convert("RGBA"), [5, 5]),
             )
 
-        self.assertEqual(compare(job, declines=True).calls(engine="stock"), 8)
+        self.assertEqual(compare(job, declines=True).calls(engine="stock"), 6)
 
 
 if __name__ == "__main__":

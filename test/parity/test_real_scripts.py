@@ -10,7 +10,7 @@ class RealScriptsTest(ParityCase):
     def test_each_gives_stocks_batches(self):
         for name, (make_loader, operation) in SCRIPTS.items():
             with self.subTest(name):
-                compare(lambda make=make_loader: list(make(DATA)), [operation], declines=None)
+                compare(lambda make=make_loader: list(make(DATA)), [operation])
 
 
 if __name__ == "__main__":

@@ -48,7 +48,7 @@ class RecipesTest(ParityCase):
             for workers in 0, 2:
                 with self.subTest(api=api, workers=workers):
                     compare(batches(DATA, recipe("clip", api), workers), ["decode", "resize"])
-                    compare(batches(FOLDERS[-1], recipe("reference", api), workers), ["warp"], declines=None)
+                    compare(batches(FOLDERS[-1], recipe("reference", api), workers), ["warp"])
                     simclr = batches(DATA, recipe("simclr", api), workers)
                     profile = compare(simclr, ["adjust_hue", "gaussian_blur"], ONE_LEVEL)
                     self.assertEqual(profile.calls("decode"), len(ImageFolder(DATA)))
@@ -58,7 +58,7 @@ class RecipesTest(ParityCase):
             profile = compare(
                 batches(DATA, recipe("train", api), loader=open_by_hand), ["resize", "normalize"]
             )
-            self.assertEqual(profile.calls("decode"), 0)
+            self.assertEqual(profile.calls("decode", "host"), len(ImageFolder(DATA)))
 
     def test_conversion_first(self):
         for t, conversion, later in (
@@ -96,8 +96,8 @@ class RecipesTest(ParityCase):
     def test_every_automatic_augmentation(self):
         for t in transforms, v2:
             for augment in t.RandAugment(4), t.AutoAugment(), t.TrivialAugmentWide():
-                compare(samples(DATA, t.Compose([t.Resize(40), augment, augment])), ["warp"], declines=None)
-            compare(samples(DATA, t.Compose([t.Resize(40), t.AugMix()])), ["resize"], declines=None)
+                compare(samples(DATA, t.Compose([t.Resize(40), augment, augment])), ["warp"])
+            compare(samples(DATA, t.Compose([t.Resize(40), t.AugMix()])), ["resize"])
 
 
 if __name__ == "__main__":

@@ -109,7 +109,7 @@ def test_importing_last_accelerates_warns_once_and_loads_nothing_optional():
             torchvision.set_image_backend("npu")
         with torchvision_npu.profile() as profile:
             for dataset in built_before, ImageFolder({str(DATA)!r}, loader=default_loader):
-                resize(dataset[0][0], 9).load()
+                resize(dataset[0][0], 9).tobytes()
         print(profile.calls("decode", "host"), profile.calls("resize", "host"))
     """.replace("import torchvision_npu\n", "loaded = set(sys.modules); import torchvision_npu\n")
     )
@@ -123,7 +123,7 @@ def test_a_moved_internal_is_skipped_with_one_warning():
         for name in ("gone.resize", "functional.gone")
     ]
     with stock():
-        with pytest.warns(UserWarning, match=r"gone\.resize.*functional\.gone") as caught:
+        with pytest.warns(UserWarning, match=r"transforms\.gone, .*functional\.gone") as caught:
             mechanics.apply_all([*gone, *table.PATCHES])
         assert len(caught) == 1
         torchvision.set_image_backend("npu")

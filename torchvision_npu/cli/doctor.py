@@ -11,25 +11,11 @@ import torch
 import torchvision
 
 from .. import __version__, settings
-from ..engines import Unusable, dvpp, selection
-from ..engines.host import native, selfcheck
+from ..engines import Unusable, dvpp, host, selection
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """It takes none."""
-
-
-def _host_engine() -> dict[str, str]:
-    if native.MISSING:
-        return {"C core": f"{native.MISSING}, so Pillow does the work. {native.CURE}"}
-    withdrawn = ", ".join(sorted(selfcheck.withdrawn()))
-    return {
-        "vector path": native.core.VECTORS,
-        "libjpeg-turbo": native.core.LIBJPEG_TURBO,
-        "kernels": f"left to Pillow, whose results differ: {withdrawn}"
-        if withdrawn
-        else "all agree with Pillow",
-    }
 
 
 def _show(lines: dict[str, str]) -> None:
@@ -45,7 +31,7 @@ def run(options: argparse.Namespace) -> int:
             **dvpp.describe(),
         }
     )
-    _show(_host_engine())
+    _show(host.engine.describe())
     try:
         choice, precision = selection.choice(), settings.precision()
     except (Unusable, ValueError) as error:

@@ -4,34 +4,52 @@ from __future__ import annotations
 
 import io
 import os
-from typing import IO, Union
+from typing import IO, Any, Union
 
 import numpy as np
 import torch
 from PIL import Image
 
 from .. import report
-from ..engines import Declined, selection
-from ..engines.host import images, tensors
-from ..engines.host.native import MISSING
+from ..engines import host, selection
 from ..engines.host.sources import JpegSource
-from ..records import jpeg
-from .image import DeferredImage
-from .tensor import fetch
+from ..records import Declined, jpeg
+from . import fetch
+from .image import derived, of_source, pixels_of, require_supported
+from .pixels import DeferredPixels
 
 File = Union[str, "os.PathLike[str]", bytes, bytearray, memoryview, IO[bytes]]
 
+# Pillow takes as long over a header as the core over a resize, and most files of a dataset have the same
+# few application segments. So `info` is kept by those segments, if they are short and cannot warn.
+_infos: dict[bytes, dict[Any, Any]] = {}
+_MOST_INFOS, _LONGEST_METADATA = 256, 8192
+_UNSHARED_INFO = frozenset(("exif", "mp", "photoshop"))
+_BLANK = Image.Image()
 
-def _whole_jpeg(data: bytes, name: str) -> jpeg.Jpeg:
-    parsed = jpeg.parse(data, name)
-    if Image.MAX_IMAGE_PIXELS is not None and parsed.size[0] * parsed.size[1] > Image.MAX_IMAGE_PIXELS:
-        raise Declined("more pixels than Image.MAX_IMAGE_PIXELS")  # Pillow warns or refuses
-    images.require_decodable(parsed)
-    return parsed
+
+def _require_worthwhile() -> None:
+    require_supported()
+    if not (host.engine.has_core or fetch.current().is_for_device or selection.engine_for_loading()):
+        raise Declined(host.engine.reason)
 
 
-def _decode_now(data: bytes | IO[bytes], name: str, reason: object) -> Image.Image:
-    with report.declined("decode", str(reason)):
+def _info(file: jpeg.Jpeg, data: bytes) -> dict[Any, Any]:
+    """Pillow's, with its errors and warnings."""
+    metadata = file.metadata
+    info = _infos.get(metadata)
+    if info is None:
+        with jpeg.naming_errors(file.name):
+            info = Image.open(io.BytesIO(data)).info
+        if len(metadata) <= _LONGEST_METADATA and _UNSHARED_INFO.isdisjoint(info):
+            if len(_infos) >= _MOST_INFOS:
+                _infos.clear()
+            _infos[metadata] = info
+    return dict(info)
+
+
+def _decode_now(data: bytes | IO[bytes], name: str, reason: str) -> Image.Image:
+    with report.declined("decode", reason):
         return jpeg.open_with_pillow(data, name)
 
 
@@ -53,21 +71,51 @@ def open_image(file: File) -> Image.Image:
 
 
 def _open_bytes(data: bytes, name: str) -> Image.Image:
-    if MISSING and not (fetch.is_for_device or selection.engine_for_loading()):
-        return _decode_now(data, name, MISSING)
     try:
-        parsed = _whole_jpeg(data, name)
+        _require_worthwhile()
+        file = jpeg.parse(data, name)
+        if Image.MAX_IMAGE_PIXELS is not None and file.size[0] * file.size[1] > Image.MAX_IMAGE_PIXELS:
+            raise Declined("more pixels than Image.MAX_IMAGE_PIXELS")  # Pillow warns or refuses
+        file = host.engine.checked(file)
     except Declined as declined:
         reason = str(declined)
     else:
-        return DeferredImage(JpegSource(parsed), (), parsed.size, None)
+        image = derived(_BLANK, of_source(JpegSource(file)))
+        image.info = _info(file, data)
+        return image
     return _decode_now(data, name, reason)
 
 
-def _pixels_on_host(image: Image.Image) -> torch.Tensor:
-    if isinstance(image, DeferredImage):
+def read_opened(image: Any) -> DeferredPixels:
+    """Reads the file of a JPEG that Pillow has opened, and leaves it where Pillow's decoding would."""
+    _require_worthwhile()
+    if image.info.get("progressive"):
+        raise Declined("a progressive JPEG")
+    if image.mode not in ("RGB", "L"):
+        raise Declined("a JPEG that is not 8-bit gray or three-channel")
+    whole = "jpeg", (0, 0, *image.size), 0, (image.mode, "")
+    if image.decoderconfig or [tuple(tile) for tile in image.tile] != [whole]:
+        raise Declined("`draft` or other code has changed how Pillow decodes it")
+    stream, block = image.fp, image.decodermaxblock
+    # More may follow the picture, even a whole archive. No picture needs 4 bytes for each pixel.
+    metadata = sum(len(content) for _, content in image.applist)
+    stream.seek(0)
+    data = bytes(stream.read(((metadata + 4 * image.width * image.height) // block + 2) * block))
+    name = image.filename or getattr(stream, "name", None)
+    file = jpeg.parse(data, os.fsdecode(name) if name and isinstance(name, (str, bytes)) else "<file>")
+    if file.size != image.size[::-1] or file.frame[5] != len(image.mode):
+        raise Declined("the file has changed since it was opened")
+    file = host.engine.checked(file)
+    position = len(file.data) + -len(file.data) % block
+    if position < len(data):
+        stream.seek(position)
+    return of_source(JpegSource(file), image.mode)
+
+
+def _tensor_on_host(image: Image.Image) -> torch.Tensor:
+    if pixels := pixels_of(image):
         out = torch.empty((1, 3, image.height, image.width), dtype=torch.uint8, device="cpu")
-        tensors.write(image._record, out[0])
+        host.engine.write(pixels.record(), out[0])
         return out
     return torch.from_numpy(np.array(image)).permute(2, 0, 1).contiguous().unsqueeze(0)
 
@@ -75,12 +123,12 @@ def _pixels_on_host(image: Image.Image) -> torch.Tensor:
 def load_tensor(file: File) -> torch.Tensor:
     """Returns contiguous uint8 [1, 3, H, W] on the engine's device."""
     image = open_image(file)
-    engine = None if fetch.will_be_pinned else selection.engine_for_loading()
+    engine = None if fetch.current().will_be_pinned else selection.engine_for_loading()
     if engine is None:
-        return _pixels_on_host(image)
-    if isinstance(image, DeferredImage) and isinstance(image._record.source, JpegSource):
+        return _tensor_on_host(image)
+    if (pixels := pixels_of(image)) and (compressed := pixels.record().source.jpeg):
         try:
-            return engine.decode(image._record.source.jpeg)
+            return engine.decode(compressed)
         except Declined as declined:
             report.note("sample", "host", reason=str(declined))
-    return _pixels_on_host(image).to(torch.device(engine.device_type, engine.runtime.current_device()))
+    return _tensor_on_host(image).to(torch.device(engine.device_type, engine.runtime.current_device()))

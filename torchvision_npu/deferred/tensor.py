@@ -1,44 +1,54 @@
 """The deferred tensor: a sample whose record runs on past `ToTensor`, until `default_collate` takes it.
 
-It exists only while a DataLoader makes a batch. Any torch operation computes it on the host first.
+It is made only while a DataLoader makes a batch. Any torch operation computes it on the host first, and
+from torch 2.3 the object itself then becomes an ordinary tensor.
 """
 
 from __future__ import annotations
 
+import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Callable
+from weakref import WeakValueDictionary
 
 import torch
 from torchvision import tv_tensors
 
-from ..engines import Declined, stock
-from ..engines.host import kernels, tensors
-from ..engines.host.sources import PixelSource
+from ..engines import host, stock
+from ..engines.host.tensors import NO_TENSOR_KERNEL
+from ..records import Declined
 from ..records.record import Record
 from ..records.steps import Crop, Resize, Step, Steps, ToTensor
-from .image import DeferredImage, record_of
+from . import fetch
+from .pixels import DeferredPixels
 from .stand_in import StandIn
 
-
-class _Fetch(threading.local):
-    defers = False  # true while this thread makes samples that `default_collate` will join
-    token: object = None  # a new one for each batch
-    device_index: int | None = None  # from `set_accelerate_npu`
-    is_for_device = False  # the batch will be built on one
-    will_be_pinned = False  # so the samples have to stay on the host
-
-
-fetch = _Fetch()
+is_supported = False  # whether the patches are in place that keep torch from reading memory that is not there
+_living: WeakValueDictionary[int, DeferredTensor] = WeakValueDictionary()  # for `compute_all`
 
 _CPU = torch.device("cpu")
 # Compiled code that asks for the memory then gets an error, not a null pointer. From torch 2.4.
 _forbid_pointer = getattr(torch._C, "_set_throw_on_mutable_data_ptr", lambda tensor: None)
+_swap = getattr(torch._C, "_swap_tensor_impl", None) if hasattr(torch.Tensor, "_use_count") else None
 _METADATA = frozenset(
     (
         *(getattr(torch.Tensor, name).__get__ for name in ("device", "requires_grad")),
         *(torch.Tensor.size, torch.Tensor.dim, torch.Tensor.numel, torch.Tensor.is_floating_point),
     )
 )
+_CONTENTS, _PLAIN = "_torchvision_npu_contents", "_torchvision_npu_plain"
+
+_becoming = threading.RLock()
+os.register_at_fork(after_in_child=_becoming._at_fork_reinit)  # type: ignore[attr-defined]
+
+
+@contextmanager
+def _outside_modes(is_inference: bool) -> Iterator[None]:
+    """Stock's tensor would have been made earlier, before the caller entered whatever mode it is in."""
+    with torch.inference_mode(is_inference), torch._C._DisableFuncTorch(), torch._C._DisableTorchDispatch():
+        yield
 
 
 class _Contents:
@@ -48,28 +58,40 @@ class _Contents:
     `base`, and takes its value as a view of the base's.
     """
 
-    __slots__ = ("base", "box", "dtype", "has_views", "image", "record", "shape", "token", "value")
+    value: torch.Tensor | None = None
+    base: _Contents | None = None
+    box: Step | None = None
+    has_views = False
 
     def __init__(self, record: Record, shape: tuple[int, int, int], dtype: torch.dtype) -> None:
         self.record: Record | None = record
-        self.shape, self.dtype, self.token = shape, dtype, fetch.token
-        self.value: torch.Tensor | None = None
-        self.image: torch.Tensor | None = None  # the value as a `tv_tensors.Image`
-        self.base: _Contents | None = None
-        self.box: Step | None = None
-        self.has_views = False
+        self.shape, self.dtype, self.fetch = shape, dtype, fetch.current()
+        self.is_inference = torch.is_inference_mode_enabled()
+        source = record.source
+        if source.jpeg and source.nbytes > max(4, 3 * dtype.itemsize) * shape[1] * shape[2]:
+            self.fetch.limit_wait(self, source)
 
     def pending(self) -> Record | None:
         """One left from an earlier batch is in a user's cache, and should keep its value from now on."""
-        return self.record if self.token is fetch.token and (not self.base or self.base.pending()) else None
+        is_pending = self.fetch is fetch.current() and self.value is None
+        return self.record if is_pending and (not self.base or self.base.pending()) else None
+
+    def settle(self) -> None:
+        if record := self.record:
+            if record.stages().per_sample:  # the image may be far larger than the tensor
+                self.compute()
+            else:
+                self.record = host.engine.settled(record)
 
     def compute(self) -> torch.Tensor:
-        if record := self.record:
-            if self.base and self.box:
-                self.value = stock.run(self.base.compute(), self.box)
-            else:
-                self.value = tensors.compute(record, self.shape, self.dtype)
-            self.record = None
+        if (record := self.record) and self.value is None:
+            with _outside_modes(self.is_inference):
+                if self.base and self.box:
+                    value = stock.run(self.base.compute(), self.box)
+                else:
+                    value = host.engine.compute(record, self.shape, self.dtype)
+            vars(self).setdefault("value", value)  # threads must agree on one
+        self.record = None
         assert self.value is not None
         return self.value
 
@@ -81,18 +103,18 @@ class _TensorStandIn(StandIn, type(torch.Tensor)):  # type: ignore[misc]
 class DeferredTensor(torch.Tensor, metaclass=_TensorStandIn):  # type: ignore[metaclass]
     stands_for = torch.Tensor
 
-    _contents: _Contents
-
     def __new__(cls, contents: _Contents) -> DeferredTensor:
         self = torch.Tensor._make_wrapper_subclass(cls, contents.shape, dtype=contents.dtype, device=_CPU)
-        self._contents = contents
+        vars(self)[_CONTENTS] = contents
         _forbid_pointer(self)
+        _living[id(self)] = self
         return self
 
     # Every transform reads these, and `__torch_function__` is a slow way to them.
     @property
     def shape(self) -> torch.Size:  # type: ignore[override]
-        return torch.Size(self._contents.shape) if pending(self) else computed(self).shape
+        contents = _pending_contents(self)
+        return torch.Size(contents.shape) if contents else computed(self).shape
 
     @property
     def ndim(self) -> int:  # type: ignore[override]
@@ -100,11 +122,12 @@ class DeferredTensor(torch.Tensor, metaclass=_TensorStandIn):  # type: ignore[me
 
     @property
     def dtype(self) -> torch.dtype:  # type: ignore[override]
-        return self._contents.dtype if pending(self) else computed(self).dtype
+        return (_pending_contents(self) or computed(self)).dtype
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in _METADATA and pending(args[0]):
+        # A tracer has to see the operation on the very tensor that it was given.
+        if (func in _METADATA and pending(args[0])) or torch.jit.is_tracing():
             with torch._C.DisableTorchFunctionSubclass():
                 return func(*args, **kwargs or {})
         return _call(func, computed, args, kwargs)
@@ -115,15 +138,15 @@ class DeferredTensor(torch.Tensor, metaclass=_TensorStandIn):  # type: ignore[me
         return _call(func, _value, args, kwargs)
 
     def as_subclass(self, cls: Any) -> Any:
-        if pending(self) and cls in _DEFERRED_CLASSES:
-            return _DEFERRED_CLASSES[cls](self._contents)
-        return _value(self).as_subclass(getattr(cls, "stands_for", cls))
+        if (contents := _pending_contents(self)) and cls in _DEFERRED_CLASSES:
+            return _DEFERRED_CLASSES[cls](contents)
+        return computed(self).as_subclass(getattr(cls, "stands_for", cls))
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return computed(self).__reduce_ex__(protocol)
+        return _with_attributes(self).__reduce_ex__(protocol)
 
     def __deepcopy__(self, memo: Any) -> torch.Tensor:
-        return computed(self).clone()
+        return _with_attributes(self).__deepcopy__(memo)
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return repr(computed(self))
@@ -143,23 +166,60 @@ _DEFERRED_CLASSES: dict[type, type[DeferredTensor]] = {
 }
 
 
+def _contents_of(tensor: Any) -> _Contents | None:
+    return vars(tensor).get(_CONTENTS) if isinstance(tensor, DeferredTensor) else None
+
+
+def _pending_contents(tensor: Any) -> _Contents | None:
+    contents = _contents_of(tensor)
+    return contents if contents and contents.pending() else None
+
+
 def pending(tensor: Any) -> Record | None:
     """The record of a deferred tensor that can still join the batch being made."""
-    return tensor._contents.pending() if isinstance(tensor, DeferredTensor) else None
+    contents = _contents_of(tensor)
+    return contents.pending() if contents else None
 
 
 def _value(tensor: Any) -> Any:
-    return tensor._contents.compute() if isinstance(tensor, DeferredTensor) else tensor
+    contents = _contents_of(tensor)
+    return contents.compute() if contents else tensor
 
 
 def computed(tensor: Any) -> Any:
-    """The ordinary tensor behind a deferred one. Anything else passes through."""
-    if not isinstance(tensor, DeferredTvImage):
-        return _value(tensor)
-    contents = tensor._contents
-    if contents.image is None:
-        contents.image = contents.compute().as_subclass(tv_tensors.Image)
-    return contents.image
+    """An ordinary tensor for a deferred one: the same object, if torch allows. Anything else passes."""
+    return _become_ordinary(tensor) if isinstance(tensor, DeferredTensor) else tensor
+
+
+@torch.compiler.disable
+def _become_ordinary(tensor: Any) -> torch.Tensor:
+    value = _value(tensor)
+    with _becoming, torch._C.DisableTorchFunctionSubclass():
+        state, cls = vars(tensor), type(tensor)
+        if _CONTENTS not in state:
+            return tensor  # another thread was first
+        if _PLAIN not in state:
+            with _outside_modes(value.is_inference()):
+                plain = torch.Tensor._make_subclass(cls.stands_for, value)
+            if _swap and tensor._use_count() == 1:  # or C++ is using it as it is
+                _swap(tensor, plain)
+                tensor.__class__, plain.__class__ = cls.stands_for, cls
+                vars(plain)[_CONTENTS] = state.pop(_CONTENTS)
+                _living.pop(id(tensor), None)
+                return tensor
+            state[_PLAIN] = plain
+        return state[_PLAIN]
+
+
+def _with_attributes(tensor: DeferredTensor) -> torch.Tensor:
+    plain = computed(tensor)
+    vars(plain).update({name: own for name, own in vars(tensor).items() if name not in (_CONTENTS, _PLAIN)})
+    return plain
+
+
+def compute_all() -> None:
+    for reference in _living.valuerefs():
+        computed(reference())
 
 
 def _call(func: Any, unwrap: Callable[[Any], Any], args: Any, kwargs: Any) -> Any:
@@ -174,37 +234,39 @@ def _call(func: Any, unwrap: Callable[[Any], Any], args: Any, kwargs: Any) -> An
     return func(*unwrapped(args), **{name: unwrapped(value) for name, value in (kwargs or {}).items()})
 
 
-def from_image(image: DeferredImage, tensor_steps: tuple[ToTensor, ...]) -> torch.Tensor:
-    source, image_steps, _ = record_of(image)
-    shape, dtype = (3, image.height, image.width), tensor_steps[0].dtype if tensor_steps else torch.uint8
-    if not fetch.defers:
-        return tensors.compute(Record(source, image_steps, tensor_steps), shape, dtype)
+def from_image(pixels: DeferredPixels, tensor_steps: tuple[ToTensor, ...]) -> torch.Tensor:
+    source, image_steps, _ = pixels.record()
+    record, batch = Record(source, image_steps, tensor_steps), fetch.current()
+    shape, dtype = (3, pixels.size[1], pixels.size[0]), tensor_steps[0].dtype if tensor_steps else torch.uint8
+    if not (batch.defers_tensors and is_supported):
+        return host.engine.compute(record, shape, dtype)
     # Pixels in memory are used now. Waiting would keep a full-sized image for each sample of the batch.
-    if image_steps and source.is_decoded:
-        source, image_steps = kernels.detached(source, image_steps), ()
-    return DeferredTensor(_Contents(Record(source, image_steps, tensor_steps), shape, dtype))
+    if image_steps and (source.is_decoded or batch.settles_at_once):
+        record = host.engine.settled(record)
+    return DeferredTensor(_Contents(record, shape, dtype))
 
 
 def with_steps(tensor: DeferredTensor, steps: Steps, cls: type) -> torch.Tensor:
     """Returns a deferred `cls`. An in-place step changes `tensor` too."""
-    contents = tensor._contents
-    record, size, dtype = contents.record, contents.shape[1:], contents.dtype
-    assert record, "only a pending tensor takes steps"
+    contents = _contents_of(tensor)
+    if not (contents and (record := contents.record)):
+        raise Declined("other code has needed the pixels")  # another thread, just now
+    size, dtype = contents.shape[1:], contents.dtype
     for step in steps:
         if not step.is_recorded_on_tensors:
             raise Declined("it is not recorded on tensors")
-        if isinstance(step, Resize) and isinstance(record.source, PixelSource) and not fetch.is_for_device:
-            raise Declined(tensors.NO_TENSOR_KERNEL)  # and waiting would keep the full-sized image
-        record, size = record.then(step), step.size_after(size)
-        dtype = step.dtype_after(dtype)
+        if isinstance(step, Resize) and not record.source.jpeg and not contents.fetch.is_for_device:
+            raise Declined(NO_TENSOR_KERNEL)  # and waiting would keep the full-sized image
+        record, size, dtype = record.then(step), step.size_after(size), step.dtype_after(dtype)
     if not steps:
         return tensor
     if getattr(steps[-1], "inplace", False):
-        if contents.base or contents.has_views:
+        if contents.base or contents.has_views or contents.is_inference > torch.is_inference_mode_enabled():
             raise Declined("an in-place step on a crop, or on what was cropped")
         contents.record = record
         return tensor
     result = _Contents(record, (3, *size), dtype)
     if len(steps) == 1 and isinstance(steps[0], Crop):
         result.base, result.box, contents.has_views = contents, steps[0], True
+        result.is_inference = contents.is_inference
     return _DEFERRED_CLASSES[cls](result)

@@ -12,10 +12,9 @@ import torch
 import torchvision
 
 from .. import report
-from ..records.jpeg import Jpeg
+from ..records.jpeg import DAMAGED, Jpeg
 from ..records.steps import Steps
-from . import Compressed, Declined, DeviceEngine, Unusable
-from .host import damage
+from . import Compressed, Declined, DeviceEngine, Unusable, host
 
 Decoder = Callable[[list[torch.Tensor], str, torch.device], list[torch.Tensor]]  # files, mode, device
 
@@ -76,8 +75,8 @@ class CudaEngine:
         try:
             return self._decode([file], "RGB" if channels == 3 else "GRAY")[0].contiguous().unsqueeze(0)
         except RuntimeError as error:
-            if damage.is_damaged(jpeg):
-                raise Declined(damage.REASON) from None
+            if host.engine.is_damaged(jpeg):
+                raise Declined(DAMAGED) from None
             raise RuntimeError(f"{error}, while decoding {jpeg.name!r}") from error
 
     def decode_all(self, files: Sequence[Compressed]) -> Iterator[torch.Tensor]:

@@ -1,64 +1,52 @@
-"""The deferred batch: what `default_collate` makes of deferred tensors, and its way to the training loop.
-
-    worker, or the training process           training process
-    -------------------------------           ----------------
-    samples --Collator--> Parcel of    ==>    pin_memory(), if asked for
-              batches still to finish         deliver(): every batch becomes a plain tensor
-
-For the host engine without workers, the Collator finishes the batches itself. For a device it never does.
-"""
+"""Fetches a batch's samples, and joins the deferred ones with torch's own collation."""
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Iterator, Mapping, MutableMapping, MutableSequence, Sequence
-from contextlib import contextmanager, nullcontext
+import os
+import warnings
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
-from typing import Any, Callable, NamedTuple
+from typing import Any, Callable
 
 import torch
-from torch.utils.data import default_collate
-from torch.utils.data._utils.collate import collate, default_collate_fn_map
+from torch.utils import data as torch_data
 
 from .. import report
-from ..deferred.tensor import computed, fetch, pending
+from ..deferred import fetch
 from . import device_pack, device_run, host_batch
-from .record_batch import RecordBatch, Unfinished
+from .containers import map_leaves
+from .device_batch import DeviceBatch, Placeholder, Uploads, numbers_of
+from .record_batch import RecordBatch
+from .stacking import Collation
+
+_OWN_COLLATE = "the loader has its own collate_fn, which is given CPU tensors"
+_UNBATCHED = "the loader does not batch, since its batch_size is None"
+_NOT_DEFERRED = "no sample was still waiting for its pixels"
+
+_given_warnings: set[str] = set()
 
 
-@dataclass
-class _Label:
-    """Not a container, so that `pin_memory` passes over it."""
-
-    has_unfinished: bool = False
-    is_for_device: bool = False
-    rows: list[report.Row] = field(default_factory=list)
+def _warn_once(messages: Iterable[str]) -> None:
+    for message in set(messages) - _given_warnings:
+        _given_warnings.add(message)
+        warnings.warn(f"torchvision_npu: {message}", stacklevel=2)
 
 
-class Parcel(NamedTuple):
-    data: Any
-    label: _Label
+class _WorkerResult:
+    """It unpickles as the data alone, so the training process's iterator never sees it."""
+
+    def __init__(self, data: Any, rows: list[report.Row], messages: set[str]) -> None:
+        self.arguments = data, rows, messages
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _received, self.arguments
 
 
-def _replace(data: Any, kind: type, replacement: Callable[[Any], Any]) -> Any:
-    """Walks the containers that `default_collate` builds."""
-    if isinstance(data, kind):
-        return replacement(data)
-    if isinstance(data, (str, bytes)) or not isinstance(data, (Mapping, Sequence)):
-        return data
-    items = data.items() if isinstance(data, Mapping) else enumerate(data)
-    new = {key: _replace(value, kind, replacement) for key, value in items}
-    if all(value is data[key] for key, value in new.items()):
-        return data
-    if isinstance(data, (MutableMapping, MutableSequence)):
-        data = copy.copy(data)
-        for key, value in new.items():
-            data[key] = value
-        return data
-    build: Any = type(data)
-    if isinstance(data, Mapping):
-        return build(new)
-    return build(*new.values()) if hasattr(data, "_fields") else build(list(new.values()))
+def _received(data: Any, rows: list[report.Row], messages: set[str]) -> Any:
+    report.add(rows)
+    _warn_once(messages)
+    return data
 
 
 @dataclass
@@ -66,86 +54,82 @@ class Collator:
     """Takes the place of an iterator's `collate_fn`. Only the default one is given deferred tensors."""
 
     collate_fn: Callable[[Any], Any]
-    in_worker: bool
     pinned: bool
+    is_sent: bool  # a worker loop that we know pickles each result, untouched, for the training process
     destination: device_pack.Destination | None = None  # None keeps the batches on the host
+    why_on_cpu: str = ""  # if there is a device, and yet no destination
+    pin: Callable[[Any], Any] | None = None  # taken over from an iterator, which would pin device tensors
+    _has_user_containers: bool = False
+    _training_process: int = field(default_factory=os.getpid)
 
-    def _is_default(self) -> bool:
-        """A user's entry in the map could put a record anywhere, out of `deliver`'s sight."""
-        return self.collate_fn is default_collate and all(
+    def is_default(self) -> bool:
+        """A user's entry in the map could put a record anywhere."""
+        return self.collate_fn is torch_data.default_collate and all(
             str(getattr(handler, "__module__", "")).partition(".")[0] in ("torch", "torchvision")
-            for handler in default_collate_fn_map.values()
+            for handler in torch_data._utils.collate.default_collate_fn_map.values()
         )
 
-    @contextmanager
-    def fetching(self) -> Iterator[report.Profile | None]:
+    @property
+    def _in_worker(self) -> bool:
+        return os.getpid() != self._training_process
+
+    @torch.compiler.disable
+    def fetch(self, stock_fetch: Callable[[], Any]) -> Any:
         """A worker cannot tell when the training process opens a profile, so it always keeps one."""
-        outer = fetch.defers, fetch.token, fetch.device_index, fetch.is_for_device, fetch.will_be_pinned
-        fetch.defers, fetch.token, fetch.device_index = self._is_default(), object(), None
-        fetch.is_for_device, fetch.will_be_pinned = self.destination is not None, self.pinned
-        try:
-            with report.profile() if self.in_worker else nullcontext() as profile:
-                yield profile
-        finally:
-            fetch.defers, fetch.token, fetch.device_index, fetch.is_for_device, fetch.will_be_pinned = outer
-
-    def __call__(self, samples: Any) -> Parcel:
-        if not self._is_default():
-            return Parcel(self.collate_fn(samples), _Label())
-        found: list[RecordBatch] = []
-
-        def join(tensors: Sequence[Any], *, collate_fn_map: Any) -> Any:
-            records = [pending(tensor) for tensor in tensors]
-            if any(records) and _are_alike(tensors):
-                items = [record or computed(tensor) for record, tensor in zip(records, tensors)]
-                found.append(RecordBatch(items, tuple(tensors[0].shape), tensors[0].dtype))
-                return found[-1]
-            stock = default_collate_fn_map[torch.Tensor]
-            return stock([computed(tensor) for tensor in tensors], collate_fn_map=collate_fn_map)
-
-        data = collate(samples, collate_fn_map={**default_collate_fn_map, torch.Tensor: join})
-        if not found:
-            return Parcel(data, _Label())
-        results = self._run(found)
-        label = _Label(
-            has_unfinished=any(isinstance(result, Unfinished) for result in results),
-            is_for_device=isinstance(results[0], device_run.PendingBatch),
+        defers, is_sent = self.is_default(), self.is_sent and self._in_worker
+        batch = fetch.Fetch(
+            defers_tensors=defers,
+            settles_at_once=self._has_user_containers,
+            is_for_device=defers and self.destination is not None,
+            will_be_pinned=self.pinned,
+            threads=host_batch.threads(),
         )
-        by_batch = dict(zip(map(id, found), results))
-        return Parcel(_replace(data, RecordBatch, lambda batch: by_batch[id(batch)]), label)
+        with report.profile() if is_sent else nullcontext() as profile, batch:
+            data = stock_fetch()
+        if profile:
+            return _WorkerResult(data, profile.rows, batch.warnings)
+        _warn_once(batch.warnings)
+        return data
 
-    def _run(self, found: list[RecordBatch]) -> Sequence[torch.Tensor | Unfinished]:
-        if self.destination and device_pack.can_pack(found):
-            return device_run.pending_batches(
-                device_pack.pack(found, self.destination, fetch.device_index, self.in_worker)
+    def __call__(self, samples: Any) -> Any:
+        if fetch.current().defers_tensors and self.is_default():
+            data = self._collate(samples)
+        else:
+            self._note_on_cpu(_UNBATCHED if self.collate_fn is torch_data.default_convert else _OWN_COLLATE)
+            data = self.collate_fn(samples)
+        if self.pin:
+            data = self.pin(data)
+        return data.finish() if isinstance(data, DeviceBatch) and not self._in_worker else data
+
+    def _note_on_cpu(self, reason: str) -> None:
+        if self.destination or self.why_on_cpu:
+            report.note("batch", "host", reason=self.why_on_cpu or reason)
+
+    def _compute(self, batches: list[RecordBatch]) -> list[torch.Tensor]:
+        in_worker = torch_data.get_worker_info() is not None
+        return host_batch.compute(batches, self.pinned and not in_worker, shared=in_worker)
+
+    def _collate(self, samples: Any) -> Any:
+        collation = Collation(self._compute)
+        data = collation.run(samples)
+        self._has_user_containers |= bool(collation.finished)
+        waiting, device_index = collation.waiting, fetch.current().device_index
+        results: Sequence[Any]
+        if self.destination and collation.batches and device_pack.can_pack(collation.batches):
+            packed = waiting and device_pack.pack(waiting, self.destination, device_index, self._in_worker)
+            pending_batches = device_run.pending_batches(packed) if packed else []
+            data = _with(
+                data, waiting, [Placeholder(new, old.cls) for old, new in zip(waiting, pending_batches)]
             )
-        return host_batch.run(found, self.in_worker, self.pinned)
+            return DeviceBatch(data, Uploads(numbers_of(collation.finished, data), device_index))
+        self._note_on_cpu("it is float64, which an NPU lacks" if collation.batches else _NOT_DEFERRED)
+        if self.is_sent and self._in_worker:
+            results = host_batch.compute_to_send(waiting, self.pinned)
+        else:
+            results = self._compute(waiting)
+        return _with(data, waiting, results)
 
 
-def _are_alike(tensors: Sequence[Any]) -> bool:
-    """Otherwise stock collation promotes the dtypes, or raises its own error."""
-    kinds = {
-        (tensor._contents.shape, tensor._contents.dtype) if pending(tensor) else _kind_of(computed(tensor))
-        for tensor in tensors
-    }
-    return len(kinds) == 1
-
-
-def _kind_of(tensor: Any) -> object:
-    is_plain = isinstance(tensor, torch.Tensor) and tensor.is_cpu and not tensor.requires_grad
-    return (tuple(tensor.shape), tensor.dtype) if is_plain else None
-
-
-def start(parcel: Parcel) -> None:
-    def started(batch: Unfinished) -> Unfinished:
-        batch.start()
-        return batch
-
-    _replace(parcel.data, Unfinished, started)
-
-
-def deliver(parcel: Parcel) -> Any:
-    report.add(parcel.label.rows)
-    if not parcel.label.has_unfinished:
-        return parcel.data
-    return _replace(parcel.data, Unfinished, lambda batch: batch.finish())
+def _with(data: Any, batches: list[RecordBatch], results: Sequence[Any]) -> Any:
+    by_batch = dict(zip(map(id, batches), results))
+    return map_leaves(data, lambda leaf: by_batch.get(id(leaf), leaf)) if batches else data

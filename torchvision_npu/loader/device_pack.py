@@ -176,10 +176,7 @@ class _Packer:
 
     def compute_on_host(self) -> None:
         batches = [RecordBatch(list(records.values()), *kind) for kind, records in self.for_host.items()]
-        for records, pixels in zip(
-            self.for_host.values(), host_batch.run(batches, in_worker=False, pinned=False)
-        ):
-            assert isinstance(pixels, torch.Tensor)
+        for records, pixels in zip(self.for_host.values(), host_batch.compute(batches)):
             self.packed.computed.update(zip(records, map(self.add, pixels)))
 
     def seal(self, is_shared: bool) -> PackedBatches:

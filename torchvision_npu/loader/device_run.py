@@ -19,12 +19,11 @@ import numpy as np
 import torch
 
 from .. import report
-from ..engines import Compressed, Declined, DeviceEngine, selection, stock
-from ..engines.host import damage
+from ..engines import Compressed, Declined, DeviceEngine, host, selection, stock
 from ..records import jpeg
+from ..records.jpeg import DAMAGED
 from ..records.steps import Crop, Erase, Normalize, Resize, Step, Steps
 from .device_pack import BatchLayout, PackedBatches, PackedFile, SampleGroup
-from .record_batch import Unfinished
 
 _WHOLE_BATCH = "torch does it once for the whole batch"
 _NAMES_SHOWN = 3
@@ -214,8 +213,8 @@ class DeviceBuild:
         """Pillow then gives its picture, or raises its error with the file's name."""
         for index, file in enumerate(self.packed.files):
             data = file.data.within(self.packed.payload).numpy().tobytes()
-            if damage.is_damaged(jpeg.parse(data, file.name)):
-                with report.declined("decode", damage.REASON):
+            if host.engine.is_damaged(jpeg.parse(data, file.name)):
+                with report.declined("decode", DAMAGED):
                     pixels = np.array(jpeg.open_with_pillow(data, file.name))
                 self._from_host[index] = torch.from_numpy(pixels).permute(2, 0, 1).contiguous()
         return bool(self._from_host)
@@ -245,7 +244,7 @@ def _engine() -> DeviceEngine:
 
 
 @dataclass
-class PendingBatch(Unfinished):
+class PendingBatch:
     """One of a build's batches, in the place that its tensor will take."""
 
     build: DeviceBuild

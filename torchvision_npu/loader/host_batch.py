@@ -1,81 +1,69 @@
-"""The host engine for batches: every sample is written straight into its place."""
+"""Batches on the host: every sample is written straight into its place."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Callable, TypeVar
+from typing import Any, NamedTuple
 
 import torch
+from torch.utils.data import get_worker_info
 
+from ..engines import host
 from ..engines.host import tensors
-from ..engines.host.native import MISSING
+from ..engines.host.threads import spread
 from ..records.record import Record
 from ..records.steps import Steps, dtype_after
 from . import recycling
-from .record_batch import RecordBatch, Unfinished
-
-T = TypeVar("T")
+from .record_batch import RecordBatch
 
 _VALUES_PER_THREAD = 1 << 22  # less than this to expand does not repay starting a thread
 
 
-def _spread(work: Callable[[T], None], jobs: Sequence[T], threads: int) -> None:
-    """The threads end with the call, which is what makes a later fork safe."""
-    if min(threads, len(jobs)) < 2:
-        for job in jobs:
-            work(job)
-        return
-    in_inference_mode = torch.is_inference_mode_enabled()
-
-    def work_in_thread(job: T) -> None:
-        with torch.inference_mode(in_inference_mode):
-            work(job)
-
-    with ThreadPoolExecutor(threads, "torchvision_npu") as pool:
-        list(pool.map(work_in_thread, jobs))
-
-
-def _final_memory(shape: tuple[int, ...], dtype: torch.dtype, pinned: bool) -> torch.Tensor:
+def _final_memory(shape: tuple[int, ...], dtype: torch.dtype, pinned: bool, shared: bool) -> torch.Tensor:
     if pinned:  # torch's pinned allocator recycles, and knows when an upload has finished
         return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=True)
-    return recycling.empty(shape, dtype)
+    return recycling.empty(shape, dtype, shared)
 
 
-def _shared_memory(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
-    storage = torch.UntypedStorage._new_shared(math.prod(shape) * dtype.itemsize)
-    return recycling.over(storage, shape, dtype)
+def _memory_to_send(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+    return recycling.over(recycling.shared_storage(math.prod(shape) * dtype.itemsize), shape, dtype)
 
 
-@dataclass
-class _Packed(Unfinished):
-    """A quarter of the bytes of a float32 batch, and the steps that expand them."""
-
-    pixels: torch.Tensor
+class _Expansion(NamedTuple):
     dtype: torch.dtype
     per_value: Steps
-    erasures: list[Steps]
-
-    def finish(self, pinned: bool = False) -> torch.Tensor:
-        out = _final_memory(self.pixels.shape, self.dtype, pinned)
-        threads = max(1, min(torch.get_num_threads(), out.numel() // _VALUES_PER_THREAD))
-        parts = list(zip(self.pixels.chunk(threads), out.chunk(threads)))
-        _spread(lambda part: tensors.expand(part[0], self.per_value, part[1]), parts, threads)
-        for index, erasures in enumerate(self.erasures):
-            if erasures:
-                tensors.erase(out[index], erasures)
-        return out
-
-    def pin_memory(self) -> torch.Tensor:
-        return self.finish(pinned=True)
+    erasures: list[Steps]  # for each sample
+    pinned: bool
 
 
-def _pack(batch: RecordBatch) -> tuple[_Packed, list[Record]] | None:
+class Uint8Batch:
+    """What a worker sends for a float batch: a quarter of the bytes. It unpickles as the finished tensor."""
+
+    def __init__(self, pixels: torch.Tensor, expansion: _Expansion) -> None:
+        self.pixels, self.expansion = pixels, expansion
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _expanded, (self.pixels, self.expansion)
+
+
+@torch.compiler.disable
+def _expanded(pixels: torch.Tensor, expansion: _Expansion) -> torch.Tensor:
+    """It is in shared memory, like stock's batch from a worker, so sharing it never moves its values."""
+    out = _final_memory(pixels.shape, expansion.dtype, expansion.pinned, shared=True)
+    threads = max(1, min(torch.get_num_threads(), out.numel() // _VALUES_PER_THREAD))
+    parts = list(zip(pixels.chunk(threads), out.chunk(threads)))
+    spread(lambda part: host.engine.expand(part[0], expansion.per_value, part[1]), parts, threads)
+    for index, erasures in enumerate(expansion.erasures):
+        if erasures:
+            tensors.erase(out[index], erasures)
+    return out
+
+
+def _shorten(batch: RecordBatch, pinned: bool) -> tuple[list[Record], _Expansion] | None:
     """Possible when every sample is uint8 until the same last steps."""
     records = [item for item in batch.items if isinstance(item, Record)]
-    if MISSING or len(records) < len(batch.items):
+    if not host.engine.has_core or len(records) < len(batch.items) or batch.cls is not torch.Tensor:
         return None
     stages = [record.stages() for record in records]
     per_value = stages[0].per_value
@@ -84,35 +72,52 @@ def _pack(batch: RecordBatch) -> tuple[_Packed, list[Record]] | None:
         for stage in stages
     ):
         return None
-    pixels = _shared_memory((len(records), *batch.shape), torch.uint8)
     shortened = [record._replace(tensor_steps=stage.per_sample) for record, stage in zip(records, stages)]
-    return _Packed(pixels, batch.dtype, per_value, [stage.erasures for stage in stages]), shortened
+    return shortened, _Expansion(batch.dtype, per_value, [stage.erasures for stage in stages], pinned)
 
 
 def _write_crops(crops: list[tuple[Record, torch.Tensor]]) -> None:
     for record, out in crops:
-        tensors.write(record, out)
+        host.engine.write(record, out)
 
 
-def run(batches: list[RecordBatch], in_worker: bool, pinned: bool) -> list[torch.Tensor | Unfinished]:
+def _fill(jobs: Sequence[tuple[Sequence[Record | torch.Tensor], torch.Tensor]]) -> None:
     """The batches of one multi-crop sample run together, so that only one image is decoded at a time."""
-    results: list[torch.Tensor | Unfinished] = []
     crops_by_source: dict[int, list[tuple[Record, torch.Tensor]]] = {}
-    for batch in batches:
-        items: Sequence[Record | torch.Tensor] = batch.items
-        shape = (len(items), *batch.shape)
-        if in_worker and (packed := _pack(batch)):
-            out, items = packed[0].pixels, packed[1]
-            results.append(packed[0])
-        else:
-            out = (
-                _shared_memory(shape, batch.dtype) if in_worker else _final_memory(shape, batch.dtype, pinned)
-            )
-            results.append(out)
+    for items, out in jobs:
         for item, place in zip(items, out):
             if isinstance(item, Record):
                 crops_by_source.setdefault(id(item.source), []).append((item, place))
             else:
                 place.copy_(item)
-    _spread(_write_crops, list(crops_by_source.values()), 1 if in_worker else torch.get_num_threads())
+    spread(_write_crops, list(crops_by_source.values()), threads())
+
+
+def threads() -> int:
+    return torch.get_num_threads() if get_worker_info() is None else 1
+
+
+def _as_class(tensor: torch.Tensor, cls: type) -> torch.Tensor:
+    return tensor if cls is torch.Tensor else tensor.as_subclass(cls)
+
+
+def compute(batches: list[RecordBatch], pinned: bool = False, shared: bool = False) -> list[torch.Tensor]:
+    shapes = [((len(batch.items), *batch.shape), batch.dtype) for batch in batches]
+    outs = [_memory_to_send(*kind) if shared else _final_memory(*kind, pinned, False) for kind in shapes]
+    _fill([(batch.items, out) for batch, out in zip(batches, outs)])
+    return [_as_class(out, batch.cls) for batch, out in zip(batches, outs)]
+
+
+def compute_to_send(batches: list[RecordBatch], pinned: bool) -> list[torch.Tensor | Uint8Batch]:
+    results: list[torch.Tensor | Uint8Batch] = []
+    jobs: list[tuple[Sequence[Record | torch.Tensor], torch.Tensor]] = []
+    for batch in batches:
+        shape = (len(batch.items), *batch.shape)
+        if shortened := _shorten(batch, pinned):
+            jobs.append((shortened[0], _memory_to_send(shape, torch.uint8)))
+            results.append(Uint8Batch(jobs[-1][1], shortened[1]))
+        else:
+            jobs.append((batch.items, _memory_to_send(shape, batch.dtype)))
+            results.append(_as_class(jobs[-1][1], batch.cls))
+    _fill(jobs)
     return results

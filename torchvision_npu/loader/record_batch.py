@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import torch
@@ -17,11 +16,4 @@ class RecordBatch:
     items: list[Record | torch.Tensor]
     shape: tuple[int, ...]  # of one sample
     dtype: torch.dtype
-
-
-class Unfinished(ABC):
-    def start(self) -> None:  # noqa: B027
-        """Begins whatever can go on while the training loop has the batch before."""
-
-    @abstractmethod
-    def finish(self) -> torch.Tensor: ...
+    cls: type = torch.Tensor  # of the finished batch

@@ -1,51 +1,101 @@
-"""Memory for batches that is used again once nothing refers to it.
+"""Memory for batches that is used again once nothing else can reach it.
 
-Fresh pages cost the kernel as much as decoding the images that fill them. A block returns only when
-the storage over it is freed, so a batch that the user holds, or any view of it, is never overwritten.
+Fresh pages cost the kernel as much as decoding the images that fill them. So the storages of the latest
+batches are kept, and one is handed out again only if no tensor, view, array or other process has it.
 """
 
 from __future__ import annotations
 
 import math
-import weakref
-from collections import deque
-from contextlib import suppress
+import os
+import sys
+import threading
+from typing import Any
 
-import numpy as np
 import torch
+from torch.multiprocessing import reductions
 
-_ALIGNMENT = 64  # as torch's own allocator
-# Beyond the newest two, spare blocks are kept up to these limits: enough for a multi-crop batch.
-_MOST_SPARES, _MOST_SPARE_BYTES = 16, 256 << 20
-# Each operation on a deque is atomic. A lock would deadlock against a finaliser run inside it.
-_spare: deque[np.ndarray] = deque(maxlen=_MOST_SPARES)
+# Two batches, and this much more for a multi-crop batch's many tensors.
+_MOST_BLOCKS, _MOST_EXTRA_BYTES = 32, 256 << 20
 
 
-def _take(size: int) -> np.ndarray:
-    with suppress(IndexError):  # another thread took the last one
-        for _ in range(len(_spare)):
-            block = _spare.pop()
-            if size <= len(block) <= 2 * size:
-                return block
-            _spare.appendleft(block)
-    return np.empty(size, np.uint8)
+class _Block:
+    def __init__(self, size: int, is_shared: bool) -> None:
+        self.storage: Any = shared_storage(size) if is_shared else torch.UntypedStorage(size, device="cpu")
+        self.size, self.is_shared = size, is_shared
+        self._references_when_new, self._state_when_new = self._references(), self._state()
+
+    def _references(self) -> tuple[int, int]:
+        return torch._C._storage_Use_Count(self.storage._cdata), sys.getrefcount(self.storage)
+
+    def _state(self) -> tuple[object, ...]:
+        """`share_memory_`, `resize_` and `numpy` each change a storage for good."""
+        storage = self.storage
+        return storage.data_ptr(), storage.is_shared(), getattr(storage, "resizable", bool)()
+
+    @property
+    def is_referenced(self) -> bool:
+        return self._references() != self._references_when_new
+
+    @property
+    def is_as_new(self) -> bool:
+        """torch remembers each storage that it has sent to another process."""
+        if self._state() != self._state_when_new:
+            return False
+        return (
+            not self.is_shared
+            or reductions.fd_id(self.storage._get_shared_fd()) not in reductions.shared_cache
+        )
 
 
-def _give_back(block: np.ndarray) -> None:
-    _spare.append(block)
-    with suppress(IndexError):
-        while len(_spare) > 2 and sum(map(len, _spare.copy())) > _MOST_SPARE_BYTES:
-            _spare.popleft()
+_blocks: list[_Block] = []  # the most recently used last
+_lock = threading.RLock()
 
 
-def empty(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
-    size = math.prod(shape) * dtype.itemsize
-    block = _take(size + _ALIGNMENT)
-    start = -block.ctypes.data % _ALIGNMENT
-    lease = block[start : start + size]
-    weakref.finalize(lease, _give_back, block).atexit = False
-    return over(torch.from_numpy(lease).untyped_storage(), shape, dtype)
+def forget_shared() -> None:
+    """Leaves shared memory to the batches' tensors, to be freed with them."""
+    with _lock:
+        _blocks[:] = [block for block in _blocks if not block.is_shared]
+
+
+def _before_fork() -> None:
+    """A child shares these pages, and may hold a batch long after this process has dropped it."""
+    _lock.acquire()
+    forget_shared()
+
+
+def _in_child() -> None:
+    _lock._at_fork_reinit()  # type: ignore[attr-defined]
+    _blocks.clear()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_lock.release, after_in_child=_in_child)
+
+
+def shared_storage(size: int) -> torch.UntypedStorage:
+    return torch.UntypedStorage._new_shared(size)
 
 
 def over(storage: torch.UntypedStorage, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
     return torch.empty(0, dtype=dtype, device="cpu").set_(storage).resize_(shape)
+
+
+def empty(shape: tuple[int, ...], dtype: torch.dtype, is_shared: bool) -> torch.Tensor:
+    size = math.prod(shape) * dtype.itemsize
+    if is_shared and torch.multiprocessing.get_sharing_strategy() != "file_descriptor":
+        return over(shared_storage(size), shape, dtype)  # any process could open it by its name
+    with _lock:
+        used: list[_Block] = []
+        free: list[_Block] = []
+        blocks = _blocks.copy()  # a finaliser may call `forget_shared` at any point
+        for block in blocks:
+            (used if block.is_referenced else free).append(block)
+        fitting = [old for old in free if (old.size, old.is_shared) == (size, is_shared) and old.is_as_new]
+        block = fitting[0] if fitting else _Block(size, is_shared)
+        # If none fits, the batches have changed their size and the free blocks are of no more use.
+        kept = [*(old for old in blocks if old is not block and (fitting or old in used)), block]
+        most = 2 * max(old.size for old in kept) + _MOST_EXTRA_BYTES
+        while len(kept) > _MOST_BLOCKS or sum(old.size for old in kept) > most:
+            del kept[0]
+        _blocks[:] = kept
+        return over(block.storage, shape, dtype)

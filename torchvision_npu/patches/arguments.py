@@ -12,13 +12,15 @@ from typing import Any, Callable
 import numpy as np
 import torch
 from torchvision.transforms import InterpolationMode
-from torchvision.transforms.functional import _compute_resized_output_size
+from torchvision.transforms import functional as v1
 
 from ..engines import Declined
 from ..records import steps
 from ..records.steps import Api, Color, Size, Steps
 
 Translator = Callable[..., Steps]
+
+RESIZE_NEEDS = ("torchvision.transforms.functional._compute_resized_output_size",)
 
 _UNUSUAL = "unusual arguments"
 _LARGEST_FLOAT32 = 3e38
@@ -138,7 +140,7 @@ def _resize(
     require(max_size is None or (isinstance(max_size, int) and len(wanted) == 1 and max_size > wanted[0]))
     mode = interpolation_name(interpolation)
     require(mode in ("nearest", "nearest-exact", "bilinear", "bicubic"))
-    height, width = _compute_resized_output_size(image_size, wanted, max_size)
+    height, width = v1._compute_resized_output_size(image_size, wanted, max_size)
     require(min(height, width) > 0)
     return (steps.Resize(height, width, mode, antialias, api),) if (height, width) != image_size else ()
 

@@ -8,8 +8,6 @@ import numpy as np
 from PIL import Image
 
 from .. import settings
-from ..deferred.image import DeferredImage
-from ..deferred.tensor import computed, from_image
 from .mechanics import Patch, intercepting
 
 
@@ -28,8 +26,6 @@ def to_image(array: np.ndarray) -> Image.Image:
 
 def to_array(result: Any) -> Any:
     """Leaves what is not an image, such as `to_tensor`'s result."""
-    if isinstance(result, DeferredImage):
-        return computed(from_image(result, ())).permute(1, 2, 0).numpy()
     return np.array(result) if isinstance(result, Image.Image) else result
 
 

@@ -9,6 +9,7 @@ import torch
 from torchvision.transforms import autoaugment
 
 from .. import settings
+from . import tensors
 from .mechanics import Patch, intercepting
 
 _CLASSES = ("AutoAugment", "RandAugment", "TrivialAugmentWide", "AugMix")
@@ -31,16 +32,17 @@ def _is_customised(original: Any, augment: Any) -> bool:
 
 @intercepting
 def _keeping_table(original: Any, augment: Any, *args: Any, **kwargs: Any) -> Any:
-    # A mode, such as a default device or fake tensors, changes what the table is made of.
-    in_mode = torch._C._len_torch_function_stack() or torch._C._len_torch_dispatch_stack()
-    if settings.backend() != "npu" or in_mode or kwargs or _is_customised(original, augment):
+    if settings.backend() != "npu" or tensors.is_in_mode() or kwargs or _is_customised(original, augment):
         return original(augment, *args, **kwargs)
     return dict(_table(original, augment, torch.get_default_dtype(), vars(augment).get("all_ops"), *args))
 
 
 PATCHES = [
     Patch(
-        f"{autoaugment.__name__}.{name}._augmentation_space", _keeping_table, "Keeps its table of magnitudes"
+        f"{autoaugment.__name__}.{name}._augmentation_space",
+        _keeping_table,
+        "Keeps its table of magnitudes",
+        needs=tensors.NEEDS,
     )
     for name in _CLASSES
 ]

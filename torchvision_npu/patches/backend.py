@@ -9,16 +9,22 @@ from typing import Any
 import torchvision
 
 from .. import settings
-from ..engines import selection
-from ..engines.host import native
+from ..deferred import image
+from ..engines import host, selection
 from .mechanics import standing_in
 
 _has_warned = False
 
 
+def _begin_using_npu() -> None:
+    settings.npu_was_used = True
+    image.begin_use()
+
+
 def _store(backend: str) -> None:
     settings.process_backend = torchvision._image_backend = backend
-    settings.npu_was_used |= backend == "npu"
+    if backend == "npu":
+        _begin_using_npu()
 
 
 def _inherit(backend: str, has_warned: bool, script_is_unedited: bool) -> _Inheritance:
@@ -48,7 +54,7 @@ def prepare_npu() -> None:
     global _has_warned
     settings.precision()
     choice = selection.choice()
-    settings.npu_was_used = True
+    _begin_using_npu()
     inherited_state()["torchvision_npu"] = _Inheritance()
     # A spawned child runs the script's top level again, before it has inherited anything.
     if _has_warned or getattr(multiprocessing.current_process(), "_inheriting", False):
@@ -56,8 +62,8 @@ def prepare_npu() -> None:
     notes = []
     if choice.device_engine is None and settings.requested_engine() == "auto":
         notes.append(f"using the host engine, because {choice.passed_over['dvpp']}")
-    if native.MISSING:
-        notes.append(f"Pillow does the host's work, because {native.MISSING}. {native.CURE}")
+    if shortfall := host.engine.shortfall():
+        notes.append(shortfall)
     if notes:
         _has_warned = True
         warnings.warn(f"torchvision_npu: {'. '.join(notes)}.", stacklevel=3)
@@ -73,14 +79,16 @@ def setter(original: Any) -> Any:
             prepare_npu()
         inherited_state()["torchvision_npu"] = _Inheritance()
         _store(backend)
+        if backend in settings.STOCK_BACKENDS:
+            original(backend)
 
-    settings.process_backend = torchvision._image_backend
+    settings.process_backend = torchvision.get_image_backend()
     return standing_in(original, set_image_backend)
 
 
 def getter(original: Any) -> Any:
     def get_image_backend() -> str:
-        return settings.thread.backend or original()
+        return settings.backend()
 
     return standing_in(original, get_image_backend)
 

@@ -5,29 +5,22 @@ from __future__ import annotations
 import functools
 import os
 import pkgutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from torchvision.datasets import VisionDataset, folder
 
 from .. import settings
-from ..deferred import loading
-from ..deferred.tensor import fetch
+from ..deferred import fetch, loading
 from . import arrays, backend
 from .mechanics import standing_in
 
 _BACKEND, _DEVICE = "_torchvision_npu_backend", "_torchvision_npu_device"
 _STOCK_LOADER = folder.default_loader
-
-
-@contextmanager
-def _using(name: str | None) -> Iterator[None]:
-    outer, settings.thread.backend = settings.thread.backend, name or settings.thread.backend
-    try:
-        yield
-    finally:
-        settings.thread.backend = outer
+_EXTRA_DIMENSION = (
+    "under the 'npu' backend, default_loader gives a uint8 tensor [1, 3, H, W] and not an image, so this "
+    "DataLoader's batches gain a dimension. For an image, call Image.open(path).convert('RGB') or "
+    "torchvision_npu.open_image(path), or set TORCHVISION_NPU_ENABLE=1 in place of calling set_image_backend."
+)
 
 
 def _as_path(path: Any) -> Any:
@@ -49,8 +42,10 @@ class DefaultLoader:
         functools.update_wrapper(self, original)
 
     def __call__(self, path: Any) -> Any:
-        wants_image = settings.thread.in_dataset or settings.script_is_unedited
-        if settings.backend() == "npu" and not wants_image:
+        batch = fetch.current()
+        if settings.backend() == "npu" and not (batch.in_folder_dataset or settings.script_is_unedited):
+            if not batch.is_idle:
+                batch.warnings.add(_EXTRA_DIMENSION)
             return loading.load_tensor(_as_path(path))
         return _load_image(path)
 
@@ -69,8 +64,8 @@ def pil_loader(original: Any) -> Any:
 
 def _load_for_dataset(name: str, device_index: int | None, path: Any) -> Any:
     if device_index is not None:
-        fetch.device_index = device_index
-    with _using(name):
+        fetch.current().device_index = device_index
+    with settings.using(name):
         return _load_image(path)
 
 
@@ -114,15 +109,15 @@ def remembering_backend(original: Any) -> Any:
 
 def under_own_backend(original: Any) -> Any:
     def __getitem__(self: Any, index: Any) -> Any:
-        thread = settings.thread
+        thread, batch = settings.thread, fetch.current()
         if (device_index := vars(self).get(_DEVICE)) is not None:  # a custom loader would not pass it on
-            fetch.device_index = device_index
-        outer = thread.backend, thread.in_dataset
-        thread.backend, thread.in_dataset = vars(self).get(_BACKEND) or thread.backend, True
+            batch.device_index = device_index
+        outer = thread.backend, batch.in_folder_dataset
+        thread.backend, batch.in_folder_dataset = vars(self).get(_BACKEND) or thread.backend, True
         try:
             return original(self, index)
         finally:
-            thread.backend, thread.in_dataset = outer
+            thread.backend, batch.in_folder_dataset = outer
 
     return functools.update_wrapper(__getitem__, original)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any, Callable
 
 import torch
@@ -10,20 +9,19 @@ from PIL import Image
 from torchvision import tv_tensors
 
 from .. import report, settings
-from ..deferred.image import DeferredImage, defer, with_step
-from ..deferred.tensor import DeferredTensor, computed, from_image
-from ..engines import Declined
+from ..deferred.image import defer, deferred_pixels, pixels_of, with_step
+from ..deferred.pixels import DeferredPixels
+from ..deferred.tensor import DeferredTensor, from_image
+from ..records import Declined
 from ..records.steps import Crop, ToTensor
 from . import arguments, arrays, tensors
-from .mechanics import intercepting, standing_in
+from .mechanics import intercepting
 
 Maker = Callable[[Any], Any]
 
 
 def _is_ours(image: Any) -> bool:
-    return isinstance(image, DeferredImage) or (
-        isinstance(image, Image.Image) and settings.backend() == "npu"
-    )
+    return isinstance(image, Image.Image) and (settings.backend() == "npu" or pixels_of(image) is not None)
 
 
 def _attempting(operation: str, attempt: Callable[..., Any]) -> Callable[..., Any]:
@@ -45,9 +43,15 @@ def _attempting(operation: str, attempt: Callable[..., Any]) -> Callable[..., An
     return handle
 
 
+def _on_deferred(original: Any, image: Image.Image, args: Any, kwargs: Any) -> Image.Image:
+    deferred = defer(image)
+    result = original(deferred, *args, **kwargs)
+    return image if result is deferred else result  # as a resize to the same size gives
+
+
 def deferring(operation: str) -> Maker:
     """For functionals that end in a method which the deferred image records."""
-    return intercepting(_attempting(operation, lambda original, image, a, k: original(defer(image), *a, **k)))
+    return intercepting(_attempting(operation, _on_deferred))
 
 
 def recording(operation: str, translator: arguments.Translator, keeps_info: bool) -> Maker:
@@ -65,14 +69,14 @@ def _snapshot_of_box(image: Image.Image, args: Any, kwargs: Any) -> Image.Image:
 
 
 def _crop(original: Any, image: Any, args: Any, kwargs: Any) -> Any:
-    if isinstance(image, DeferredImage):
+    if pixels_of(image):
         return original(image, *args, **kwargs)
     return _snapshot_of_box(image, args, kwargs)
 
 
 def _resized_crop(original: Any, image: Any, args: Any, kwargs: Any) -> Any:
-    if isinstance(image, DeferredImage) or args:
-        return original(defer(image), *args, **kwargs)
+    if pixels_of(image) or args:
+        return _on_deferred(original, image, args, kwargs)
     box = _snapshot_of_box(image, map(kwargs.get, ("top", "left", "height", "width")), {})
     return original(box, **{**kwargs, "top": 0, "left": 0})
 
@@ -81,10 +85,11 @@ crop = intercepting(_attempting("crop", _crop))
 resized_crop = intercepting(_attempting("resize", _resized_crop))
 
 
-def _converting(convert: Callable[[DeferredImage], torch.Tensor]) -> Callable[..., Any]:
+def _converting(convert: Callable[[DeferredPixels], torch.Tensor]) -> Callable[..., Any]:
     def attempt(original: Any, image: Image.Image, args: Any, kwargs: Any) -> torch.Tensor:
         arguments.require(not args and not kwargs)
-        return convert(defer(image))
+        arguments.require(not tensors.is_in_mode(), "a torch mode, such as a default device, is active")
+        return convert(deferred_pixels(image))
 
     return attempt
 
@@ -113,19 +118,3 @@ def to_image(original: Any, inpt: Any, *args: Any, **kwargs: Any) -> Any:
     if isinstance(inpt, DeferredTensor) and not args and not kwargs:
         return inpt.as_subclass(tv_tensors.Image)
     return _image_to_image(original, inpt, *args, **kwargs)
-
-
-def wrap(original: Any) -> Any:
-    """Stock code would cast real data to the deferred class."""
-
-    def wrap_like(wrappee: Any, *, like: Any, **kwargs: Any) -> Any:
-        if isinstance(like, DeferredTensor) and isinstance(like, tv_tensors.Image):
-            return wrappee.as_subclass(tv_tensors.Image)
-        return original(computed(wrappee), like=like, **kwargs)
-
-    return standing_in(original, wrap_like)
-
-
-def to_dlpack(original: Any) -> Any:
-    """It reads the tensor's memory without asking the tensor."""
-    return functools.wraps(original)(lambda tensor, **options: original(computed(tensor), **options))

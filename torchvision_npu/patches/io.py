@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
+from enum import Enum
 from typing import Any, Callable
 
 import torch
 import torchvision
-from torchvision.io import ImageReadMode
 
 from .. import report
-from ..engines import Declined, selection
-from ..engines.host import images
+from ..engines import Declined, host, selection
 from ..records import jpeg
 from .arguments import require
-from .mechanics import Patch, is_compiling, standing_in
+from .mechanics import Group, Patch, is_compiling, resolve, standing_in
 
 _CHANNELS = {"UNCHANGED": None, "GRAY": 1, "RGB": 3}
 
@@ -35,15 +34,16 @@ def _dvpp() -> Any:
 
 def _decode_on_dvpp(data: Any, mode: Any, device: torch.device) -> torch.Tensor:
     engine = _dvpp()
-    name = mode.name if isinstance(mode, ImageReadMode) else mode.upper() if isinstance(mode, str) else None
+    name = mode.name if isinstance(mode, Enum) else mode.upper() if isinstance(mode, str) else None
     require(name in _CHANNELS and data.dtype == torch.uint8 and data.ndim == 1 and data.is_contiguous())
-    file = jpeg.parse(data.numpy().tobytes(), "<bytes>")
-    images.require_decodable(file)
+    file = host.engine.checked(jpeg.parse(data.numpy().tobytes(), "<bytes>"))
     with engine.runtime.device(-1 if device.index is None else device.index):
         return engine.decode(file, _CHANNELS[name or ""] or len(file.sampling))[0]
 
 
 def _decoder(original: Any) -> Any:
+    unchanged = resolve("torchvision.io.ImageReadMode.UNCHANGED")
+
     def decode_one(data: torch.Tensor, mode: Any, device: torch.device, **options: Any) -> torch.Tensor:
         try:
             return _decode_on_dvpp(data, mode, device)
@@ -52,9 +52,7 @@ def _decoder(original: Any) -> Any:
         with report.declined("decode", reason):
             return original(data, mode, "cpu", **options).to(device)
 
-    def decode_jpeg(
-        input: Any, mode: Any = ImageReadMode.UNCHANGED, device: Any = "cpu", *args: Any, **kwargs: Any
-    ) -> Any:
+    def decode_jpeg(input: Any, mode: Any = unchanged, device: Any = "cpu", *args: Any, **kwargs: Any) -> Any:
         if is_compiling() or not _is_npu(device):
             return original(input, mode, device, *args, **kwargs)
         files = input if isinstance(input, list) else [input]
@@ -103,15 +101,18 @@ def _writer(original: Any) -> Any:
     return standing_in(original, write_jpeg)
 
 
-def _in_both_modules(name: str, make: Callable[[Any], Any], purpose: str) -> tuple[Patch, Patch]:
-    return (
+def _in_both_modules(name: str, make: Callable[[Any], Any], purpose: str) -> list[Patch]:
+    return [
         Patch(f"torchvision.io.image.{name}", make, purpose),
         Patch(f"torchvision.io.{name}", lambda _: getattr(torchvision.io.image, name), purpose),
-    )
+    ]
 
 
 PATCHES = [
-    *_in_both_modules("decode_jpeg", _decoder, "Accepts `device='npu'`"),
-    *_in_both_modules("encode_jpeg", _encoder, "Accepts NPU tensors"),
-    *_in_both_modules("write_jpeg", _writer, "Accepts an NPU tensor"),
+    Group(_in_both_modules("decode_jpeg", _decoder, "Accepts `device='npu'`")),
+    Group(
+        _in_both_modules("encode_jpeg", _encoder, "Accepts NPU tensors")
+        + _in_both_modules("write_jpeg", _writer, "Accepts an NPU tensor"),
+        needs=("torchvision.io.write_file",),
+    ),
 ]

@@ -1,21 +1,42 @@
-"""Applies and undoes patches."""
+"""Applies and undoes patches. Whatever has moved in a host library costs its speed, and one warning."""
 
 from __future__ import annotations
 
 import functools
 import warnings
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from types import FunctionType, ModuleType
-from typing import Any, Callable
+from typing import Any, Callable, Union
 
+import PIL
 import torch
 import torchvision
 
 _ABSENT = object()
 _TESTED = (0, 16), (0, 29)
+_ROOTS = {"torch": torch, "torchvision": torchvision, "PIL": PIL}
 
 is_compiling: Callable[[], bool] = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
+
+
+class Moved(AttributeError):
+    """Its message is the name that a host library no longer has."""
+
+
+def resolve(path: str) -> Any:
+    root, *names = path.split(".")
+    try:
+        return functools.reduce(getattr, names, _ROOTS[root])
+    except AttributeError:
+        raise Moved(path) from None
+
+
+def require_attributes(value: Any, *names: str) -> None:
+    for name in names:
+        if not hasattr(value, name):
+            raise Moved(f"{type(value).__name__}.{name}")
 
 
 @dataclass
@@ -27,16 +48,19 @@ class Patch:
     purpose: str
     input_type: type | None = None
     is_addition: bool = False
+    needs: Sequence[str] = ()  # the private names that the replacement uses
     _undo: Callable[[], None] | None = None
 
     def apply(self) -> None:
-        """Raises AttributeError or KeyError if the target has moved."""
+        """Raises AttributeError or KeyError if something has moved."""
         if self._undo:
             return
-        root, *middle, name = self.path.split(".")
-        owner = functools.reduce(getattr, middle, {"torch": torch, "torchvision": torchvision}[root])
+        for need in self.needs:
+            resolve(need)
+        owner_path, _, name = self.path.rpartition(".")
+        owner = resolve(owner_path)
         if self.input_type:
-            registry = attrgetter("_utils._KERNEL_REGISTRY")(owner)[getattr(owner, name)]
+            registry = resolve(f"{owner_path}._utils._KERNEL_REGISTRY")[attrgetter(name)(owner)]
             kernel = registry[self.input_type]
             registry[self.input_type] = self.make(kernel)
             self._undo = lambda: registry.__setitem__(self.input_type, kernel)
@@ -71,21 +95,88 @@ class Patch:
             self._undo = None
 
 
-def apply_all(patches: list[Patch]) -> None:
-    moved = []
-    for patch in patches:
+@dataclass
+class Group:
+    """Patches that depend on each other. They apply together or not at all."""
+
+    patches: list[Patch]
+    needs: Sequence[str] = ()
+    start: Callable[[], None] = lambda: None  # after the patches; it may raise `Moved`
+    stop: Callable[[], None] = lambda: None  # before they are undone
+    _is_applied: bool = False
+
+    def apply(self) -> None:
+        if self._is_applied:
+            return
+        self._is_applied = True
         try:
-            patch.apply()
-        except (AttributeError, KeyError):
-            moved.append(patch.path)
-    release = tuple(int(part) for part in torchvision.__version__.split(".")[:2])
-    if moved:
-        warnings.warn(
-            f"torchvision_npu: torchvision {torchvision.__version__} with torch {torch.__version__} has no "
-            f"{', '.join(dict.fromkeys(moved))}. That part runs at stock speed.",
-            stacklevel=3,
+            for need in self.needs:
+                resolve(need)
+            for patch in self.patches:
+                _apply(patch)
+            self.start()
+        except BaseException:
+            self.undo()
+            raise
+
+    def undo(self) -> None:
+        if self._is_applied:
+            self._is_applied = False
+            self.stop()
+            undo_all(self.patches)
+
+
+Row = Union[Patch, Group]
+
+
+def each_patch(rows: Iterable[Row]) -> Iterator[Patch]:
+    for row in rows:
+        yield from row.patches if isinstance(row, Group) else (row,)
+
+
+def _apply(row: Row) -> None:
+    try:
+        row.apply()
+    except Moved:
+        raise
+    except (AttributeError, KeyError) as error:
+        raise Moved(row.path if isinstance(row, Patch) else error) from None
+
+
+_reported: set[str] = set()
+
+
+def warn_of_moved(names: Iterable[str]) -> None:
+    if new := [name for name in dict.fromkeys(names) if name not in _reported]:
+        _reported.update(new)
+        versions = (
+            f"torch {torch.__version__}, torchvision {torchvision.__version__}, Pillow {PIL.__version__}"
         )
-    elif not _TESTED[0] <= release <= _TESTED[1]:
+        warnings.warn(
+            f"torchvision_npu: could not find {', '.join(new)} ({versions}). "
+            "What needs it runs at stock speed.",
+            stacklevel=4,
+        )
+
+
+def apply_all(rows: Sequence[Row]) -> None:
+    moved = []
+    for row in rows:
+        try:
+            _apply(row)
+        except Moved as error:
+            moved.append(str(error))
+    warn_of_moved(moved)
+
+
+def undo_all(rows: Sequence[Row]) -> None:
+    for row in reversed(rows):
+        row.undo()
+
+
+def warn_if_untested() -> None:
+    release = tuple(int(part) for part in torchvision.__version__.split(".")[:2])
+    if not (_reported or _TESTED[0] <= release <= _TESTED[1]):
         warnings.warn(
             f"torchvision_npu has not been tested with torchvision {torchvision.__version__}", stacklevel=3
         )

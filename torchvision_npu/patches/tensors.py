@@ -10,20 +10,31 @@ from torchvision.transforms.v2 import functional as v2
 
 from .. import report, settings
 from ..deferred.tensor import DeferredTensor, computed, pending, with_steps
-from ..engines import Declined, selection, stock
-from ..engines.host import tensors as host
+from ..engines import Declined, host, selection, stock
 from ..records.steps import Api, Crop, Normalize, Steps, ToTensor
 from . import arguments
 from .mechanics import intercepting
 
 Runner = Callable[[torch.Tensor, Steps], torch.Tensor]
 
+NEEDS = (
+    "torch._C._len_torch_function_stack",
+    "torch._C._len_torch_dispatch_stack",
+    "torch._C._functorch.is_functorch_wrapped_tensor",
+    "torch.autograd.forward_ad._current_level",
+)
+
 _IMAGE_CLASSES = (torch.Tensor, tv_tensors.Image, tv_tensors.Video)
 
 
 def _run_on_host(tensor: torch.Tensor, steps: Steps) -> torch.Tensor:
     assert isinstance(steps[0], Normalize)
-    return host.normalize(tensor, steps[0])
+    return host.engine.normalize(tensor, steps[0])
+
+
+def is_in_mode() -> bool:
+    """A mode changes what stock's tensors are made of, or watches them being made."""
+    return bool(torch._C._len_torch_function_stack() or torch._C._len_torch_dispatch_stack())
 
 
 def _is_being_traced(tensor: torch.Tensor) -> bool:
@@ -42,6 +53,8 @@ def _runner_for(tensor: Any, operation: str) -> Runner | None:
         return None
     if tensor.is_cpu:
         runner: Runner | None = _run_on_host if operation == Normalize.operation else None
+    elif settings.backend() != "npu":
+        return None
     else:
         engine = selection.choice().device_engine
         runner = engine.run if engine and tensor.device.type == engine.device_type else None
@@ -107,8 +120,11 @@ def to_tensor(tensor: torch.Tensor) -> torch.Tensor:
     try:
         if runner := _runner_for(tensor, step.operation):
             return _run(runner, tensor, (step,), torch.Tensor)
-        if tensor.is_cpu:
-            return host.run_per_value(computed(tensor), (step,))
+        if tensor.is_cpu and tensor.numel():
+            out = torch.empty(tensor.shape, dtype=step.dtype, device="cpu")
+            images = computed(tensor).contiguous().view(-1, *tensor.shape[-3:])
+            host.engine.expand(images, (step,), out.view(images.shape))
+            return out
     except Declined as declined:
         reason = str(declined)
     with report.declined(step.operation, reason):

@@ -9,11 +9,17 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torchvision.transforms._functional_tensor import _compute_affine_output_size
-from torchvision.transforms.functional import _get_inverse_affine_matrix, _get_perspective_coeffs
+from torchvision import transforms
+from torchvision.transforms import functional as v1
 
 from ..records.steps import Size, Steps, Warp
 from .arguments import fill_color, interpolation_name, is_number, numbers, require
+
+NEEDS = (
+    "torchvision.transforms._functional_tensor._compute_affine_output_size",
+    "torchvision.transforms.functional._get_inverse_affine_matrix",
+    "torchvision.transforms.functional._get_perspective_coeffs",
+)
 
 
 def _exactly(values: Any, count: int) -> list[float]:
@@ -33,7 +39,11 @@ def rotate_v1(
     """On tensors torchvision measures from the centres of both images, and a step from their corners."""
     a, b, c, d, e, f = matrix = _exactly(matrix, 6)
     height, width = tensor.shape[-2:]
-    new_width, new_height = _compute_affine_output_size(matrix, width, height) if expand else (width, height)
+    new_width, new_height = width, height
+    if expand:
+        new_width, new_height = transforms._functional_tensor._compute_affine_output_size(
+            matrix, width, height
+        )
     c += (width - a * new_width - b * new_height) / 2
     f += (height - d * new_width - e * new_height) / 2
     return _warp(tensor, (new_height, new_width), (a, b, c, d, e, f), interpolation, fill)
@@ -69,7 +79,7 @@ def affine_v2(
 ) -> Steps:
     require(is_number(angle) and is_number(scale) and scale > 0)
     shears = [shear, 0.0] if is_number(shear) else list(numbers(shear, 2))
-    matrix = _get_inverse_affine_matrix(
+    matrix = v1._get_inverse_affine_matrix(
         _from_centre(tensor, center), angle, _exactly(translate, 2), scale, shears
     )
     return affine_v1(tensor, matrix, interpolation, fill)
@@ -85,7 +95,7 @@ def rotate_v2(
 ) -> Steps:
     require(is_number(angle))
     require(angle % 90 or center is not None, "quarter turns, which torch does exactly")
-    matrix = _get_inverse_affine_matrix(_from_centre(tensor, center), -angle, [0.0, 0.0], 1.0, [0.0, 0.0])
+    matrix = v1._get_inverse_affine_matrix(_from_centre(tensor, center), -angle, [0.0, 0.0], 1.0, [0.0, 0.0])
     return rotate_v1(tensor, matrix, interpolation, expand, fill)
 
 
@@ -99,7 +109,7 @@ def perspective_v2(
 ) -> Steps:
     if coefficients is None:
         require(len(startpoints) == len(endpoints) == 4)
-        coefficients = _get_perspective_coeffs(startpoints, endpoints)
+        coefficients = v1._get_perspective_coeffs(startpoints, endpoints)
     else:
         require(startpoints is None and endpoints is None)
     return perspective_v1(tensor, coefficients, interpolation, fill)

@@ -5,16 +5,20 @@ from __future__ import annotations
 import io
 import re
 import struct
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import IO
 
 from PIL import Image, UnidentifiedImageError
 
+from .. import settings
 from . import Declined
 from .steps import Size
 
 SIGNATURE = b"\xff\xd8\xff"
 NOT_JPEG = "not a JPEG file"
+DAMAGED = "the JPEG's data is damaged"
 END_OF_IMAGE = b"\xff\xd9"
 _BASELINE_FRAME = 0xC0
 _SEQUENTIAL_FRAMES = (_BASELINE_FRAME, 0xC1)
@@ -39,10 +43,22 @@ class Jpeg:
     segments: list[tuple[int, int, int]]  # marker, start and end of everything before the scan
     scan_start: int
 
-    def require_whole(self) -> None:
+    def find_end(self) -> int:
         marker = _MARKER_IN_SCAN.search(self.data, self.scan_start)
         if not marker or marker.group() != END_OF_IMAGE:
             raise Declined("the JPEG's data is cut short or interrupted")
+        return marker.end()
+
+    def cut_at(self, end: int) -> Jpeg:
+        """Cameras append data after the picture, even further pictures."""
+        return self if end == len(self.data) else replace(self, data=self.data[:end])
+
+    @property
+    def metadata(self) -> bytes:
+        """The application segments and comments, from which Pillow makes `info`."""
+        return b"".join(
+            [self.data[start - 4 : end] for marker, start, end in self.segments if marker >= _APP0]
+        )
 
     def _contents(self, marker: int, signature: bytes = b"") -> list[bytes]:
         return [
@@ -55,6 +71,12 @@ class Jpeg:
     def sampling(self) -> tuple[tuple[int, int], ...]:
         """Each component's (horizontal, vertical) factors."""
         return tuple(divmod(both, 16) for both in self.frame[7::3])
+
+    @property
+    def has_440_chroma(self) -> bool:
+        """Whether a component is halved vertically only."""
+        across, down = map(max, zip(*self.sampling))
+        return any(factors == (across, down / 2) for factors in self.sampling)
 
     @property
     def is_baseline(self) -> bool:
@@ -95,15 +117,6 @@ def _is_upright(tiff: bytes) -> bool:
     return True
 
 
-def _is_cut_short(head: bytes, near_end: bytes) -> bool:
-    """libjpeg passes over application data that ends too soon, but Pillow refuses the file."""
-    if head.startswith((b"JFIF", b"Adobe")):
-        return len(head) < 7
-    if head.startswith(b"ICC_PROFILE"):
-        return len(head) < 14
-    return head.startswith(b"Photoshop") and near_end == b"8BIM"
-
-
 def parse(data: bytes, name: str) -> Jpeg:
     """Declines every other kind of file."""
     if not data.startswith(SIGNATURE):
@@ -114,8 +127,6 @@ def parse(data: bytes, name: str) -> Jpeg:
         at += 2 + max(data[at + 2] << 8 | data[at + 3], 2)
         segments.append((marker, start, at))
         if marker in _SKIPPED:
-            if marker >= _APP0 and _is_cut_short(data[start : min(at, start + 14)], data[at - 6 : at - 2]):
-                raise Declined("a JPEG with broken metadata")
             continue
         if marker in _SEQUENTIAL_FRAMES and not frame:
             frame = data[start:at]
@@ -133,13 +144,28 @@ def parse(data: bytes, name: str) -> Jpeg:
     raise Declined("not a single-scan baseline JPEG")
 
 
-def open_with_pillow(data: bytes | IO[bytes], name: str) -> Image.Image:
-    """Decodes any image file to RGB. Errors keep Pillow's types, and name the file."""
+@contextmanager
+def naming_errors(name: str) -> Iterator[None]:
+    """Pillow's errors keep their types, and name the file."""
     try:
-        return Image.open(io.BytesIO(data) if isinstance(data, bytes) else data).convert("RGB")
+        yield
     except UnidentifiedImageError:
         raise UnidentifiedImageError(f"cannot identify image file {name!r}") from None
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         if len(error.args) == 1:
             error.args = (f"{error.args[0]}: {name!r}",)
         raise
+
+
+def open_with_pillow(data: bytes | IO[bytes], name: str) -> Image.Image:
+    """Decodes any image file to RGB, now."""
+    with naming_errors(name), settings.using("PIL"):
+        return Image.open(io.BytesIO(data) if isinstance(data, bytes) else data).convert("RGB")
+
+
+def decode_with_pillow(jpeg: Jpeg) -> Image.Image:
+    """Leaves out Pillow's reading of the header, whose warnings were given when the file was opened."""
+    try:
+        return Image.frombytes("RGB", jpeg.size[::-1], jpeg.data, "jpeg", "RGB", "")
+    except ValueError:
+        return open_with_pillow(jpeg.data, jpeg.name)  # for its error

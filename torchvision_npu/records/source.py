@@ -15,8 +15,11 @@ class Source(Protocol):
 
     size: Size
     nbytes: int  # the memory that it keeps alive
-    jpeg: Jpeg | None  # the file, for an engine that has a decoder of its own
     has_many_crops: bool  # a hint from the image: decoding all of it once will be cheaper
+
+    @property
+    def jpeg(self) -> Jpeg | None:
+        """The file, for an engine that has a decoder of its own."""
 
     @property
     def is_decoded(self) -> bool:

@@ -10,10 +10,9 @@ from typing import Any, Callable
 import torch
 
 from ... import report
-from ...records.jpeg import END_OF_IMAGE, Jpeg
+from ...records.jpeg import DAMAGED, END_OF_IMAGE, Jpeg
 from ...records.steps import Size, Steps
-from .. import Compressed, Declined
-from ..host import damage
+from .. import Compressed, Declined, host
 from . import binding, kernels, limits, runtime
 
 _START_OF_IMAGE = b"\xff\xd8"
@@ -53,8 +52,8 @@ class DvppEngine:
             # Otherwise a damaged file would fail some later call, which could not name it.
             runtime.current_stream(device.index).synchronize()
         except RuntimeError as error:
-            if damage.is_damaged(jpeg):
-                raise Declined(damage.REASON) from None
+            if host.engine.is_damaged(jpeg):
+                raise Declined(DAMAGED) from None
             raise binding.DvppError(f"{error}, while decoding {jpeg.name!r}") from error
         report.note("decode", self.name, started)
         return image

@@ -1,1 +1,7 @@
-"""The host engine: libjpeg-turbo region decoding and fused vector kernels, equal to Pillow bit for bit."""
+"""The host engine. This is the one place that asks whether the C core exists."""
+
+from .core_engine import CoreEngine
+from .native import MISSING
+from .pillow_engine import PillowEngine
+
+engine: PillowEngine = PillowEngine(MISSING) if MISSING else CoreEngine()

@@ -1,15 +1,16 @@
-"""Folds crops, one resize and flips into a single read and a single resampling of only the pixels kept."""
+"""Folds crops, one resize, flips and turns into one read and one resampling of only the pixels kept."""
 
 from __future__ import annotations
 
+from array import array
 from time import perf_counter
 
 import PIL
 
 from ... import report, settings
-from ...records.steps import Crop, HorizontalFlip, Resize, Size, Step, VerticalFlip
+from ...records.source import Source
+from ...records.steps import Crop, Resize, ResizeBox, Size, Step, Transpose
 from .native import FILTERS, core
-from .sources import JpegSource, Source
 
 _PILLOW_ORDERS_PASSES = int(PIL.__version__.partition(".")[0]) >= 13
 
@@ -20,27 +21,40 @@ def is_vertical_first(before: Size, after: Size) -> bool:
     return _PILLOW_ORDERS_PASSES and lost_rows > 0 and lost_rows > 2 * lost_columns
 
 
+def axis_of_box(box: tuple[float, ...], index: int) -> tuple[float, float]:
+    """Its origin and extent along x (0) or y (1). Pillow works them out in single precision."""
+    start, stop = array("f", box[index::2])
+    return start, array("f", [stop - start])[0]
+
+
 class Geometry:
-    """Crop to `box`, resize, crop to `window`, then flip. Without a resize there is only the window."""
+    """Crop to `box`, resize, crop to `window`, flip, then transpose. Without a resize there is no box."""
 
     def __init__(self, source: Source) -> None:
         self.source = source
         self.window = self.box = (0, 0, source.size[1], source.size[0])
-        self.resize: Resize | None = None
-        self.mirrored = self.upside_down = False
+        self.resize: Resize | ResizeBox | None = None
+        self.mirrored = self.upside_down = self.transposed = False
 
     def absorb(self, step: Step) -> bool:
         if isinstance(step, Crop):
+            if self.transposed:
+                step = Crop(step.width, step.height, step.left, step.top)
             left, top, width, height = self.window
             left += width - step.left - step.width if self.mirrored else step.left
             top += height - step.top - step.height if self.upside_down else step.top
             self.window = left, top, step.width, step.height
-        elif isinstance(step, HorizontalFlip):
-            self.mirrored = not self.mirrored
-        elif isinstance(step, VerticalFlip):
-            self.upside_down = not self.upside_down
+        elif step.flipped_axis:
+            if (step.flipped_axis == -1) != self.transposed:
+                self.mirrored = not self.mirrored
+            else:
+                self.upside_down = not self.upside_down
+        elif isinstance(step, Transpose):
+            self.transposed = not self.transposed
         # Pillow's weights are not quite symmetric, so a flip cannot move behind a resize.
-        elif isinstance(step, Resize) and not (self.resize or self.mirrored or self.upside_down):
+        elif isinstance(step, (Resize, ResizeBox)) and not (
+            self.resize or self.mirrored or self.upside_down or self.transposed
+        ):
             self.resize, self.box, self.window = step, self.window, (0, 0, step.width, step.height)
             return True
         else:
@@ -55,25 +69,35 @@ class Geometry:
             picture = self.source.read(self.window, 1)
             if self.mirrored:
                 picture = picture.mirror()
-        return picture.upside_down() if self.upside_down else picture
+        if self.upside_down:
+            picture = picture.upside_down()
+        return picture.transpose() if self.transposed else picture
 
-    def _shrink(self, resize: Resize) -> int:
+    def _shrink(self, resize: Resize | ResizeBox) -> int:
         """The smallest scale that libjpeg can decode at and that the resize still need not enlarge."""
         spare = min(self.box[2] // resize.width, self.box[3] // resize.height)
-        if spare < 2 or not isinstance(self.source, JpegSource) or settings.precision() != "fast":
+        if (
+            spare < 2
+            or not self.source.jpeg
+            or isinstance(resize, ResizeBox)
+            or settings.precision() != "fast"
+        ):
             return 1
         return 8 if spare >= 8 else 4 if spare >= 4 else 2
 
-    def _resampled(self, resize: Resize) -> core.Picture:
+    def _resampled(self, resize: Resize | ResizeBox) -> core.Picture:
         shrink, filter = self._shrink(resize), FILTERS[resize.interpolation]
         axes, spans = [], []
         for index, out_size in enumerate((resize.width, resize.height)):
-            start, extent = self.box[index], self.box[index + 2]
-            first, stop = start // shrink, -(-(start + extent) // shrink)
-            kept = self.window[index], self.window[index + 2]
-            axes.append((stop - first, start / shrink - first, extent / shrink, out_size, *kept))
-            offset, length = core.needed_span(axes[-1], filter)
-            spans.append((first + offset, length))
+            start, length = self.box[index], self.box[index + 2]
+            first, stop = start // shrink, -(-(start + length) // shrink)
+            if isinstance(resize, ResizeBox):
+                origin, extent = axis_of_box(resize.box, index)
+            else:
+                origin, extent = start / shrink - first, length / shrink
+            axes.append((stop - first, origin, extent, out_size, self.window[index], self.window[index + 2]))
+            offset, needed = core.needed_span(axes[-1], filter)
+            spans.append((first + offset, needed))
         (x, y), ((left, width), (top, height)) = axes, spans
         picture = self.source.read((left, top, width, height), shrink)
         started = perf_counter()

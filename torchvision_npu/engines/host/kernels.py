@@ -1,25 +1,40 @@
-"""Runs image steps on the C core."""
+"""One row for each image step that the host engine runs. It declines every step without a row."""
 
 from __future__ import annotations
 
 import math
 from array import array
 from functools import lru_cache
-from time import perf_counter
-from typing import Any, Callable
+from typing import Any, Callable, NamedTuple
 
-from PIL import Image, ImageOps
+from PIL import Image, ImageEnhance, ImageFilter, ImageOps
+from torchvision.transforms import functional as F
 
-from ... import report
 from ...records import steps
-from ...records.steps import Step, Steps
-from .geometry import Geometry
+from ...records.steps import Size, Step, Steps
+from .geometry import axis_of_box
 from .native import FILTERS, core
-from .sources import PixelSource, Source
 
 _PAD_MODES = ("constant", "edge", "reflect", "symmetric")
 # Dropping the taps that weigh less than this together moves no value by more than a tenth of a level.
 _NEGLIGIBLE_WEIGHT = 1e-4
+
+
+class Limit(NamedTuple):
+    reason: str
+    holds: Callable[[Any, Size], object]  # from the step, and the size before it
+
+
+class Kernel(NamedTuple):
+    """It has one of `run`, `tables` and `measured_tables`, or none if `Geometry` absorbs the step."""
+
+    with_pillow: Callable[[Image.Image, Any], Image.Image]  # stock's way, for the self-check
+    examples: Steps  # what the self-check tries, on a 48x40 picture
+    run: Callable[[core.Picture, Any], core.Picture] | None = None
+    tables: Callable[[Any], bytes] | None = None  # 256 levels for each channel
+    measured_tables: Callable[[core.Picture, Any], bytes] | None = None
+    limits: tuple[Limit, ...] = ()
+    bound: int = 0  # the most levels from stock's result
 
 
 @lru_cache(maxsize=512)
@@ -42,71 +57,160 @@ def _warp(picture: core.Picture, step: steps.Warp) -> core.Picture:
     return picture.warp(step.width, step.height, matrix, perspective, FILTERS[step.interpolation], step.fill)
 
 
-# Steps that are one table lookup. The first kind needs no pixels to make its tables.
-_FIXED_TABLES: dict[type[Step], Callable[[Any], bytes]] = {
-    steps.Brightness: lambda step: core.blend_tables(0, step.factor),
-    steps.Posterize: lambda step: _pillow_tables(ImageOps.posterize, step.bits),
-    steps.Solarize: lambda step: _pillow_tables(ImageOps.solarize, step.threshold),
-    steps.Invert: lambda step: _pillow_tables(ImageOps.invert),
-}
-_MEASURED_TABLES: dict[type[Step], Callable[[core.Picture, Any], bytes]] = {
-    steps.Contrast: lambda picture, step: core.blend_tables(int(picture.mean_luma() + 0.5), step.factor),
-    steps.Autocontrast: lambda picture, step: picture.stretch_tables(),
-    steps.Equalize: lambda picture, step: picture.equalize_tables(),
-}
-_KERNELS: dict[type[Step], Callable[[core.Picture, Any], core.Picture]] = {
-    steps.Saturation: lambda picture, step: picture.saturate(step.factor),
-    steps.Grayscale: lambda picture, step: picture.saturate(0),
-    steps.Hue: lambda picture, step: picture.turn_hue(int(step.factor * 255) % 256),
-    steps.Sharpness: lambda picture, step: picture.sharpen(step.factor),
-    steps.GaussianBlur: lambda picture, step: picture.blur(
-        *map(_gaussian_weights, step.kernel_size, step.sigma)
+def _warp_with_pillow(image: Image.Image, step: steps.Warp) -> Image.Image:
+    method = Image.Transform.AFFINE if len(step.matrix) == 6 else Image.Transform.PERSPECTIVE
+    return image.transform((step.width, step.height), method, step.matrix, FILTERS[step.interpolation])
+
+
+def _resize_with_pillow(image: Image.Image, step: steps.Resize | steps.ResizeBox) -> Image.Image:
+    return image.resize((step.width, step.height), FILTERS[step.interpolation], getattr(step, "box", None))
+
+
+def _sides(step: steps.Pad) -> list[int]:
+    return [step.left, step.top, step.right, step.bottom]
+
+
+def _reflection_fits(step: steps.Pad, size: Size) -> bool:
+    return step.mode in ("constant", "edge") or (
+        max(step.left, step.right) < size[1] and max(step.top, step.bottom) < size[0]
+    )
+
+
+def _box_is_inside(step: steps.ResizeBox, size: Size) -> bool:
+    axes = axis_of_box(step.box, 0), axis_of_box(step.box, 1)
+    return all(0 <= origin < origin + extent <= side for (origin, extent), side in zip(axes, size[::-1]))
+
+
+def _transposing(method: Image.Transpose, step: Step) -> Kernel:
+    return Kernel(lambda image, step: image.transpose(method), (step,))
+
+
+def _enhancing(enhancer: Any, step: Callable[[float], Step], **kernel: Any) -> Kernel:
+    return Kernel(lambda image, step: enhancer(image).enhance(step.factor), (step(0.6), step(1.3)), **kernel)
+
+
+_FITS = Limit("the result is too long", lambda step, size: max(step.size_after(size)) <= core.LONGEST_SIDE)
+_NOT_TALL = Limit(
+    "Pillow's releases disagree on very tall images", lambda step, size: size[0] <= 100 * size[1]
+)
+_SIZES = (35, 29), (17, 45), (53, 61)
+_MATRIX = (0.9, 0.21, -3.3, -0.17, 1.1, 2.7, 0.002, -0.001)
+
+KERNELS: dict[type[Step], Kernel] = {
+    steps.Crop: Kernel(
+        lambda image, step: image.crop((step.left, step.top, step.left + step.width, step.top + step.height)),
+        (steps.Crop(9, 8, 3, 2),),
     ),
-    steps.Pad: lambda picture, step: picture.pad(
-        (step.left, step.top, step.right, step.bottom), _PAD_MODES.index(step.mode), step.fill
+    steps.HorizontalFlip: _transposing(Image.Transpose.FLIP_LEFT_RIGHT, steps.HorizontalFlip()),
+    steps.VerticalFlip: _transposing(Image.Transpose.FLIP_TOP_BOTTOM, steps.VerticalFlip()),
+    steps.Transpose: _transposing(Image.Transpose.TRANSPOSE, steps.Transpose()),
+    steps.Resize: Kernel(
+        _resize_with_pillow,
+        tuple(steps.Resize(*size, name) for name in FILTERS for size in _SIZES),
+        limits=(_FITS, _NOT_TALL),
     ),
-    steps.Warp: _warp,
+    steps.ResizeBox: Kernel(
+        _resize_with_pillow,
+        tuple(steps.ResizeBox(17, 45, name, (2.3, 4.1, 41.7, 38)) for name in ("nearest", "bicubic")),
+        limits=(_FITS, _NOT_TALL, Limit("the box is empty or leaves the image", _box_is_inside)),
+    ),
+    steps.Pad: Kernel(
+        lambda image, step: F.pad(image, _sides(step), step.fill, step.mode),
+        (steps.Pad(1, 2, 3, 4, "constant", (5, 6, 7)),),
+        run=lambda picture, step: picture.pad(_sides(step), _PAD_MODES.index(step.mode), step.fill),
+        limits=(_FITS, Limit("the reflection is larger than the image", _reflection_fits)),
+    ),
+    steps.Warp: Kernel(
+        _warp_with_pillow,
+        tuple(
+            steps.Warp(30, 30, matrix, name, (0, 0, 0))
+            for name in ("nearest", "bilinear", "bicubic")
+            for matrix in (_MATRIX[:6], _MATRIX)
+        ),
+        run=_warp,
+        limits=(_FITS,),
+    ),
+    steps.Brightness: _enhancing(
+        ImageEnhance.Brightness, steps.Brightness, tables=lambda step: core.blend_tables(0, step.factor)
+    ),
+    steps.Contrast: _enhancing(
+        ImageEnhance.Contrast,
+        steps.Contrast,
+        measured_tables=lambda picture, step: core.blend_tables(int(picture.mean_luma() + 0.5), step.factor),
+    ),
+    steps.ContrastAround: Kernel(
+        lambda image, step: Image.blend(Image.new("RGB", image.size, (step.level,) * 3), image, step.factor),
+        (steps.ContrastAround(1.3, 99),),
+        tables=lambda step: core.blend_tables(step.level, step.factor),
+    ),
+    steps.Saturation: _enhancing(
+        ImageEnhance.Color, steps.Saturation, run=lambda picture, step: picture.saturate(step.factor)
+    ),
+    steps.Sharpness: _enhancing(
+        ImageEnhance.Sharpness, steps.Sharpness, run=lambda picture, step: picture.sharpen(step.factor)
+    ),
+    steps.Hue: Kernel(
+        lambda image, step: F.adjust_hue(image, step.factor),
+        (steps.Hue(0.1),),
+        run=lambda picture, step: picture.turn_hue(int(step.factor * 255) % 256),
+    ),
+    steps.Grayscale: Kernel(
+        lambda image, step: image.convert("L").convert("RGB"),
+        (steps.Grayscale(3),),
+        run=lambda picture, step: picture.saturate(0),
+        limits=(Limit("the result is not RGB", lambda step, size: step.channels == 3),),
+    ),
+    steps.Posterize: Kernel(
+        lambda image, step: ImageOps.posterize(image, step.bits),
+        (steps.Posterize(3),),
+        tables=lambda step: _pillow_tables(ImageOps.posterize, step.bits),
+    ),
+    steps.Solarize: Kernel(
+        lambda image, step: ImageOps.solarize(image, step.threshold),
+        (steps.Solarize(99),),
+        tables=lambda step: _pillow_tables(ImageOps.solarize, step.threshold),
+    ),
+    steps.Invert: Kernel(
+        lambda image, step: ImageOps.invert(image),
+        (steps.Invert(),),
+        tables=lambda step: _pillow_tables(ImageOps.invert),
+    ),
+    steps.LookUp: Kernel(
+        lambda image, step: image.point(list(step.tables)),
+        (steps.LookUp(bytes(value * value % 251 for value in range(768))),),
+        tables=lambda step: step.tables,
+    ),
+    steps.Autocontrast: Kernel(
+        lambda image, step: ImageOps.autocontrast(image),
+        (steps.Autocontrast(),),
+        measured_tables=lambda picture, step: picture.stretch_tables(),
+    ),
+    steps.Equalize: Kernel(
+        lambda image, step: ImageOps.equalize(image),
+        (steps.Equalize(),),
+        measured_tables=lambda picture, step: picture.equalize_tables(),
+    ),
+    steps.GaussianBlur: Kernel(
+        lambda image, step: F.gaussian_blur(image, list(step.kernel_size), list(step.sigma)),
+        (),  # torch computes it, and a convolution would start its threads before a fork
+        run=lambda picture, step: picture.blur(*map(_gaussian_weights, step.kernel_size, step.sigma)),
+        limits=(
+            Limit(
+                "the kernel is larger than the image",
+                lambda step, size: step.kernel_size[0] // 2 < size[1] and step.kernel_size[1] // 2 < size[0],
+            ),
+        ),
+        bound=1,
+    ),
+    steps.BoxBlur: Kernel(
+        lambda image, step: image.filter(ImageFilter.GaussianBlur(step.radius[0])),
+        tuple(steps.BoxBlur((radius, radius)) for radius in (0.3, 1.7, 5.1)),
+        run=lambda picture, step: picture.box_blur(*step.radius),
+        limits=(
+            Limit(
+                "a negative or enormous radius",
+                lambda step, size: all(0 <= radius <= core.LARGEST_SIGMA for radius in step.radius),
+            ),
+        ),
+    ),
 }
-
-
-def _chain(first: bytes | None, second: bytes) -> bytes:
-    if first is None:
-        return second
-    return b"".join(first[at : at + 256].translate(second[at : at + 256]) for at in (0, 256, 512))
-
-
-def render(source: Source, image_steps: Steps) -> core.Picture:
-    """Geometry and table lookups are held back until a step needs pixels, so that runs of them fuse."""
-    geometry = Geometry(source)
-    tables: bytes | None = None  # to be applied after the geometry
-
-    def flush() -> core.Picture:
-        picture = geometry.render()
-        return picture if tables is None else picture.map_values(tables)
-
-    for step in image_steps:
-        kind = type(step)
-        if (tables is None or kind is not steps.Resize) and geometry.absorb(step):
-            continue
-        if kind in _FIXED_TABLES:
-            tables = _chain(tables, _FIXED_TABLES[kind](step))
-            report.note(step.operation, "host")
-            continue
-        picture, tables = flush(), None
-        started = perf_counter()
-        if kind in _MEASURED_TABLES:
-            tables = _MEASURED_TABLES[kind](picture, step)
-        elif kind in _KERNELS:
-            picture = _KERNELS[kind](picture, step)
-        geometry = Geometry(PixelSource(picture))
-        if not geometry.absorb(step):
-            report.note(step.operation, "host", started)
-    return flush()
-
-
-def detached(source: Source, image_steps: Steps) -> PixelSource:
-    """The result in memory of its own, which a crop alone would not have."""
-    picture = render(source, image_steps)
-    if all(step.selects_pixels for step in image_steps):
-        picture = core.Picture(picture.tobytes(), *picture.size)
-    return PixelSource(picture)

@@ -1,4 +1,4 @@
-"""Loads the C core, which an installation may lack, and moves pixels between it and Pillow."""
+"""Loads the C core, which an installation may lack, and copies Pillow's pixels into it."""
 
 from __future__ import annotations
 
@@ -35,7 +35,3 @@ def from_pillow(image: Image.Image, box: tuple[int, int, int, int] | None = None
         return core.Picture(lent.crop(left, top, width, height).tobytes(), width, height)
     part = image.crop((left, top, left + width, top + height)) if box else image
     return core.Picture(part.tobytes("raw", "RGBX"), width, height)
-
-
-def to_pillow(picture: core.Picture) -> Image.Image:
-    return Image.frombytes("RGB", picture.size, picture.tobytes(), "raw", "RGBX")

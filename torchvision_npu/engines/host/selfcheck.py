@@ -8,65 +8,70 @@ from __future__ import annotations
 
 import io
 import random
-from collections.abc import Iterator
 from functools import cache
 
-from PIL import Image, ImageEnhance, ImageOps
+import numpy as np
+from PIL import Image
 
-from ... import report
-from ...records import steps
-from ...records.steps import Step
-from .kernels import render
-from .native import FILTERS, core, from_pillow, to_pillow
+from ... import report, settings
+from ...records.jpeg import Jpeg
+from .kernels import KERNELS
+from .native import core, from_pillow
+from .rendering import render
 from .sources import PixelSource
 
-DECODE = "decode"
+DECODE, DECODE_440 = "decode", "decode of 4:4:0"
 
 
-def _cases(image: Image.Image) -> Iterator[tuple[Step, Image.Image]]:
-    for name, number in FILTERS.items():
-        for size in (29, 35), (45, 17), (61, 53):
-            yield steps.Resize(size[1], size[0], name), image.resize(size, number)
-    matrix = (0.9, 0.21, -3.3, -0.17, 1.1, 2.7, 0.002, -0.001)
-    for name in "nearest", "bilinear", "bicubic":
-        for method, part in (Image.Transform.AFFINE, matrix[:6]), (Image.Transform.PERSPECTIVE, matrix):
-            yield (
-                steps.Warp(30, 30, part, name, (0, 0, 0)),
-                image.transform((30, 30), method, part, FILTERS[name]),
-            )
-    for factor in 0.6, 1.3:
-        yield steps.Brightness(factor), ImageEnhance.Brightness(image).enhance(factor)
-        yield steps.Contrast(factor), ImageEnhance.Contrast(image).enhance(factor)
-        yield steps.Saturation(factor), ImageEnhance.Color(image).enhance(factor)
-        yield steps.Sharpness(factor), ImageEnhance.Sharpness(image).enhance(factor)
-    yield steps.Hue(0), image.convert("HSV").convert("RGB")
-    yield steps.Grayscale(3), image.convert("L").convert("RGB")
-    yield steps.Autocontrast(), ImageOps.autocontrast(image)
-    yield steps.Equalize(), ImageOps.equalize(image)
+def _levels_between(picture: core.Picture, image: Image.Image) -> float:
+    if picture.size != image.size:
+        return float("inf")
+    ours, stock = (np.frombuffer(data, np.uint8) for data in (picture.rgb_bytes(), image.tobytes()))
+    return np.abs(ours.astype(int) - stock).max()
 
 
-def _decodes_alike(image: Image.Image, subsampling: int) -> bool:
+def _encoded(image: Image.Image, subsampling: int) -> bytes:
     file = io.BytesIO()
     image.save(file, "JPEG", subsampling=subsampling)
+    return file.getvalue()
+
+
+def _as_440(data: bytes) -> bytes:
+    """Pillow cannot write 4:4:0, but a 4:2:2 file with its axes swapped is a valid one."""
+    at = data.index(b"\xff\xc0") + 5
+    height, width, between = data[at : at + 2], data[at + 2 : at + 4], data[at + 4 : at + 6]
+    return data[:at] + width + height + between + b"\x12" + data[at + 7 :]
+
+
+def _decodes_alike(data: bytes) -> bool:
     try:
-        region = to_pillow(core.decode_jpeg(file.getvalue(), (19, 18, 20, 15), 1))
+        region = core.decode_jpeg(data, (19, 18, 20, 15), 1)
     except core.JpegError:
         return False
-    return region.tobytes() == Image.open(file).crop((19, 18, 39, 33)).tobytes()
+    return not _levels_between(region, Image.open(io.BytesIO(data)).crop((19, 18, 39, 33)))
 
 
 @cache
 def withdrawn() -> frozenset[str]:
     """The operations that Pillow must do."""
     noise = bytes(20 + value * 4 // 5 for value in random.Random(0).randbytes(48 * 40 * 3))
-    image = Image.frombytes("RGB", (48, 40), noise)
-    source = PixelSource(from_pillow(image))
-    with report.muted():
+    with settings.using("PIL"), report.muted():  # or we would be compared with ourselves
+        image = Image.frombytes("RGB", (48, 40), noise)
+        source = PixelSource(from_pillow(image))
         differing = {
             step.operation
-            for step, expected in _cases(image)
-            if to_pillow(render(source, (step,))).tobytes() != expected.tobytes()
+            for kernel in KERNELS.values()
+            for step in kernel.examples
+            if _levels_between(render(source, (step,)), kernel.with_pillow(image, step)) > kernel.bound
         }
-    if not all(_decodes_alike(image, subsampling) for subsampling in (0, 1, 2)):
-        differing.add(DECODE)
+        files = [_encoded(image, subsampling) for subsampling in (0, 1, 2)]
+        if not all(map(_decodes_alike, files)):
+            differing.add(DECODE)
+        if not _decodes_alike(_as_440(files[1])):  # libjpeg-turbo changed its rounding in 2.0.3
+            differing.add(DECODE_440)
     return frozenset(differing)
+
+
+def decodes_alike(jpeg: Jpeg) -> bool:
+    differing = withdrawn()
+    return DECODE not in differing and not (DECODE_440 in differing and jpeg.has_440_chroma)

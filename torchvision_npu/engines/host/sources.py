@@ -1,8 +1,7 @@
-"""Where a sample's pixels come from: a JPEG file not yet decoded, or pixels already in memory."""
+"""The host engine's sources: a JPEG file not yet decoded, and pixels already in memory."""
 
 from __future__ import annotations
 
-import io
 import threading
 from time import perf_counter
 from typing import Any
@@ -10,15 +9,14 @@ from typing import Any
 from PIL import Image
 
 from ... import report
-from ...records.jpeg import Jpeg, open_with_pillow
-from ...records.source import Source as Source
+from ...records.jpeg import DAMAGED, Jpeg, decode_with_pillow
+from ...records.source import Region
+from . import pillow_memory
 from .native import core, from_pillow
-
-Region = tuple[int, int, int, int]  # left, top, width, height
 
 
 class PixelSource:
-    jpeg: Jpeg | None = None
+    jpeg = None
     has_many_crops, is_decoded, was_decoded = False, True, False
 
     def __init__(self, picture: core.Picture) -> None:
@@ -46,25 +44,22 @@ class JpegSource:
     """Decodes only the region asked for, unless several crops are expected: then all of it, once."""
 
     def __init__(self, jpeg: Jpeg) -> None:
-        self.jpeg: Any = jpeg
-        self.nbytes = len(jpeg.data)
+        self.jpeg = jpeg
         self.size = jpeg.size
+        self.nbytes = len(jpeg.data)
         self.has_many_crops = False
-        self.was_read = False
+        self._was_read = False
 
     @property
-    def is_latest(self) -> bool:
-        return _latest.source is self
-
-    is_decoded = is_latest
+    def is_decoded(self) -> bool:
+        return _latest.source is self and bool(_latest.decoded)
 
     @property
     def was_decoded(self) -> bool:
-        return self.was_read and not self.is_latest
+        return self._was_read and _latest.source is not self
 
     def read(self, region: Region, shrink: int) -> core.Picture:
-        """`region` is in pixels of the image shrunk by `shrink`."""
-        again, self.was_read = self.is_latest, True
+        again, self._was_read = _latest.source is self, True
         wants_all = self.has_many_crops or again or _latest.was_read_again
         _latest.was_read_again = again
         if not again:
@@ -77,17 +72,27 @@ class JpegSource:
             whole = _latest.decoded[shrink] = self._decode((0, 0, width, height), shrink)
         return whole.crop(*region)
 
+    def _with_pillow(self) -> Image.Image:
+        with report.declined("decode", DAMAGED):
+            return decode_with_pillow(self.jpeg)
+
     def _decode(self, region: Region, shrink: int) -> core.Picture:
         started = perf_counter()
         try:
             picture = core.decode_jpeg(self.jpeg.data, region, shrink)
         except core.JpegError:
-            with report.declined("decode", "the JPEG's data is damaged"):
-                image = open_with_pillow(self.jpeg.data, self.jpeg.name)
-            return from_pillow(image.reduce(shrink)).crop(*region)
+            return from_pillow(self._with_pillow().reduce(shrink)).crop(*region)
         report.note("decode", "host", started)
         return picture
 
-    def info(self) -> dict[Any, Any]:
-        """Pillow takes as long over a header as the core over a resize, so this waits until someone asks."""
-        return Image.open(io.BytesIO(self.jpeg.data)).info
+    def decode_for_pillow(self, mode: str) -> Any:
+        """The whole image as a value for `Image.im`, with no copy in between."""
+        started = perf_counter()
+        pixels, rows = pillow_memory.allocate("RGB", self.size[::-1])
+        try:
+            core.decode_into(self.jpeg.data, 4, rows)
+        except core.JpegError:
+            pixels = self._with_pillow().im
+        else:
+            report.note("decode", "host", started)
+        return pixels if mode == "RGB" else pixels.getband(0)

@@ -1,4 +1,4 @@
-"""The host engine for tensors: turning a record into one, and normalising."""
+"""The C core's work on tensors: storing a picture in one, converting and normalising."""
 
 from __future__ import annotations
 
@@ -7,15 +7,12 @@ from dataclasses import replace
 from functools import lru_cache
 from time import perf_counter
 
-import numpy as np
 import torch
 
 from ... import report
-from ...records.record import Record
-from ...records.steps import Erase, Normalize, Steps, ToTensor
+from ...records.steps import Erase, Normalize, Steps
 from .. import Declined, stock
-from . import images, kernels
-from .native import MISSING, core
+from .native import core
 
 NO_TENSOR_KERNEL = "the host engine has this kernel for PIL images only"
 # Beyond this many values, torch's several threads beat one fused pass.
@@ -57,46 +54,20 @@ def erase(tensor: torch.Tensor, erasures: Steps) -> None:
         report.note(step.operation, "host", started)
 
 
-def _compute_stepwise(record: Record) -> torch.Tensor:
-    """Starts channels-last like `pil_to_tensor`, because torch's rounding depends on the layout."""
-    if MISSING:
-        pixels = torch.from_numpy(np.array(images.compute(record.source, record.image_steps)))
-    else:
-        picture = kernels.render(record.source, record.image_steps)
-        pixels = torch.empty((*picture.size[::-1], 3), dtype=torch.uint8, device="cpu")
-        picture.store_interleaved(_memory(pixels))
-    tensor = pixels.permute(2, 0, 1)
-    for step in record.tensor_steps:
-        with report.declined(step.operation, MISSING or NO_TENSOR_KERNEL):
-            tensor = stock.run(tensor, step)
-    return tensor
+def channels_last(picture: core.Picture) -> torch.Tensor:
+    pixels = torch.empty((*picture.size[::-1], 3), dtype=torch.uint8, device="cpu")
+    picture.store_interleaved(_memory(pixels))
+    return pixels
 
 
-def write(record: Record, out: torch.Tensor) -> None:
-    """Computes a record into contiguous [3, H, W] of its own dtype."""
-    per_sample, per_value, erasures = record.stages()
-    if MISSING or per_sample:
-        out.copy_(_compute_stepwise(record))
-        return
-    picture = kernels.render(record.source, record.image_steps)
+def store(picture: core.Picture, per_value: Steps, out: torch.Tensor) -> None:
+    """Writes the picture to contiguous [3, H, W], through steps that convert values."""
     started = perf_counter()
     picture.store_planes(_memory(out), _tables(per_value) if per_value else None)
     _note_per_value(per_value, started, 1)
-    erase(out, erasures)
-
-
-def compute(record: Record, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
-    """The tensor that stock code would give, strides included."""
-    if not (record.tensor_steps and isinstance(record.tensor_steps[0], ToTensor)):
-        return _compute_stepwise(record)
-    out = torch.empty(shape, dtype=dtype, device="cpu")
-    write(record, out)
-    return out
 
 
 def normalize(tensor: torch.Tensor, step: Normalize) -> torch.Tensor:
-    if MISSING:
-        raise Declined(MISSING)
     if tensor.dtype != torch.float32 or tensor.is_neg():
         raise Declined("the tensor is not float32")
     if tensor.numel() > _LARGEST_NORMALIZE and torch.get_num_threads() > 2:
@@ -114,13 +85,4 @@ def normalize(tensor: torch.Tensor, step: Normalize) -> torch.Tensor:
     if step.inplace and not tensor.is_inference():
         torch.autograd.graph.increment_version(tensor)
     report.note(step.operation, "host", started)
-    return out
-
-
-def run_per_value(pixels: torch.Tensor, per_value: tuple[ToTensor]) -> torch.Tensor:
-    """For uint8 [..., C, H, W]. The steps treat every channel alike."""
-    if MISSING or not pixels.numel():
-        raise Declined(MISSING or "the tensor is empty")
-    out = torch.empty(pixels.shape, dtype=per_value[-1].dtype, device="cpu")
-    expand(pixels.contiguous().view(-1, *pixels.shape[max(pixels.ndim - 3, 0) :]), per_value, out)
     return out

@@ -50,13 +50,13 @@ static void start(Decoder *decoder, const uint8_t *data, size_t size, int shrink
     jpeg_start_decompress(jpeg);
 }
 
-static bool reaches_end_of_image(const uint8_t *at, const uint8_t *end) {
+static const uint8_t *after_end_of_image(const uint8_t *at, const uint8_t *end) {
     while ((at = memchr(at, 0xFF, end - at)) && at + 1 < end) {
         bool restart = at[1] >= JPEG_RST0 && at[1] < JPEG_RST0 + 8;
-        if (at[1] != 0 && !restart) return at[1] == JPEG_EOI;
+        if (at[1] != 0 && !restart) return at[1] == JPEG_EOI ? at + 2 : NULL;
         at += 2;
     }
-    return false;
+    return NULL;
 }
 
 /* The body of a function that does `work` on a started decoder, and returns whether libjpeg let it finish. */
@@ -71,14 +71,15 @@ static bool reaches_end_of_image(const uint8_t *at, const uint8_t *end) {
     jpeg_destroy_decompress(&decoder.jpeg);          \
     return true
 
-static void require_end_of_image(Decoder *decoder) {
+static const uint8_t *find_end(Decoder *decoder) {
     const struct jpeg_source_mgr *source = decoder->jpeg.src;
-    if (!reaches_end_of_image(source->next_input_byte, source->next_input_byte + source->bytes_in_buffer))
-        refuse(decoder, "the JPEG's data is cut short or interrupted");
+    const uint8_t *end = after_end_of_image(source->next_input_byte, source->next_input_byte + source->bytes_in_buffer);
+    if (!end) refuse(decoder, "the JPEG's data is cut short or interrupted");
+    return end;
 }
 
-bool check_jpeg(const uint8_t *data, size_t size, char message[JMSG_LENGTH_MAX]) {
-    RETURN_DECODED(1, RGBX, require_end_of_image(&decoder));
+bool check_jpeg(const uint8_t *data, size_t size, size_t *end, char message[JMSG_LENGTH_MAX]) {
+    RETURN_DECODED(1, RGBX, *end = find_end(&decoder) - data);
 }
 
 bool check_scan(const uint8_t *data, size_t size, char message[JMSG_LENGTH_MAX]) {

@@ -17,8 +17,8 @@ typedef struct {
 
 /* decode.c. On failure both return false with the cause in `message`, and print nothing. */
 
-/* Whether the tables are valid and the scan runs unbroken up to an end-of-image marker. */
-bool check_jpeg(const uint8_t *data, size_t size, char message[JMSG_LENGTH_MAX]);
+/* Whether the tables are valid and the scan runs unbroken up to an end-of-image marker, which ends at `*end`. */
+bool check_jpeg(const uint8_t *data, size_t size, size_t *end, char message[JMSG_LENGTH_MAX]);
 /* The same, and whether every code of the scan is valid, with none missing and none left over. */
 bool check_scan(const uint8_t *data, size_t size, char message[JMSG_LENGTH_MAX]);
 /* The whole image into dense rows of `out_size` bytes in all, with 1 (gray), 3 (RGB) or 4 (RGBX) bytes a pixel. */

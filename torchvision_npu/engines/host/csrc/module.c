@@ -120,6 +120,13 @@ static PyObject *picture_tobytes(PyObject *self, PyObject *unused) {
     return result;
 }
 
+static PyObject *picture_rgb_bytes(PyObject *self, PyObject *unused) {
+    PyObject *result = PyBytes_FromStringAndSize(NULL, 3 * (Py_ssize_t)IN->width * IN->height);
+    uint8_t *out = result ? (uint8_t *)PyBytes_AsString(result) : NULL;
+    if (out) UNLOCKED(store_interleaved(IN, out))
+    return result;
+}
+
 static PyObject *picture_crop(PyObject *self, PyObject *args) {
     int left, top, width, height;
     PARSE("iiii", &left, &top, &width, &height);
@@ -341,7 +348,8 @@ static PyObject *core_check_jpeg(PyObject *module, PyObject *args) {
     Py_ssize_t size;
     char message[JMSG_LENGTH_MAX];
     PARSE("y#", &data, &size);
-    if (check_jpeg(data, size, message)) Py_RETURN_NONE;
+    size_t end;
+    if (check_jpeg(data, size, &end, message)) return PyLong_FromSize_t(end);
     return PyErr_Format(jpeg_error, "%s", message);
 }
 
@@ -395,6 +403,7 @@ static PyObject *core_use_vectors(PyObject *module, PyObject *args) {
 
 #define METHOD(name, flags) {#name, picture_##name, flags, NULL}
 static PyMethodDef picture_methods[] = {
+    METHOD(rgb_bytes, METH_NOARGS),
     METHOD(tobytes, METH_NOARGS),        METHOD(crop, METH_VARARGS),
     METHOD(upside_down, METH_NOARGS),    METHOD(mirror, METH_NOARGS),
     METHOD(resample, METH_VARARGS),      METHOD(map_values, METH_VARARGS),

@@ -1,0 +1,303 @@
+"""Deferred pixels: what a PIL image holds in place of Pillow's C object until they are needed.
+
+Pillow's methods check their arguments in Python and end in a call on that object, such as
+`self._new(self.im.crop(box))`. These answer such calls by recording steps, so the checks, errors, warnings
+and `info` are Pillow's own. Any other call computes the pixels and goes to the real object.
+"""
+
+from __future__ import annotations
+
+import operator
+import weakref
+from typing import Any, Callable
+
+import PIL
+import torch
+from PIL import Image, ImageFilter
+
+from .. import report
+from ..engines import host
+from ..engines.host.native import FILTERS
+from ..records import Declined, steps
+from ..records.record import Record
+from ..records.steps import Steps
+from . import fetch
+
+UNUSUAL = "unusual arguments"
+FILTER_NAMES = {number: name for name, number in FILTERS.items()}
+
+_ACROSS, _DOWN, _SWAP, _GRAY = (
+    steps.HorizontalFlip(),
+    steps.VerticalFlip(),
+    steps.Transpose(),
+    steps.Grayscale(3),
+)
+_SMOOTH = steps.Sharpness(0)
+_TURNS: dict[int, Steps] = {
+    Image.Transpose.FLIP_LEFT_RIGHT: (_ACROSS,),
+    Image.Transpose.FLIP_TOP_BOTTOM: (_DOWN,),
+    Image.Transpose.ROTATE_90: (_SWAP, _DOWN),
+    Image.Transpose.ROTATE_180: (_ACROSS, _DOWN),
+    Image.Transpose.ROTATE_270: (_SWAP, _ACROSS),
+    Image.Transpose.TRANSPOSE: (_SWAP,),
+    Image.Transpose.TRANSVERSE: (_SWAP, _ACROSS, _DOWN),
+}
+_BLUR_TAKES_ONE_RADIUS = PIL.__version__.startswith("10.0.")
+# An image keeps at most this many times its own pixels alive: users hold thumbnails in lists.
+_MOST_EXCESS = 4
+# An image that is edited in a loop has its steps run after this many.
+_MOST_STEPS = 64
+
+
+def ints(values: Any, count: int) -> tuple[int, ...]:
+    try:
+        if isinstance(values, (tuple, list)) and len(values) == count:
+            return tuple(map(operator.index, values))
+    except TypeError:
+        pass
+    raise Declined(UNUSUAL)
+
+
+def floats(values: Any, count: int) -> tuple[float, ...]:
+    is_sequence = isinstance(values, (tuple, list)) and len(values) == count
+    if not (is_sequence and all(isinstance(value, (int, float)) and abs(value) < 1e30 for value in values)):
+        raise Declined(UNUSUAL)
+    return tuple(values)
+
+
+class LatePixels:
+    """Threads may share one. Two of them may both compute it, and then both use the first result."""
+
+    readonly = 0
+    computed: Any = None
+
+    def __init__(self, mode: str, size: tuple[int, int]) -> None:
+        self.mode, self.size, self.bands = mode, size, len(mode)
+
+    def _compute(self) -> Any:
+        raise NotImplementedError
+
+    @torch.compiler.disable
+    def compute(self) -> Any:
+        """Pillow's C object."""
+        if self.computed is None:
+            vars(self).setdefault("computed", self._compute())
+        return self.computed
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.compute(), name)
+
+    def pixel_access(self, readonly: int) -> Any:
+        return _LateAccess(self, readonly)
+
+
+class _LateAccess:
+    """What `load()` returns. Python finds special methods in slots, so after the first use they are C's."""
+
+    __slots__ = ("__getitem__", "__setitem__", "__weakref__")
+
+    def __init__(self, pixels: LatePixels, readonly: int) -> None:
+        this = weakref.ref(self)  # a cycle would leave the pixels to the garbage collector
+
+        def opened() -> Any:
+            access = pixels.compute().pixel_access(readonly)
+            if late := this():
+                late.__getitem__, late.__setitem__ = access.__getitem__, access.__setitem__
+            return access
+
+        self.__getitem__ = lambda xy: opened()[xy]
+        self.__setitem__ = lambda xy, color: opened().__setitem__(xy, color)
+
+
+class SolidPixels(LatePixels):
+    """One colour, as `ImageOps` and `ImageEnhance` make only to paste on it or blend with it."""
+
+    def __init__(self, mode: str, size: tuple[int, int], color: Any) -> None:
+        super().__init__(mode, size)
+        self.color = color
+
+    def _compute(self) -> Any:
+        return Image.core.fill(self.mode, self.size, self.color)
+
+    def convert(self, mode: str, *dither: Any) -> Any:
+        if (self.mode, mode) == ("L", "RGB") and self.computed is None:
+            return SolidPixels(mode, self.size, (self.color,) * 3)
+        return self.compute().convert(mode, *dither)
+
+
+class DeferredPixels(LatePixels):
+    """In mode "L", the record's three channels are equal."""
+
+    _was_cropped = False
+    _gray_of: tuple[weakref.ref[DeferredPixels], Record] | None = None
+
+    def __init__(self, record: Record, mode: str, size: tuple[int, int]) -> None:
+        self.mode, self.size, self.bands = mode, size, len(mode)
+        self._record: Record | None = record
+
+    def _compute(self) -> Any:
+        record = self._record
+        if record is None:
+            return self.computed  # by another thread, just now
+        pixels = vars(self).setdefault("computed", host.engine.pillow_core(record, self.mode))
+        self._record = None
+        return pixels
+
+    def record(self) -> Record:
+        """Declines once the pixels exist, since they may have been drawn on."""
+        record = self._record
+        if record is None or self.computed is not None:
+            raise Declined("other code has needed the pixels")
+        # An image that is used again, as from a cache, gets pixels so that its work is done only once.
+        return self._settled(record) if record.source.was_decoded else record
+
+    def _settled(self, record: Record) -> Record:
+        """Contrast measures a gray copy of an image and then uses the image, which should be decoded once."""
+        if self._gray_of and (color := self._gray_of[0]()) and color._record is self._gray_of[1]:
+            record = Record(color._settled(self._gray_of[1]).source, (_GRAY,))
+        self._gray_of = None
+        self._record = record = host.engine.settled(record)
+        return record
+
+    def settle(self) -> None:
+        if record := self._record:
+            self._settled(record)
+
+    def then(self, new_steps: Steps, mode: str | None = None) -> DeferredPixels:
+        if new_steps and self.mode != "RGB":
+            raise Declined("the image is not RGB")
+        size = self.size[::-1]
+        for step in new_steps:
+            host.engine.require_runnable(step, size)
+            size = step.size_after(size)
+        source, image_steps, _ = self.record()
+        result = DeferredPixels(Record(source, image_steps + new_steps), mode or self.mode, size[::-1])
+        own_bytes = 4 * size[0] * size[1]
+        if len(image_steps) > _MOST_STEPS or (not source.jpeg and source.nbytes > _MOST_EXCESS * own_bytes):
+            result.settle()
+        elif source.jpeg and source.nbytes > own_bytes:
+            fetch.current().limit_wait(result, source)
+        return result
+
+    def _attempt(self, operation: str, method: str, translate: Callable[..., Steps], *args: Any) -> Any:
+        try:
+            return self.then(translate(*args))
+        except Declined as declined:
+            reason = str(declined)
+        pixels = self.compute()
+        with report.declined(operation, reason):
+            return getattr(pixels, method)(*args)
+
+    def copy(self) -> Any:
+        return self._attempt("copy", "copy", tuple)
+
+    def convert(self, mode: str, *dither: Any) -> Any:
+        try:
+            if (self.mode, mode) == ("L", "RGB"):
+                return self.then((), mode)
+            if (self.mode, mode) == ("RGB", "L"):
+                gray = self.then((_GRAY,), mode)
+                gray._gray_of = weakref.ref(self), self.record()
+                return gray
+        except Declined:
+            pass
+        return self.compute().convert(mode, *dither)
+
+    def crop(self, box: Any) -> Any:
+        if self._was_cropped and (record := self._record):
+            record.source.has_many_crops = True
+        self._was_cropped = True
+        return self._attempt("crop", "crop", self._crop_steps, box)
+
+    def _crop_steps(self, box: Any) -> Steps:
+        left, top, right, bottom = box
+        if not (0 <= left < right <= self.size[0] and 0 <= top < bottom <= self.size[1]):
+            raise Declined("the box is empty or leaves the image")
+        return (steps.Crop(bottom - top, right - left, top, left),)
+
+    def resize(self, *args: Any) -> Any:
+        return self._attempt("resize", "resize", self._resize_steps, *args)
+
+    def _resize_steps(self, size: Any, resample: Any, box: Any) -> Steps:
+        width, height = ints(size, 2)
+        if min(width, height) < 1 or not isinstance(resample, int) or resample not in FILTER_NAMES:
+            raise Declined(UNUSUAL)
+        if type(box) is tuple and box == (0, 0, *self.size):
+            return (steps.Resize(height, width, FILTER_NAMES[resample]),)
+        left, top, right, bottom = floats(box, 4)
+        return (steps.ResizeBox(height, width, FILTER_NAMES[resample], (left, top, right, bottom)),)
+
+    def transpose(self, method: Any) -> Any:
+        return self._attempt("transpose", "transpose", _turn_steps, method)
+
+    def point(self, *args: Any) -> Any:
+        return self._attempt("point", "point", _point_steps, *args)
+
+    def gaussian_blur(self, *args: Any) -> Any:
+        return self._attempt(steps.BoxBlur.operation, "gaussian_blur", _blur_steps, *args)
+
+    def filter(self, *args: Any) -> Any:
+        return self._attempt("filter", "filter", _filter_steps, *args)
+
+    def _read(self, read: Callable[[Record], Any]) -> Any:
+        """None once the pixels exist. Until then the image stays deferred, so its next steps still fuse."""
+        record = self._record
+        return read(self._settled(record)) if record and self.computed is None else None
+
+    def histogram(self, *args: Any) -> list[int]:
+        counts = None if args else self._read(host.engine.histogram)
+        return counts[: 256 * self.bands] if counts else self.compute().histogram(*args)
+
+    def rgb_bytes(self) -> bytes | None:
+        return self._read(host.engine.rgb_bytes) if self.mode == "RGB" else None
+
+    def blended_with(self, base: Any, factor: Any) -> DeferredPixels:
+        """`Image.blend(base, self, factor)`, for the bases that `ImageEnhance` makes."""
+        (factor,) = floats((factor,), 1)
+        is_late = isinstance(base, LatePixels) and base.computed is None
+        if is_late and (base.mode, base.size) == ("RGB", self.size) and factor >= 0:
+            if isinstance(base, SolidPixels) and len(set(base.color)) == 1:
+                level = base.color[0]
+                return self.then(
+                    (steps.ContrastAround(factor, level) if level else steps.Brightness(factor),)
+                )
+            if isinstance(base, DeferredPixels):
+                source, image_steps, _ = self.record()
+                if base.record() == Record(source, (*image_steps, _GRAY)):
+                    return self.then((steps.Saturation(factor),))
+                if base.record() == Record(source, (*image_steps, _SMOOTH)):
+                    return self.then((steps.Sharpness(factor),))
+        raise Declined("a blend of two pictures")
+
+    def pasted_on(self, canvas: SolidPixels, corner: Any) -> DeferredPixels:
+        left, top = ints(corner, 2)
+        right, bottom = canvas.size[0] - left - self.size[0], canvas.size[1] - top - self.size[1]
+        if canvas.mode != "RGB" or canvas.computed is not None or min(left, top, right, bottom) < 0:
+            raise Declined("negative padding")
+        return self.then((steps.Pad(left, top, right, bottom, "constant", canvas.color),))
+
+
+def _turn_steps(method: Any) -> Steps:
+    if not (isinstance(method, int) and method in _TURNS):
+        raise Declined(UNUSUAL)
+    return _TURNS[method]
+
+
+def _point_steps(table: Any, mode: Any) -> Steps:
+    try:
+        if mode is None and isinstance(table, list) and len(table) == 3 * 256:
+            return (steps.LookUp(bytes(table)),)
+    except (TypeError, ValueError):
+        pass
+    raise Declined("a table that changes the mode, or leaves 0 to 255")
+
+
+def _blur_steps(radius: Any) -> Steps:
+    x, y = floats((radius, radius) if _BLUR_TAKES_ONE_RADIUS else radius, 2)
+    return (steps.BoxBlur((x, y)),)
+
+
+def _filter_steps(*kernel: Any) -> Steps:
+    if kernel != ImageFilter.SMOOTH.filterargs:
+        raise Declined("the host engine has no kernel for it")
+    return (_SMOOTH,)

@@ -1,0 +1,331 @@
+"""Pillow's own objects carry records. `Image.open` stays as it is.
+
+`load()` on a JPEG file leaves `DeferredPixels` in the image, and reading `Image.im` computes them. A method
+that can record runs, unchanged, on a `_Recorder`, whose `im` does not.
+"""
+
+from __future__ import annotations
+
+import functools
+import io
+import sys
+from typing import Any, Callable
+
+from PIL import Image, ImageFilter
+
+from .. import report, settings
+from ..deferred import image as deferred
+from ..deferred import loading
+from ..deferred.image import SLOT, derived, living, pixels_of
+from ..deferred.pixels import FILTER_NAMES, UNUSUAL, DeferredPixels, SolidPixels, floats, ints
+from ..records import Declined, steps
+from .arguments import require
+from .mechanics import Group, Moved, Patch, is_compiling, require_attributes
+
+_LATE = (DeferredPixels, SolidPixels)
+_COEFFICIENTS = {Image.Transform.AFFINE: 6, Image.Transform.PERSPECTIVE: 8}
+_MAKE_SOLIDS = ("PIL.ImageOps", "PIL.ImageEnhance")
+
+_jpeg_class: type | None = None  # its module is imported with the patches
+
+
+def _im(original: Any) -> property:
+    """Up to Pillow 10, `im` is a plain attribute."""
+    ordinary = type(Image.core.new("L", (1, 1)))
+
+    def get(self: Any) -> Any:
+        state = self.__dict__
+        pixels = state.get(SLOT)
+        if type(pixels) is ordinary:
+            return pixels
+        if type(pixels) in _LATE:
+            pixels = state[SLOT] = pixels.compute()
+        return original.__get__(self) if original else pixels
+
+    def set(self: Any, pixels: Any) -> None:
+        self.__dict__[SLOT] = pixels
+        if type(pixels) in _LATE:
+            living[id(self)] = self
+
+    return property(get, set)
+
+
+def _load(original: Any) -> Any:
+    @functools.wraps(original)
+    def load(self: Any) -> Any:
+        pixels = self.__dict__.get(SLOT)
+        if type(pixels) in _LATE and pixels.computed is None and not self.palette:
+            return pixels.pixel_access(self.readonly)
+        return original(self)
+
+    return load
+
+
+def _is_unread_jpeg(image: Any) -> bool:
+    return (
+        type(image) is _jpeg_class
+        and image.__dict__.get(SLOT) is None
+        and settings.backend() == "npu"
+        and deferred.is_supported
+    )
+
+
+def _load_jpeg(original: Any) -> Any:
+    def load(self: Any) -> Any:
+        stock_load = original.__get__(self) if original else super(_jpeg_class, self).load  # type: ignore[arg-type]
+        if is_compiling() or not (_is_unread_jpeg(self) and self.tile and self.fp):
+            return stock_load()
+        try:
+            self.im = loading.read_opened(self)
+        except Declined as declined:
+            reason = str(declined)
+        else:
+            self.tile, self.readonly, self.map = [], 0, None
+            self.__exit__(None, None, None)  # closes the file if Pillow opened it
+            return stock_load()
+        with report.declined("decode", reason):
+            return stock_load()
+
+    assert _jpeg_class
+    return functools.update_wrapper(load, _jpeg_class.load)  # type: ignore[attr-defined]
+
+
+class _Recorder(Image.Image):
+    """The same image, sharing all its attributes, except that `im` leaves the pixels deferred."""
+
+    __slots__ = ("image",)
+
+    def __init__(self, image: Image.Image) -> None:
+        self.image, self.__dict__ = image, image.__dict__
+
+    def load(self) -> Any:
+        if type(self.__dict__.get(SLOT)) not in _LATE:
+            self.image.load()
+
+    @property
+    def im(self) -> Any:
+        pixels: Any = self.__dict__.get(SLOT)
+        return pixels if type(pixels) in _LATE and pixels.computed is None else self.image.im
+
+    @im.setter
+    def im(self, pixels: Any) -> None:
+        self.image.im = pixels
+
+
+def _can_record(image: Any) -> bool:
+    """A user's subclass has to see the image itself."""
+    if type(image.__dict__.get(SLOT)) in _LATE:
+        return (type(image) is Image.Image or type(image) is _jpeg_class) and not is_compiling()
+    return _is_unread_jpeg(image) and not is_compiling()
+
+
+def _recording(accepts: Callable[..., object] | None = None) -> Callable[[Any], Any]:
+    """`accepts` rules out arguments that would show the recorder, or its pixels, to code that is not ours."""
+
+    def make(original: Any) -> Any:
+        @functools.wraps(original)
+        def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+            if _can_record(self) and (accepts is None or accepts(*args, **kwargs)):
+                return original(_Recorder(self), *args, **kwargs)
+            return original(self, *args, **kwargs)
+
+        return method
+
+    return make
+
+
+def _is_plain_conversion(*args: Any, mode: Any = None, **options: Any) -> bool:
+    return len(args) < 2 and not options and (args[0] if args else mode) in (None, "RGB", "L")
+
+
+def _is_table(*args: Any, lut: Any = None, **options: Any) -> bool:
+    return not isinstance(args[0] if args else lut, Image.ImagePointHandler)
+
+
+def _is_known_filter(*args: Any, filter: Any = None, **options: Any) -> bool:
+    filter = args[0] if args else filter
+    return filter is ImageFilter.SMOOTH or type(filter) in (ImageFilter.GaussianBlur, ImageFilter.SMOOTH)
+
+
+def _attempting(operation: str, attempt: Callable[..., Any]) -> Callable[[Any], Any]:
+    """For calls that hand the pixels to Pillow's C code, and so cannot run on a recorder."""
+
+    def make(original: Any) -> Any:
+        @functools.wraps(original)
+        def method(*args: Any, **kwargs: Any) -> Any:
+            if is_compiling() or not any(map(_is_deferrable, args[:2])):
+                return original(*args, **kwargs)
+            try:
+                return attempt(*args, **kwargs)
+            except TypeError:  # the arguments do not fit, which Pillow will say better
+                reason = UNUSUAL
+            except Declined as declined:
+                reason = str(declined)
+            with report.declined(operation, reason):
+                return original(*args, **kwargs)
+
+        return method
+
+    return make
+
+
+def _is_deferrable(value: Any) -> bool:
+    return isinstance(value, Image.Image) and _can_record(value)
+
+
+def _loaded_pixels(image: Image.Image) -> DeferredPixels:
+    image.load()
+    pixels = pixels_of(image)
+    if pixels is None:
+        raise Declined("other code has needed the pixels")
+    return pixels
+
+
+def _rgb(color: Any) -> tuple[int, int, int]:
+    levels = (0, 0, 0) if color is None else color
+    if not (
+        type(levels) is tuple and len(levels) == 3 and all(type(v) is int and 0 <= v < 256 for v in levels)
+    ):
+        try:
+            return Image.new("RGB", (1, 1), color).getpixel((0, 0))  # type: ignore[return-value]
+        except (ValueError, OverflowError, SystemError):
+            raise Declined(UNUSUAL) from None
+    return levels
+
+
+def _transform(
+    self: Any,
+    size: Any,
+    method: Any,
+    data: Any = None,
+    resample: Any = 0,
+    fill: int = 1,
+    fillcolor: Any = None,
+) -> Image.Image:
+    width, height = ints(size, 2)
+    require(min(width, height) > 0 and isinstance(method, int) and method in _COEFFICIENTS)
+    require(isinstance(resample, int) and resample in (0, 2, 3))
+    matrix = floats(data, _COEFFICIENTS[method])
+    step = steps.Warp(height, width, matrix, FILTER_NAMES[resample], _rgb(fillcolor))
+    return derived(self, _loaded_pixels(self).then((step,)))
+
+
+def _blend(im1: Any, im2: Any, alpha: Any) -> Image.Image:
+    pixels = pixels_of(im2)
+    if pixels is None or type(im1) is not Image.Image:
+        raise Declined("a blend of two pictures")
+    return derived(im1, pixels.blended_with(vars(im1).get(SLOT), alpha))
+
+
+def _paste(original: Any) -> Any:
+    @functools.wraps(original)
+    def paste(self: Any, *args: Any, **kwargs: Any) -> Any:
+        canvas = self.__dict__.get(SLOT)
+        if type(canvas) is SolidPixels and len(args) == 2 and not kwargs and _is_deferrable(args[0]):
+            try:
+                self.im = _loaded_pixels(args[0]).pasted_on(canvas, args[1])
+                return None
+            except Declined as declined:
+                reason = str(declined)
+            with report.declined("pad", reason):
+                return original(self, *args)
+        return original(self, *args, **kwargs)
+
+    return paste
+
+
+def _new(original: Any) -> Any:
+    """A script's own canvas is about to be drawn on, so only Pillow's helpers get a late one."""
+
+    @functools.wraps(original)
+    def new(*args: Any, **kwargs: Any) -> Any:
+        if not is_compiling() and len(args) == 3 and args[0] in ("RGB", "L") and settings.backend() == "npu":
+            mode, size, color = args
+            is_for_helper = sys._getframe(1).f_globals.get("__name__") in _MAKE_SOLIDS
+            if (
+                is_for_helper
+                and type(size) is tuple
+                and all(type(n) is int and 0 < n < 1 << 15 for n in size)
+            ):
+                dot = original(mode, (1, 1), 0 if color is None else color)
+                if len(size) == 2:
+                    return derived(dot, SolidPixels(mode, size, dot.getpixel((0, 0))))
+        return original(*args, **kwargs)
+
+    return new
+
+
+def _tobytes(original: Any) -> Any:
+    """NumPy makes its array from this."""
+
+    @functools.wraps(original)
+    def tobytes(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if not args and not kwargs and _can_record(self):
+            self.load()
+            if (pixels := pixels_of(self)) and (pixels.mode, pixels.size) == (self.mode, self.size):
+                return pixels.rgb_bytes() or original(self)
+        return original(self, *args, **kwargs)
+
+    return tobytes
+
+
+def _jpeg_plugin() -> None:
+    global _jpeg_class
+    from PIL import JpegImagePlugin
+
+    _jpeg_class = JpegImagePlugin.JpegImageFile
+
+
+def _start() -> None:
+    file = io.BytesIO()
+    with settings.using("PIL"):
+        Image.new("RGB", (8, 8)).save(file, "JPEG")
+        opened = Image.open(file)
+        require_attributes(opened, SLOT, "_new", "tile", "decoderconfig", "decodermaxblock", "applist", "fp")
+    deferred.is_supported = True
+
+
+def _stop() -> None:
+    deferred.is_supported = False
+    deferred.compute_all()
+
+
+class _PillowGroup(Group):
+    def apply(self) -> None:
+        _jpeg_plugin()
+        if SLOT not in vars(Image.Image()):
+            raise Moved(f"PIL.Image.Image.{SLOT}")
+        super().apply()
+
+
+_IMAGE, _RECORDS = "PIL.Image.Image", "Records a step on a deferred image"
+_READS = "Runs a deferred image's record, and leaves it ready for more steps"
+
+DEFERRAL = _PillowGroup(
+    [
+        Patch(f"{_IMAGE}.im", _im, "Computes a deferred image's pixels", is_addition=True),
+        Patch(f"{_IMAGE}.load", _load, "Leaves a deferred image deferred"),
+        Patch(
+            "PIL.JpegImagePlugin.JpegImageFile.load",
+            _load_jpeg,
+            "Reads and checks a baseline JPEG file, and defers its decoding",
+            is_addition=True,
+        ),
+        *(
+            Patch(f"{_IMAGE}.{name}", _recording(), _RECORDS)
+            for name in ("copy", "crop", "resize", "transpose")
+        ),
+        Patch(f"{_IMAGE}.convert", _recording(_is_plain_conversion), _RECORDS),
+        Patch(f"{_IMAGE}.point", _recording(_is_table), _RECORDS),
+        Patch(f"{_IMAGE}.filter", _recording(_is_known_filter), _RECORDS),
+        Patch(f"{_IMAGE}.transform", _attempting("warp", _transform), _RECORDS),
+        Patch(f"{_IMAGE}.paste", _paste, _RECORDS),
+        Patch("PIL.Image.blend", _attempting("blend", _blend), _RECORDS),
+        Patch("PIL.Image.new", _new, "Defers the plain canvases of `ImageOps` and `ImageEnhance`"),
+        Patch(f"{_IMAGE}.histogram", _recording(), _READS),
+        Patch(f"{_IMAGE}.tobytes", _tobytes, _READS),
+    ],
+    needs=tuple(f"PIL.Image.core.{name}" for name in ("new", "fill", "map_buffer")),
+    start=_start,
+    stop=_stop,
+)
