@@ -22,7 +22,7 @@ class UserError(Exception):
 
 
 def _prepare(command: str) -> None:
-    if command != "run" and os.environ.pop(ENABLE, None):  # these compare with stock, in children too
+    if command != "run" and os.environ.pop(ENABLE, ""):  # these compare with stock, in children too
         settings.script_is_unedited = False
         torchvision.set_image_backend("PIL")
     if command != "doctor":  # which reports a bad variable among its findings
