@@ -1,0 +1,162 @@
+"""Real input pipelines, unedited, as ratios to the same script on stock torchvision.
+
+python benchmarks/pipelines.py FOLDER_OF_PHOTOGRAPHS [ROW ...]
+
+Each row runs in two new processes, one of which never imports torchvision_npu. They take turns at an epoch,
+on one thread. A first epoch warms up, and must give identical batches. A ROW may be a pattern, as 'timm-*'.
+"""
+
+from __future__ import annotations
+
+import argparse
+import fnmatch
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from workloads import WORKLOADS, layouts
+from workloads.runner import script_process
+
+# What the plugin may add once, whatever the data: its code, and the self-check's leavings.
+FIXED_MEGABYTES = 5
+
+
+class Row(NamedTuple):
+    target: float  # with no workers
+    batch_size: int = 32
+    batches: int = 6  # in an epoch; even, to load two workers alike
+    limits_memory: bool = False
+
+
+_DETECTION_BATCH_SIZES = {"hflip": 16, "multiscale": 4, "lsj": 2, "ssd": 4, "ssdlite": 16}
+ROWS = {
+    "image-folder": Row(3.2),
+    "open": Row(2.9),
+    "open-stack": Row(2.5),
+    "open-mixup": Row(2.2, batches=4),
+    "coco-captions": Row(2.9),
+    "hf-datasets": Row(2.3, batches=4),
+    "webdataset": Row(2.4, batches=4),
+    "stateful": Row(2.7),
+    "timm-train": Row(2.7, batches=4),
+    "timm-randaugment": Row(2.4, batches=4),
+    "timm-eval": Row(3.0, batches=4),
+    "dino": Row(3.5, 8, 4),
+    "decode-image": Row(1.5),
+    "clip-torchvision": Row(1.6, 16),
+    "clip-pil": Row(1.6, 16, 4),
+    "qwen2vl-torchvision": Row(1.4, 8),
+    "qwen2vl-pil": Row(1.4, 8, 4),
+    "gray": Row(2.5, batches=8),
+    "voc": Row(2.5, 8, 4),
+    **{
+        f"detection-{recipe}-{kind}": Row(1.5, batch_size)
+        for recipe, batch_size in _DETECTION_BATCH_SIZES.items()
+        for kind in ("pil", "tensor")
+    },
+    "every-pixel-array": Row(1, batches=4, limits_memory=True),
+    "every-pixel-draw": Row(1, batches=4, limits_memory=True),
+    "sizes": Row(1, batches=64, limits_memory=True),
+    "32x32-files": Row(1, batches=20),
+    "32x32-arrays": Row(1, batches=30),
+    "tiny-tensors": Row(1, batches=30),
+    "declined-tensors": Row(1, batches=30),
+    "declined-images": Row(1, batches=10),
+}
+
+
+class Result(NamedTuple):
+    stock_rate: float  # images a second
+    ratios: list[float]  # round by round, so that a slow moment of the machine cancels
+    megabytes: list[float]  # the rise to the peak: stock's, then ours
+
+    def __str__(self) -> str:
+        return f"{statistics.median(self.ratios):.2f}x ({min(self.ratios):.2f}-{max(self.ratios):.2f})"
+
+
+def measure(name: str, options: argparse.Namespace) -> Iterator[tuple[int, Result]]:
+    row = ROWS[name]
+    images = row.batch_size * row.batches * options.scale
+    clock = time.process_time if options.cpu_time else time.perf_counter
+    with tempfile.TemporaryDirectory() as root, script_process(False) as stock, script_process(True) as ours:
+
+        def both(*call: Any) -> list[Any]:
+            return [future.result() for future in (stock(*call), ours(*call))]
+
+        WORKLOADS[name].layout(layouts.choose_photographs(options.folder, images), Path(root))
+        for workers in options.workers:
+            both("make_loader", name, Path(root), row.batch_size, workers)
+            expected, actual = both("digests")
+            if actual != expected:
+                sys.exit(f"{name}, with {workers} workers: the batches or the random state are not stock's")
+            rounds = [
+                [script("seconds", seed, clock).result() for script in (stock, ours)]
+                for seed in range(1, options.rounds + 1)
+            ]
+            rate = images / statistics.median(slow for slow, _ in rounds)
+            yield workers, Result(rate, [slow / fast for slow, fast in rounds], both("memory_rise"))
+        if options.profile:
+            print(f"\n{name}:\n{ours('profile').result()}\n", file=sys.stderr)
+
+
+def verdict(row: Row, result: Result) -> str:
+    stock, ours = result.megabytes
+    if row.limits_memory and ours > stock + FIXED_MEGABYTES:
+        return "no: memory"
+    if statistics.median(result.ratios) >= row.target:
+        return "yes"
+    return "in some rounds" if max(result.ratios) >= row.target else "no"
+
+
+def cells(name: str, results: dict[int, Result]) -> list[str]:
+    row, alone = ROWS[name], results.get(0)
+    ratios = [str(results.get(workers, "")) for workers in (0, 2)]
+    if alone is None:
+        return [name, "", *ratios, "", "", ""]
+    memory = "{:.0f}, {:.0f}".format(*alone.megabytes)
+    return [name, f"{alone.stock_rate:.0f}", *ratios, memory, f"{row.target:.1f}x", verdict(row, alone)]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog=f"rows: {' '.join(ROWS)}", formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("rows", nargs="*", default=["*"], metavar="ROW")
+    parser.add_argument("--workers", nargs="+", type=int, choices=(0, 2), default=[0, 2])
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--scale", type=int, default=1, help="makes each epoch so many times longer")
+    parser.add_argument("--cpu-time", action="store_true", help="steadier on a busy machine; no workers")
+    parser.add_argument("--profile", action="store_true", help="also show what ran where")
+    options = parser.parse_args()
+    if min(options.rounds, options.scale) < 1:
+        parser.error("--rounds and --scale must be 1 or more")
+    for pattern in options.rows:
+        if not fnmatch.filter(ROWS, pattern):
+            parser.error(f"no row matches {pattern!r}; --help lists them")
+    try:
+        layouts.choose_photographs(options.folder, 1)
+    except FileNotFoundError as error:
+        parser.error(str(error))
+    options.rows = [name for name in ROWS if any(fnmatch.fnmatch(name, it) for it in options.rows)]
+    options.workers = [0] if options.cpu_time else sorted(set(options.workers))
+    return options
+
+
+def main() -> None:
+    options = parse_arguments()
+    if "torchvision_npu" in sys.modules:
+        sys.exit("Unset TORCHVISION_NPU_ENABLE: one side must run on stock.")
+    del sys.path[0]  # transformers would take our kernels.py for a package of that name
+    print("| Pipeline | Stock images/s | No workers | 2 workers | Added MB: stock, ours | Target | Met |")
+    print(f"{'|---' * 7}|", flush=True)
+    for name in options.rows:
+        print(f"| {' | '.join(cells(name, dict(measure(name, options))))} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

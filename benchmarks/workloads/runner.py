@@ -1,0 +1,121 @@
+"""Runs one workload in a process of its own, on stock or with the plugin, an epoch at a time."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import io
+import multiprocessing
+import os
+import random
+import re
+import time
+import warnings
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Future, ProcessPoolExecutor
+from pathlib import Path
+from typing import Any, Callable
+
+import numpy as np
+import torch
+from PIL import Image
+
+from .registry import WORKLOADS
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    """Each part's type and layout as text, then its bytes."""
+    yield type(value).__name__
+    if isinstance(value, torch.Tensor):
+        yield f"{value.dtype} {value.shape} {value.is_contiguous()}"
+        yield value.contiguous().numpy()
+    elif isinstance(value, (np.ndarray, Image.Image)):
+        yield str(np.shape(value))
+        yield value.tobytes()
+    elif isinstance(value, (Mapping, list, tuple)):
+        for part in value.items() if isinstance(value, Mapping) else value:
+            yield from _leaves(part)
+    else:
+        yield repr(value)
+
+
+def digest(value: Any) -> str:
+    total = hashlib.sha256()
+    for leaf in _leaves(value):
+        total.update(leaf.encode() if isinstance(leaf, str) else leaf)
+    return total.hexdigest()
+
+
+def _megabytes(field: str) -> float:
+    return int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+
+class Script:
+    """What lives in that process."""
+
+    def start(self, has_plugin: bool) -> None:
+        warnings.simplefilter("ignore")
+        torch.set_num_threads(1)
+        multiprocessing.set_start_method("fork", force=True)  # the workloads hold lambdas
+        if has_plugin:
+            os.environ["TORCHVISION_NPU_ENGINE"] = "host"  # a device's batches are close, not identical
+            import torchvision_npu
+
+            torchvision_npu.set_image_backend("npu")
+
+    def make_loader(self, name: str, root: Path, batch_size: int, workers: int) -> None:
+        self._seed(0)
+        with contextlib.redirect_stdout(io.StringIO()):  # pycocotools prints its progress
+            self.loader = WORKLOADS[name].make_loader(
+                root, batch_size=batch_size, num_workers=workers, persistent_workers=workers > 0
+            )
+        self.idle_megabytes = _megabytes("VmRSS")
+
+    def digests(self) -> list[str]:
+        """Of each batch of an epoch, and of the random state after it."""
+        self._seed(0)
+        return [*map(digest, self.loader), digest((torch.rand(1), random.random(), np.random.random()))]
+
+    def seconds(self, seed: int, clock: Callable[[], float] = time.perf_counter) -> float:
+        self._seed(seed)
+        started = clock()
+        for _ in self.loader:
+            pass
+        return clock() - started
+
+    def memory_rise(self) -> float:
+        return _megabytes("VmHWM") - self.idle_megabytes
+
+    def profile(self) -> str:
+        import torchvision_npu
+
+        with torchvision_npu.profile() as profile:
+            self.seconds(0)
+        return str(profile)
+
+    def stop(self) -> None:
+        self.loader = None  # ends its workers
+
+    @staticmethod
+    def _seed(seed: int) -> None:
+        torch.manual_seed(seed)
+        random.seed(seed)
+        np.random.seed(seed)
+
+
+_script = Script()
+
+
+def _call(method: str, *arguments: Any) -> Any:
+    return getattr(_script, method)(*arguments)
+
+
+@contextlib.contextmanager
+def script_process(has_plugin: bool) -> Iterator[Callable[..., Future[Any]]]:
+    """Gives a function that calls a method of the process's `Script`."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        pool.submit(_call, "start", has_plugin).result()
+        try:
+            yield lambda *call: pool.submit(_call, *call)
+        finally:
+            pool.submit(_call, "stop")
