@@ -1,0 +1,155 @@
+"""Memory is used again only when nothing can reach it, and a small result holds no large file."""
+
+import gc
+import multiprocessing
+import tracemalloc
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from support import DATA, assert_same, compare, encode, noise, stock
+from torch.utils.data import DataLoader
+from torchvision import transforms as T
+from torchvision.datasets import ImageFolder
+
+CROP = T.Compose([T.CenterCrop(24), T.ToTensor()])
+
+
+def loader(workers, **options):
+    return DataLoader(ImageFolder(DATA, CROP), 2, num_workers=workers, **options)
+
+
+def through_queue(batch):
+    queue = torch.multiprocessing.Queue()
+    queue.put(batch)
+    return queue.get()
+
+
+def view_then(share):
+    def keep(batch):
+        view = batch.numpy()
+        share(batch)
+        return view
+
+    return keep
+
+
+# Each keeps one way to a batch's memory, and reads it afterwards.
+HOLDERS = {
+    "slice": (lambda batch: batch[:], np.asarray),
+    "detached": (torch.Tensor.detach, np.asarray),
+    "data": (lambda batch: batch.data, np.asarray),
+    "array": (torch.Tensor.numpy, np.asarray),
+    "buffer": (lambda batch: memoryview(batch.numpy()), np.asarray),
+    "capsule": (torch.utils.dlpack.to_dlpack, lambda capsule: torch.from_dlpack(capsule).numpy()),
+    "storage": (torch.Tensor.untyped_storage, lambda storage: torch.empty(0).set_(storage).numpy()),
+    "graph": (
+        lambda batch: (batch * torch.ones((), requires_grad=True)).grad_fn,
+        lambda node: node._saved_self.numpy(),
+    ),
+    "shared": (torch.Tensor.share_memory_, np.asarray),
+    "received": (through_queue, np.asarray),
+}
+# On stock too, these leave a view valid only if the batch was shared already.
+HOLDERS_OF_SHARED = {
+    "array, then shared": (view_then(torch.Tensor.share_memory_), np.asarray),
+    "array, then sent": (view_then(through_queue), np.asarray),
+}
+
+
+@pytest.mark.parametrize(
+    "holder, workers",
+    [*((name, n) for name in HOLDERS for n in (0, 1)), *((name, 1) for name in HOLDERS_OF_SHARED)],
+)
+def test_later_batches_never_overwrite_an_earlier_one(holder, workers):
+    keep, read = {**HOLDERS, **HOLDERS_OF_SHARED}[holder]
+
+    def job():
+        held = [keep(images) for images, _ in loader(workers)]
+        return [read(each).ravel().copy() for each in held]
+
+    compare(job, ["decode"])
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_batch_is_shared_and_resizable_where_stocks_is(workers):
+    def job():
+        facts = [(images.is_shared(), images.untyped_storage().nbytes()) for images, _ in loader(workers)]
+        grown = [images.resize_(3, 3, 24, 24)[:2].clone() for images, _ in loader(0)]
+        return facts, grown
+
+    compare(job, ["decode"])
+
+
+def _report_when_asked(batch, pipe):
+    pipe.recv()
+    pipe.send(batch.numpy().copy())
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_forked_child_keeps_the_batch_that_its_parent_drops(npu, workers):
+    with stock():
+        expected = next(iter(loader(0)))[0].numpy()
+    context, batches = multiprocessing.get_context("fork"), iter(loader(workers))
+    ours, childs = context.Pipe()
+    child = context.Process(target=_report_when_asked, args=(next(batches)[0], childs))
+    child.start()
+    for images, _ in batches:
+        images.zero_()
+    ours.send(None)
+    assert_same(ours.recv(), expected)
+    child.join()
+
+
+@pytest.fixture(scope="module")
+def large_files(tmp_path_factory):
+    root, data = tmp_path_factory.mktemp("large"), encode(noise(700, 700), quality=95)
+    (root / "class").mkdir()
+    for index in range(16):
+        (root / "class" / f"{index}.jpg").write_bytes(data)
+    return root, len(data)
+
+
+def traced(job):
+    """A file's bytes are a Python object, so tracemalloc sees them. Returns what is held, and the peak."""
+    job()
+    gc.collect()
+    tracemalloc.start()
+    try:
+        result = job()
+        return *tracemalloc.get_traced_memory(), result
+    finally:
+        tracemalloc.stop()
+
+
+def thumbnail(path):
+    image = Image.open(path).convert("RGB")
+    image.thumbnail((32, 32))
+    return image
+
+
+SMALL_RESULTS = {
+    "resize": lambda path: Image.open(path).resize((32, 32)),
+    "crop": lambda path: Image.open(path).crop((5, 5, 37, 37)),
+    "transform": lambda path: T.Compose([T.Resize(40), T.CenterCrop(32)])(Image.open(path)),
+    "gray": lambda path: Image.open(path).resize((32, 32)).convert("L"),
+    "thumbnail": thumbnail,
+}
+
+
+@pytest.mark.parametrize("kind", SMALL_RESULTS)
+def test_a_list_of_small_images_does_not_hold_their_files(npu, large_files, kind):
+    root, size = large_files
+    held, _, _ = traced(lambda: [SMALL_RESULTS[kind](path) for path in root.glob("*/*")])
+    assert held < 3 * size
+
+
+@pytest.mark.parametrize("steps", [[CROP], [T.Resize(24), T.ToTensor()]])
+def test_a_batch_being_made_does_not_hold_all_its_files(npu, large_files, steps, request):
+    threads = torch.get_num_threads()
+    request.addfinalizer(lambda: torch.set_num_threads(threads))
+    torch.set_num_threads(1)
+    root, size = large_files
+    _, peak, _ = traced(lambda: next(iter(DataLoader(ImageFolder(root, T.Compose(steps)), 16))))
+    assert peak < 6 * size

@@ -1,0 +1,174 @@
+"""Code between `ToTensor` and the collation may do anything to a sample."""
+
+import copy
+import ctypes
+import io
+import pickle
+import sys
+import threading
+import warnings
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from support import DATA, compare
+from torch.utils.data import DataLoader, Subset
+from torchvision import transforms as T
+from torchvision.datasets import ImageFolder
+
+from torchvision_npu.deferred import tensor as deferred
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+
+
+def assigned_to_data(x):
+    buffer = torch.empty(0)
+    buffer.data = x
+    x.add_(1)
+    return buffer
+
+
+def data_replaced(x):
+    x.data = torch.ones(2)
+    return x
+
+
+def set_to(x):
+    return torch.empty(0).set_(x)
+
+
+def as_gradient(x):
+    weight = torch.zeros(x.shape, requires_grad=True)
+    weight.grad = x
+    return weight.grad + 1
+
+
+def differentiated(x):
+    x.requires_grad_()
+    (x**2).sum().backward()
+    return x.grad, x.is_leaf
+
+
+def required_by_attribute(x):
+    x.requires_grad = True
+    return torch.autograd.grad((x * x).sum(), x)[0]
+
+
+class Negated(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x, weight):
+        context.save_for_backward(x)
+        return -x * weight
+
+    @staticmethod
+    def backward(context, gradient):
+        return None, -(gradient * context.saved_tensors[0]).sum()
+
+
+def through_own_function(x):
+    weight = torch.ones((), requires_grad=True)
+    return torch.autograd.grad(Negated.apply(x, weight).sum(), weight)[0]
+
+
+def first_read_in(mode):
+    def use(x):
+        with mode():
+            x.sum()
+        return x.mul_(2), x.is_inference(), str(x.dtype)
+
+    return use
+
+
+def tagged(duplicate):
+    def use(x):
+        x.tag = [1]
+        return duplicate(x).tag[0], x.tag[0], x
+
+    return use
+
+
+def saved(x):
+    file = io.BytesIO()
+    torch.save(x, file)
+    file.seek(0)
+    return torch.load(file, weights_only=True)
+
+
+def pointer(x):
+    return ctypes.c_float.from_address(x.data_ptr()).value
+
+
+def kept_by_identity(x):
+    reference, names = weakref.ref(x), {x: "sample"}
+    x.sum()
+    return reference() is x, names[x], x.contiguous() is x, x.float() is x
+
+
+def written_by_threads(x):
+    start = threading.Barrier(4)
+
+    def write(row):
+        start.wait()
+        x[:, row] = row
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(write, range(4)))
+    finally:
+        sys.setswitchinterval(interval)
+    return x
+
+
+def traced(x):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return torch.jit.trace(lambda y: y * 2, x, check_trace=False)(torch.ones(x.shape))
+
+
+def doubled(x: torch.Tensor) -> torch.Tensor:
+    return x * 2
+
+
+USES = {
+    "assigned to data": assigned_to_data,
+    "data replaced": data_replaced,
+    "set_": set_to,
+    "as a gradient": as_gradient,
+    "as an output": lambda x: torch.add(torch.ones(x.shape), 1, out=x),
+    "parameter": lambda x: torch.nn.Parameter(x).detach(),
+    "backward": differentiated,
+    "requires_grad attribute": required_by_attribute,
+    "own function": through_own_function,
+    "module": lambda x: torch.nn.Conv2d(3, 2, 3)(x).detach(),
+    "func.grad": lambda x: torch.func.grad(lambda y: (y * y).sum())(x),
+    "closure of vmap": lambda x: (torch.vmap(lambda k: x * k)(torch.arange(2.0)), x + 1),
+    "inference mode": first_read_in(torch.inference_mode),
+    "autocast": first_read_in(lambda: torch.autocast("cpu")),
+    "default device": first_read_in(lambda: torch.device("meta")),
+    "deepcopy": tagged(copy.deepcopy),
+    "copy": tagged(copy.copy),
+    "pickle": tagged(lambda x: pickle.loads(pickle.dumps(x))),
+    "save": saved,
+    "pointer": pointer,
+    "identity": kept_by_identity,
+    "threads": written_by_threads,
+    "compiled": lambda x: torch.compile(doubled, backend="eager")(x),
+    "scripted": lambda x: torch.jit.script(doubled)(x),
+    "traced": traced,
+}
+
+
+@pytest.mark.parametrize("use", USES)
+def test_a_sample_behaves_as_stocks(use):
+    was_deferred = []
+
+    def noting(sample):
+        was_deferred.append(deferred.pending(sample) is not None)
+        return sample
+
+    transform = T.Compose([T.CenterCrop(12), T.ToTensor(), noting, USES[use]])
+    compare(lambda: list(DataLoader(Subset(ImageFolder(DATA, transform), range(4)), 2)), ["decode"])
+    assert was_deferred == [False] * 4 + [True] * 4
