@@ -56,7 +56,10 @@ def fuzz_decoder():
     left, top = rng.randint(0, size[0] - width), rng.randint(0, size[1] - height)
     with contextlib.suppress(core.JpegError):
         core.decode_jpeg(
-            data, (left // 2, top // 2, rng.randint(-1, 9), rng.randint(-1, 9)), rng.choice((2, 4, 8))
+            data,
+            (left // 2, top // 2, rng.randint(-1, 9), rng.randint(-1, 9)),
+            rng.choice((2, 4, 8)),
+            rng.choice((1, 4)),
         )
     with contextlib.suppress(core.JpegError):
         core.check_scan(data)
@@ -66,12 +69,13 @@ def fuzz_decoder():
         core.decode_into(data, pixel_size, (ctypes.addressof(out), size[0] * size[1] * pixel_size))
     try:
         core.check_jpeg(data)
-        picture = core.decode_jpeg(data, (left, top, width, height), 1)
+        depth = 1 if expected and image.mode == "L" and rng.random() < 0.5 else 4
+        picture = core.decode_jpeg(data, (left, top, width, height), 1, depth)
     except core.JpegError:
         return 0
     if expected is None:  # Pillow's header parser is fussier than libjpeg about application segments
         return 0
-    actual = Image.frombytes("RGB", picture.size, picture.tobytes(), "raw", "RGBX")
+    actual = Image.frombytes("RGB", picture.size, picture.with_channels(3).rgb_bytes())
     assert actual.tobytes() == expected.crop((left, top, left + width, top + height)).tobytes(), data.hex()
     return 1
 
@@ -99,21 +103,56 @@ def resample(picture):
 
 
 def store(picture):
-    count, item_size = 3 * picture.size[0] * picture.size[1], rng.choice((1, 2, 3, 4, 8))
+    channels, area = picture.channels, picture.size[0] * picture.size[1]
+    count, item_size = channels * area, rng.choice((1, 2, 3, 4, 8))
     buffers = [ctypes.create_string_buffer(max(size, 64)) for size in (count, count * item_size)]
     small, large = (
         (ctypes.addressof(buffer), size) for buffer, size in zip(buffers, (count, count * item_size))
     )
     picture.store_interleaved(small)
-    pixels = ctypes.create_string_buffer(max(count // 3 * 4, 64))
-    picture.store_pixels((ctypes.addressof(pixels), count // 3 * 4))
-    picture.store_planes(large, rng.choice((None, bytes(768 * item_size))))
-    core.look_up(small, rng.choice((count // 3, integer())), bytes(768 * item_size), large)
+    pixels = ctypes.create_string_buffer(max(len(picture.tobytes()), 64))
+    picture.store_pixels((ctypes.addressof(pixels), len(picture.tobytes())))
+    if item_size == 4:
+        core.scale_bytes(small, real(), rng.random() < 0.5, large)
+    tables = bytes(256 * channels * item_size)
+    picture.store_planes(large, rng.choice((None, tables)))
+    core.look_up(small, rng.choice((area, integer())), tables, large, channels)
     core.normalize(large, rng.choice((1, integer())), bytes(8 * rng.randint(0, 6)), large)
     return picture
 
 
+def planes(count, channels):
+    """The buffer ends with the last value, and is now and then too short."""
+    width, height = rng.randint(1, 80), rng.randint(1, 50)
+    stride = width * channels + rng.choice((0, 0, 5))
+    spacing = stride * height + rng.choice((0, 7))
+    size = (count - 1) * spacing + (height - 1) * stride + width * channels - (rng.random() < 0.05)
+    buffer = (ctypes.c_char * max(size, 17))()
+    return buffer, ((ctypes.addressof(buffer), size), (count, height, width, channels), (spacing, stride))
+
+
+def resize_tensor(picture):
+    kind = rng.randint(1, 3), rng.choice((1, 3, 3, 1, 2))
+    (_source, before), (_out, after) = planes(*kind), planes(*kind)
+    arithmetic = rng.random() < 0.5, rng.random() < 0.5, rng.choice((0, 4, 8, integer()))
+    core.resize_tensor(before, rng.choice((0, 2, 2, 3, 3, integer())), arithmetic, after, rng.random() < 0.2)
+    return picture
+
+
+def load(picture):
+    """From dense memory whose axes lie in any order, and run either way."""
+    shape, strides, size = (*picture.size[::-1], rng.choice((1, 3))), [0, 0, 0], 1
+    for axis in rng.choice(((2, 1, 0), (1, 0, 2), rng.sample(range(3), 3))):
+        strides[axis], size = size * rng.choice((1, 1, 1, -1)), size * shape[axis]
+    buffer = (ctypes.c_char * max(size, 17))()
+    start = sum(-stride * (side - 1) for stride, side in zip(strides, shape) if stride < 0)
+    return core.load(ctypes.addressof(buffer) + start, shape, strides)
+
+
 OPERATIONS = (
+    resize_tensor,
+    load,
+    lambda p: p.with_channels(rng.randint(0, 3)),
     resample,
     resample,
     store,
@@ -140,7 +179,8 @@ OPERATIONS = (
 
 def fuzz_kernels():
     width, height, done = rng.randint(1, 40), rng.randint(1, 40), 0
-    picture = core.Picture(rng.randbytes(4 * width * height), width, height)
+    depth = rng.choice((1, 4))
+    picture = core.Picture(rng.randbytes(depth * width * height), width, height, depth)
     for operation in rng.choices(OPERATIONS, k=6):
         with contextlib.suppress(ValueError, OverflowError):
             picture = operation(picture)

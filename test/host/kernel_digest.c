@@ -13,14 +13,34 @@ static int below(int limit) {
     return (int)((state >> 20) % limit);
 }
 
+static int depth;
+
 static Picture random_picture(int width, int height) {
-    Picture picture = allocate_picture(width, height, RGBX);
-    for (int i = 0; i < width * height; i++) row_of(&picture, 0)[i] = rgb(below(256), below(256), below(256));
+    Picture picture = allocate_picture(width, height, depth);
+    for (int i = 0; i < width * height * depth; i++) picture.bytes[i] = (uint8_t)below(256);
     return picture;
 }
 
 static void add_bytes(const void *bytes, size_t count) {
     for (size_t i = 0; i < count; i++) digest = (digest ^ ((const uint8_t *)bytes)[i]) * 1099511628211u;
+}
+
+static void add_picture(const Picture *picture) {
+    for (int i = 0; i < picture->width * picture->height; i++) add_bytes(picture->bytes + depth * i, smaller(depth, 3));
+}
+
+static void tensor_resize_case(void) {
+    depth = below(2) ? 1 : 3;
+    Planes planes[2];
+    for (int i = 0; i < 2; i++) {
+        const int width = 1 + below(90), height = 1 + below(50);
+        planes[i] = (Planes){random_picture(width, 2 * height), 2, width * height * depth};
+        planes[i].first.height = height;
+    }
+    const int forms = below(8), filter = (int[]){NEAREST, BILINEAR, BICUBIC}[below(3)];
+    resize_tensor(&planes[0], filter, (Arithmetic){forms & 1, forms & 2, forms & 4}, &planes[1]);
+    add_bytes(planes[1].first.bytes, 2 * planes[1].spacing);
+    free(planes[0].first.bytes), free(planes[1].first.bytes);
 }
 
 static void resize_case(void) {
@@ -35,19 +55,20 @@ static void resize_case(void) {
     Picture in = random_picture(spans[0], spans[1]), out = random_picture(axes[0].count, axes[1].count);
     int vertical_first = below(2);
     resample(&in, &axes[0], &axes[1], filter, vertical_first, below(2), &out);
-    for (int i = 0; i < out.width * out.height; i++) add_bytes(out.bytes + 4 * i, 3);
+    add_picture(&out);
     free(in.bytes), free(out.bytes);
 }
 
 static const char *const NAMES[] = {"resample", "saturate", "hue", "sharpen", "blur", "mirror", "warp",
-                                    "transpose", "box_blur", "store"};
+                                    "transpose", "box_blur", "store", "load", "resize_tensor"};
 
 static void same_size_case(int kind) {
-    int width = 3 + below(70), height = 3 + below(20);
+    int width = 3 + below(70), height = 3 + below(40);
+    if (kind < 3) depth = RGBX;
     Picture in = random_picture(width, height), out = random_picture(width, height);
     float factor = below(300) / 100.0f, weights[] = {0.4f, 0.25f, 0.05f}, pairs[] = {1, 3, 2, 5, 3, 7};
     double matrix[] = {factor, 0.2, -1.5, -0.3, 0.9, 2.25, 0.001, 0.002};
-    size_t count = (size_t)3 * width * height;
+    size_t count = (size_t)smaller(depth, 3) * width * height;
     uint8_t *bytes = malloc(count);
     float *floats = malloc(count * sizeof(float));
     uint64_t sum;
@@ -60,15 +81,21 @@ static void same_size_case(int kind) {
     case 6: warp(&in, matrix, width & 1, (int[]){NEAREST, BILINEAR, BICUBIC}[below(3)], 0, &out); break;
     case 7: out = dense(out.bytes, height, width, in.depth), transpose(&in, &out); break;
     case 8: box_blur(&in, factor, width & 1 ? factor * 100 : 1.5f, &out); break;
+    case 10:
+        store_interleaved(&in, bytes);
+        load_pixels(bytes, height & 1 || depth == GRAY ? (Strides){count / height, smaller(depth, 3), 1} : (Strides){width, 1, width * height}, &out);
+        Picture other = allocate_picture(width, height, GRAY + RGBX - depth);
+        add_picture(&out), change_depth(&out, &other), change_depth(&other, &out), free(other.bytes);
+        break;
     default:
         store_pixels(&in, out.bytes);
         store_interleaved(&in, bytes), add_bytes(bytes, count);
         store_planes(&in, NULL, 1, bytes), add_bytes(bytes, count);
-        for (size_t i = 0; i < count; i++) floats[i] = bytes[i];
+        scale_bytes(bytes, count, 0.7f + factor, width & 1, floats);
         normalize(floats, count, factor, 0.3f, floats), normalize_interleaved(floats, count, pairs, 3, floats);
         add_bytes(floats, count * sizeof(float));
     }
-    for (int i = 0; i < width * height; i++) add_bytes(out.bytes + 4 * i, 3);
+    add_picture(&out);
     free(in.bytes), free(out.bytes), free(bytes), free(floats);
 }
 
@@ -76,7 +103,10 @@ int main(int count, char **arguments) {
     puts(use_vectors(count > 1 && !strcmp(arguments[1], "vectors")));
     for (int kind = 0; kind < (int)(sizeof NAMES / sizeof *NAMES); kind++) {
         digest = 0;
-        for (int round = 0; round < (kind ? 100 : 1000); round++) kind ? same_size_case(kind) : resize_case();
+        for (int round = 0; round < (kind ? 100 : 1000); round++) {
+            depth = below(2) ? GRAY : RGBX;
+            kind == 11 ? tensor_resize_case() : kind ? same_size_case(kind) : resize_case();
+        }
         printf("%s %016llx\n", NAMES[kind], (unsigned long long)digest);
     }
     return 0;

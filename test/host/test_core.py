@@ -25,18 +25,24 @@ def rng():
     return random.Random(0)
 
 
-def random_pair(rng, longest=70):
+def as_image(picture):
+    return Image.frombytes("RGB" if picture.channels == 3 else "L", picture.size, picture.rgb_bytes())
+
+
+def random_pair(rng, longest=70, depth=None):
     """A picture, which is a flipped view with noise in its spare bytes, and the same as an image."""
     width, height = rng.randint(1, longest), rng.randint(1, longest)
-    data = rng.randbytes(4 * (width + 3) * height)
+    depth = depth or rng.choice((1, 4))
+    data = rng.randbytes(depth * (width + 3) * height)
     if rng.random() < 0.3:
         data = data.translate(bytes(128) + b"\xff" * 128)
-    picture = core.Picture(data, width + 3, height).crop(1, 0, width, height).upside_down()
-    return picture, Image.frombytes("RGB", picture.size, picture.tobytes(), "raw", "RGBX")
+    picture = core.Picture(data, width + 3, height, depth).crop(1, 0, width, height).upside_down()
+    mode, layout = ("L", "L") if depth == 1 else ("RGB", "RGBX")
+    return picture, Image.frombytes(mode, picture.size, picture.tobytes(), "raw", layout)
 
 
 def assert_same(picture, image, case=None):
-    actual = Image.frombytes("RGB", picture.size, picture.tobytes(), "raw", "RGBX")
+    actual = as_image(picture)
     assert (actual.size, actual.tobytes()) == (image.size, image.tobytes()), case
 
 
@@ -101,9 +107,26 @@ def test_resample_with_a_box(rng):
         assert_same(actual, image.resize((x[3], y[3]), filter, (left, top, right, bottom)), (filter, axes))
 
 
-def test_stores(rng):
+def test_with_channels(rng):
     for _ in range(100):
         picture, image = random_pair(rng)
+        assert_same(picture.with_channels(1), image.convert("L"))
+        assert_same(picture.with_channels(3), image.convert("RGB"))
+
+
+def test_load_reads_any_strides(rng):
+    for _ in range(200):
+        expected = np.atleast_3d(np.array(random_pair(rng)[1]))
+        order, flipped = rng.sample(range(3), 3), rng.sample(range(3), rng.choice((0, 0, 1, 2)))
+        array = np.flip(
+            np.flip(expected, flipped).transpose(order).copy().transpose(np.argsort(order)), flipped
+        )
+        assert core.load(array.ctypes.data, array.shape, array.strides).rgb_bytes() == expected.tobytes()
+
+
+def test_stores(rng):
+    for _ in range(100):
+        picture, image = random_pair(rng, depth=4)
         expected = np.array(image.convert("RGBA"))
         for store, wanted in (
             (picture.store_pixels, expected),
@@ -129,7 +152,7 @@ def test_decode_into(rng, mode, pixel_size):
 
 
 def test_an_allocated_image_is_an_ordinary_writable_one(rng):
-    picture, expected = random_pair(rng)
+    picture, expected = random_pair(rng, depth=4)
     pixels, rows = pillow_memory.allocate("RGB", picture.size)
     picture.store_pixels(rows)
     image = expected._new(pixels)

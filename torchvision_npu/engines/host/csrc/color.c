@@ -18,6 +18,10 @@ INLINE int luma(uint32_t pixel) { return (red(pixel) * 19595 + green(pixel) * 38
 
 __attribute__((optimize("no-tree-vectorize"))) /* emulated gathers are slower than plain loads */
 void map_values(const Picture *in, const uint8_t *tables, const Picture *out) {
+    if (in->depth == GRAY) {
+        for (int y = 0; y < in->height; y++) look_up(bytes_of(in, y), in->width, tables, 1, bytes_of(out, y));
+        return;
+    }
     uint32_t reds[256], greens[256], blues[256];
     for (int i = 0; i < 256; i++)
         reds[i] = rgb(tables[i], 0, 0), greens[i] = rgb(0, tables[256 + i], 0), blues[i] = rgb(0, 0, tables[512 + i]);
@@ -30,6 +34,12 @@ void blend_tables(int base, float factor, uint8_t *tables) {
 
 void count_values(const Picture *in, int64_t counts[3][256]) {
     memset(counts, 0, 3 * sizeof *counts);
+    if (in->depth == GRAY) {
+        for (int y = 0; y < in->height; y++)
+            for (int x = 0; x < in->width; x++) counts[0][bytes_of(in, y)[x]]++;
+        memcpy(counts[1], counts[0], sizeof *counts), memcpy(counts[2], counts[0], sizeof *counts);
+        return;
+    }
     for (int y = 0; y < in->height; y++) {
         const uint32_t *row = row_of(in, y);
         for (int x = 0, end = in->width; x < end; x++) {
@@ -73,14 +83,25 @@ void equalize_tables(const Picture *in, uint8_t *tables) {
 INLINE void sum_luma_body(const Picture *in, uint64_t *sum) {
     uint64_t total = 0;
     for (int y = 0; y < in->height; y++) {
-        const uint32_t *row = row_of(in, y);
         uint32_t row_total = 0; /* holds 2^24 pixels, and rows are far shorter */
-        for (int x = 0; x < in->width; x++) row_total += luma(row[x]);
+        if (in->depth == GRAY) for (int x = 0; x < in->width; x++) row_total += bytes_of(in, y)[x];
+        else for (int x = 0; x < in->width; x++) row_total += luma(row_of(in, y)[x]);
         total += row_total;
     }
     *sum = total;
 }
 VECTORISED(sum_luma, (const Picture *in, uint64_t *sum), (in, sum))
+
+INLINE void change_depth_body(const Picture *in, const Picture *out) {
+    for (int y = 0; y < in->height; y++) {
+        const uint8_t *restrict from = bytes_of(in, y);
+        uint8_t *restrict to = bytes_of(out, y);
+        const ptrdiff_t end = in->width;
+        if (in->depth == GRAY) for (ptrdiff_t x = 0; x < end; x++) ((uint32_t *)to)[x] = from[x] * 0x010101u | rgb(0, 0, 0);
+        else for (ptrdiff_t x = 0; x < end; x++) to[x] = (uint8_t)luma(((const uint32_t *)from)[x]);
+    }
+}
+VECTORISED(change_depth, (const Picture *in, const Picture *out), (in, out))
 
 INLINE uint32_t saturated(uint32_t pixel, float factor) {
     int gray = luma(pixel);

@@ -134,7 +134,7 @@ static void read_region(Decoder *decoder, Region region, int shrink, Picture *ou
     *out = part_of(&decoded, region.left - (int)left, 0, region.width, region.height);
 }
 
-bool decode_jpeg(const uint8_t *data, size_t size, Region region, int shrink, Picture *out, void **memory,
+bool decode_jpeg(const uint8_t *data, size_t size, Region region, int shrink, int depth, Picture *out, void **memory,
                  char message[JMSG_LENGTH_MAX]) {
-    RETURN_DECODED(shrink, RGBX, read_region(&decoder, region, shrink, out, memory));
+    RETURN_DECODED(shrink, depth, read_region(&decoder, region, shrink, out, memory));
 }

@@ -5,14 +5,14 @@
 #include "picture.h"
 
 INLINE const uint8_t *reflected_row(const Picture *in, int y) {
-    return (const uint8_t *)row_of(in, y < 0 ? -y : y >= in->height ? 2 * (in->height - 1) - y : y);
+    return bytes_of(in, y < 0 ? -y : y >= in->height ? 2 * (in->height - 1) - y : y);
 }
 
 /* Separable, a row at a time: down the columns into `line`, then along it into `sums`. */
 INLINE void blur_rows_body(const Picture *in, const float *x_weights, int x_radius, const float *y_weights,
                            int y_radius, float *scratch, const Picture *out) {
-    const ptrdiff_t length = 4 * (ptrdiff_t)in->width;
-    float *restrict sums = scratch, *restrict line = scratch + length + 4 * x_radius;
+    const ptrdiff_t length = row_size(in), depth = in->depth;
+    float *restrict sums = scratch, *restrict line = scratch + length + depth * x_radius;
     for (int y = 0; y < in->height; y++) {
         const uint8_t *restrict centre = reflected_row(in, y);
         for (ptrdiff_t i = 0; i < length; i++) line[i] = y_weights[0] * centre[i];
@@ -26,17 +26,18 @@ INLINE void blur_rows_body(const Picture *in, const float *x_weights, int x_radi
                 line[i] += weight * (float)(a[i] + b[i]) + far_weight * (float)(c[i] + d[i]);
         }
         for (int k = 1; k <= x_radius; k++) {
-            memcpy(line - 4 * k, line + 4 * k, 4 * sizeof(float));
-            memcpy(line + length - 4 + 4 * k, line + length - 4 - 4 * k, 4 * sizeof(float));
+            memcpy(line - depth * k, line + depth * k, depth * sizeof(float));
+            memcpy(line + length + depth * (k - 1), line + length - depth * (k + 1), depth * sizeof(float));
         }
         for (ptrdiff_t i = 0; i < length; i++) sums[i] = x_weights[0] * line[i];
         for (int k = 1; k <= x_radius; k += 2) {
             const int far = k < x_radius ? k + 1 : k;
             const float weight = x_weights[k], far_weight = k < x_radius ? x_weights[far] : 0;
             for (ptrdiff_t i = 0; i < length; i++)
-                sums[i] += weight * (line[i - 4 * k] + line[i + 4 * k]) + far_weight * (line[i - 4 * far] + line[i + 4 * far]);
+                sums[i] += weight * (line[i - depth * k] + line[i + depth * k]) +
+                           far_weight * (line[i - depth * far] + line[i + depth * far]);
         }
-        uint8_t *restrict result = (uint8_t *)row_of(out, y);
+        uint8_t *restrict result = bytes_of(out, y);
         for (ptrdiff_t i = 0; i < length; i++) result[i] = (uint8_t)(int)(sums[i] + 0.5f);
     }
 }
@@ -57,14 +58,14 @@ bool blur(const Picture *in, const float *x_weights, int x_radius, const float *
 /* Blends with Pillow's SMOOTH filter: a 3x3 mean that counts the centre five times and spares the border. */
 INLINE void sharpen_body(const Picture *in, float factor, const Picture *out) {
     for (int y = 0; y < in->height; y++) {
-        memcpy(row_of(out, y), row_of(in, y), in->width * sizeof(uint32_t));
+        memcpy(bytes_of(out, y), bytes_of(in, y), row_size(in));
         if (y == 0 || y == in->height - 1) continue;
-        const uint8_t *restrict up = (uint8_t *)row_of(in, y - 1), *restrict at = (uint8_t *)row_of(in, y);
-        const uint8_t *restrict down = (uint8_t *)row_of(in, y + 1);
-        uint8_t *restrict result = (uint8_t *)row_of(out, y);
-        for (ptrdiff_t i = 4, end = 4 * (ptrdiff_t)in->width - 4; i < end; i++) {
-            uint16_t sum = up[i - 4] + up[i] + up[i + 4] + at[i - 4] + 5 * at[i] + at[i + 4] + down[i - 4] + down[i] +
-                           down[i + 4] + 6;
+        const uint8_t *restrict up = bytes_of(in, y - 1), *restrict at = bytes_of(in, y);
+        const uint8_t *restrict down = bytes_of(in, y + 1);
+        uint8_t *restrict result = bytes_of(out, y);
+        for (ptrdiff_t d = in->depth, i = d, end = row_size(in) - d; i < end; i++) {
+            uint16_t sum = up[i - d] + up[i] + up[i + d] + at[i - d] + 5 * at[i] + at[i + d] + down[i - d] + down[i] +
+                           down[i + d] + 6;
             result[i] = (uint8_t)blend(sum / 13, at[i], factor);
         }
     }

@@ -25,7 +25,7 @@ bool check_scan(const uint8_t *data, size_t size, char message[JMSG_LENGTH_MAX])
 bool decode_into(const uint8_t *data, size_t size, int pixel_size, uint8_t *out, size_t out_size,
                  char message[JMSG_LENGTH_MAX]);
 /* `region` is in pixels of the image shrunk by `shrink` (1, 2, 4 or 8). The caller frees `*memory`, even on failure. */
-bool decode_jpeg(const uint8_t *data, size_t size, Region region, int shrink, Picture *out, void **memory,
+bool decode_jpeg(const uint8_t *data, size_t size, Region region, int shrink, int depth, Picture *out, void **memory,
                  char message[JMSG_LENGTH_MAX]);
 
 /* huffman.c. Call after jpeg_start_decompress. Coefficients are kept for MCU columns `first` to `last` only. */

@@ -1,10 +1,11 @@
-/* The kernels' one pixel format, and their declarations. Nothing here knows about Python. */
+/* The kernels' pixel formats, and their declarations. Nothing here knows about Python. */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "pixels are read as little-endian words"
@@ -36,6 +37,12 @@ INLINE uint32_t *row_of(const Picture *picture, int y) { return (uint32_t *)byte
 INLINE Picture part_of(const Picture *picture, int left, int top, int width, int height) {
     return (Picture){bytes_of(picture, top) + (ptrdiff_t)left * picture->depth, width, height, picture->depth, picture->stride};
 }
+INLINE uint32_t pixel_at(const uint8_t *row, ptrdiff_t x, int depth) {
+    uint32_t pixel = 0;
+    memcpy(&pixel, row + x * depth, depth);
+    return pixel;
+}
+INLINE void put_pixel(uint8_t *row, ptrdiff_t x, uint32_t pixel, int depth) { memcpy(row + x * depth, &pixel, depth); }
 INLINE int smaller(int a, int b) { return a < b ? a : b; }
 INLINE int larger(int a, int b) { return a > b ? a : b; }
 INLINE int red(uint32_t pixel) { return pixel & 255; }
@@ -88,15 +95,31 @@ void needed_span(const Axis *axis, int filter, int *start, int *stop);
 bool resample(const Picture *in, const Axis *x, const Axis *y, int filter, bool vertical_first, bool mirror,
               const Picture *out);
 
-/* color.c. Tables hold 256 entries for each of the three channels. */
+/* tensor_resize.c. A tensor's images, or its planes, where a pixel's depth is its 1 or 3 channels. */
+typedef struct {
+    Picture first;
+    ptrdiff_t count, spacing;
+} Planes;
+
+typedef struct {
+    bool single; /* through single precision, and not with 16-bit weights */
+    bool fused;  /* multiplies and adds with one rounding */
+    int group;   /* if not 0, whole groups of this many products are rounded even so, as in a vectorised loop */
+    bool unrounded; /* with `single`: each four bytes of the output hold a float, so that a check sees every bit */
+} Arithmetic;
+
+bool resize_tensor(const Planes *in, int filter, Arithmetic arithmetic, const Planes *out);
+
+/* color.c. Tables hold 256 entries for each of three channels, of which a gray picture uses the first. */
+void change_depth(const Picture *in, const Picture *out); /* from GRAY to RGBX, or back by luma */
 void map_values(const Picture *in, const uint8_t *tables, const Picture *out);
 void blend_tables(int base, float factor, uint8_t *tables);
 void count_values(const Picture *in, int64_t counts[3][256]);
 void stretch_tables(const Picture *in, uint8_t *tables);
 void equalize_tables(const Picture *in, uint8_t *tables);
 void sum_luma(const Picture *in, uint64_t *sum);
-void saturate(const Picture *in, float factor, const Picture *out);
-void turn_hue(const Picture *in, int shift, const Picture *out);
+void saturate(const Picture *in, float factor, const Picture *out); /* of RGBX */
+void turn_hue(const Picture *in, int shift, const Picture *out);    /* of RGBX */
 
 /* filter.c. Weights run from the centre outwards; each radius is below the picture's size. */
 bool blur(const Picture *in, const float *x_weights, int x_radius, const float *y_weights, int y_radius,
@@ -114,14 +137,22 @@ void transpose(const Picture *in, const Picture *out);
 enum { PAD_CONSTANT, PAD_EDGE, PAD_REFLECT, PAD_SYMMETRIC, PAD_MODE_COUNT };
 void mirror_rows(const Picture *in, const Picture *out);
 void pad(const Picture *in, int left, int top, int mode, uint32_t fill, const Picture *out);
-/* `matrix` maps output to input: 8 coefficients, of which an affine map uses 6. */
-void warp(const Picture *in, const double *matrix, bool perspective, int filter, uint32_t fill, const Picture *out);
+
+/* warp.c. `matrix` maps output to input: 8 coefficients, of which an affine map uses 6. */
+bool warp(const Picture *in, const double *matrix, bool perspective, int filter, uint32_t fill, const Picture *out);
+
+/* load.c */
+typedef struct {
+    ptrdiff_t down, across, channel;
+} Strides;
+void load_pixels(const uint8_t *in, Strides strides, const Picture *out);
 
 /* store.c. `item_size` is 1, 2, 4 or 8, the width of a table entry and of an output value. */
 void store_pixels(const Picture *in, uint8_t *out); /* dense rows, with 255 in the spare byte */
 void store_interleaved(const Picture *in, uint8_t *out);
 void store_planes(const Picture *in, const void *tables, int item_size, void *out); /* NULL tables: as they are */
 void look_up(const uint8_t *in, size_t count, const void *table, int item_size, void *out);
+void scale_bytes(const uint8_t *in, size_t count, float factor, bool divides, float *out);
 void normalize(const float *in, size_t count, float mean, float std, float *out);
 /* For channels-last values. `pairs` holds each channel's mean and standard deviation. */
 #define MOST_INTERLEAVED 4

@@ -81,75 +81,67 @@ void needed_span(const Axis *axis, int filter, int *start, int *stop) {
 static bool make_taps(const Axis *axis, int filter, bool reversed, Taps *taps) {
     int span_start = 0, span_stop = 0;
     filter = effective_filter(axis, filter);
-    taps->pairs = (survey(axis, filter, &span_start, &span_stop) + 1) / 2;
-    taps->start = malloc(axis->count * sizeof(int));
-    taps->weights = calloc((size_t)axis->count * taps->pairs, sizeof(WeightPair));
-    double *exact = malloc(2 * (size_t)taps->pairs * sizeof(double));
-    bool allocated = taps->start && taps->weights && exact;
+    const int widest = survey(axis, filter, &span_start, &span_stop);
+    *taps = (Taps){.inputs = span_stop - span_start, .pairs = (widest + 1) / 2, .bits = WIDE_BITS, .wide = true};
+    double *exact = malloc(widest * sizeof(double));
+    int *rounded = malloc(widest * sizeof(int));
+    bool allocated = allocate_taps(taps, axis->count) && exact && rounded;
 
     Walk walk = begin_walk(axis, filter);
     double shrink = 1 / walk.stretch;
-    int last_start = span_stop - 2 * taps->pairs > span_start ? span_stop - 2 * taps->pairs : span_start;
     for (int i = 0; allocated && i < axis->count; i++) {
         step(&walk);
-        int count = walk.stop - walk.start, slot = reversed ? axis->count - 1 - i : i;
-        int start = walk.start < last_start ? walk.start : last_start;
+        int count = walk.stop - walk.start;
         double total = 0;
         for (int k = 0; k < count; k++)
             total += exact[k] = filter == NEAREST ? 1 : filter_at(filter, (k + walk.start - walk.centre + 0.5) * shrink);
-        taps->start[slot] = start - span_start;
         for (int k = 0; k < count; k++) {
             double share = total == 0 ? exact[k] : exact[k] / total;
-            int weight = (int)(copysign(0.5, share) + share * (1 << WEIGHT_BITS)), tap = walk.start - start + k;
-            WeightPair *pair = taps->weights + (size_t)slot * taps->pairs + tap / 2;
-            pair->high[tap % 2] = (int16_t)(weight >> 8);
-            pair->low[tap % 2] = weight & 255;
+            rounded[k] = (int)(copysign(0.5, share) + share * (1 << WIDE_BITS));
         }
+        set_taps(taps, reversed ? axis->count - 1 - i : i, walk.start - span_start, rounded, count);
     }
-    free(exact);
+    free(exact), free(rounded);
     return allocated;
 }
 
-INLINE uint32_t weighted_sum(const uint32_t *first, ptrdiff_t spacing, const WeightPair *weights, int count) {
-    int r = HALF, g = HALF, b = HALF;
-    for (int tap = 0; tap < count; tap++) {
-        int weight = weight_at(weights, tap);
-        uint32_t pixel = first[tap * spacing];
-        r += weight * red(pixel), g += weight * green(pixel), b += weight * blue(pixel);
+static bool resample_rows(const Picture *in, const Taps *taps, const Picture *out) {
+    if (in->depth == GRAY) return transposed_pass(vertical_pass, in, 1, taps, out);
+    horizontal_pass(in, taps, out);
+    return true;
+}
+
+static void list_nearest(const Axis *axis, bool reversed, int *indices) {
+    Walk walk = begin_walk(axis, NEAREST);
+    for (int i = 0, span_start = 0; i < axis->count; i++) {
+        step(&walk);
+        if (i == 0) span_start = walk.start;
+        indices[reversed ? axis->count - 1 - i : i] = walk.start - span_start;
     }
-    return rgb(clamp(r >> WEIGHT_BITS, 0, 255), clamp(g >> WEIGHT_BITS, 0, 255), clamp(b >> WEIGHT_BITS, 0, 255));
 }
 
-static void horizontal_pass(const Picture *in, const Taps *taps, const Picture *out) {
-    int count = clamp(2 * taps->pairs, 1, in->width);
-    int done = vectors_enabled && count == 2 * taps->pairs ? horizontal_vector_pass(in, taps, out) : 0;
-    for (int y = 0; y < out->height; y++)
-        for (int x = done; x < out->width; x++)
-            row_of(out, y)[x] =
-                weighted_sum(row_of(in, y) + taps->start[x], 1, taps->weights + (size_t)x * taps->pairs, count);
-}
-
-static void vertical_pass(const Picture *in, const Taps *taps, const Picture *out) {
-    int count = clamp(2 * taps->pairs, 1, in->height);
-    int done = vectors_enabled && count == 2 * taps->pairs ? vertical_vector_pass(in, taps, out) : 0;
-    for (int y = 0; y < out->height; y++)
-        for (int x = done; x < out->width; x++)
-            row_of(out, y)[x] = weighted_sum(row_of(in, taps->start[y]) + x, in->stride / RGBX,
-                                             taps->weights + (size_t)y * taps->pairs, count);
+static bool resample_nearest(const Picture *in, const Axis *x, const Axis *y, bool mirror, const Picture *out) {
+    int *columns = malloc((size_t)(x->count + y->count) * sizeof(int));
+    if (!columns) return false;
+    list_nearest(x, mirror, columns), list_nearest(y, false, columns + x->count);
+    pick_pixels(in, columns, columns + x->count, out);
+    free(columns);
+    return true;
 }
 
 bool resample(const Picture *in, const Axis *x, const Axis *y, int filter, bool vertical_first, bool mirror,
               const Picture *out) {
+    if (filter == NEAREST) return resample_nearest(in, x, y, mirror, out);
     Taps across = {0}, down = {0};
-    Picture between = allocate_picture(vertical_first ? in->width : out->width, vertical_first ? out->height : in->height, in->depth);
+    const Picture between =
+        allocate_picture(vertical_first ? in->width : out->width, vertical_first ? out->height : in->height, in->depth);
     bool allocated = between.bytes && make_taps(x, filter, mirror, &across) && make_taps(y, filter, false, &down);
     if (allocated && vertical_first) {
         vertical_pass(in, &down, &between);
-        horizontal_pass(&between, &across, out);
-    } else if (allocated) {
-        horizontal_pass(in, &across, &between);
+        allocated = resample_rows(&between, &across, out);
+    } else if (allocated && (allocated = resample_rows(in, &across, &between))) {
         vertical_pass(&between, &down, out);
     }
-    free(across.start), free(across.weights), free(down.start), free(down.weights), free(between.bytes);
+    free_taps(&across), free_taps(&down), free(between.bytes);
     return allocated;
 }

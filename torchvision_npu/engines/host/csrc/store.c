@@ -23,6 +23,7 @@ AVX2 static ptrdiff_t drop_spare_bytes(const uint8_t *row, ptrdiff_t count, uint
 #endif
 
 void store_interleaved(const Picture *in, uint8_t *restrict out) {
+    if (in->depth == GRAY) return store_pixels(in, out);
     for (int y = 0; y < in->height; y++, out += 3 * (size_t)in->width) {
         const uint8_t *restrict row = bytes_of(in, y);
         for (ptrdiff_t end = in->width, x = vectors_enabled ? drop_spare_bytes(row, end, out) : 0; x < end; x++)
@@ -32,11 +33,9 @@ void store_interleaved(const Picture *in, uint8_t *restrict out) {
 
 INLINE void store_pixels_body(const Picture *in, uint8_t *restrict out) {
     for (int y = 0; y < in->height; y++, out += row_size(in)) {
-        const uint32_t *restrict row = row_of(in, y);
-        for (ptrdiff_t x = 0, end = in->width; x < end; x++) {
-            uint32_t pixel = row[x] | rgb(0, 0, 0);
-            memcpy(out + 4 * x, &pixel, sizeof pixel);
-        }
+        const uint8_t *restrict row = bytes_of(in, y);
+        if (in->depth == GRAY) memcpy(out, row, in->width);
+        else for (ptrdiff_t x = 0, end = in->width; x < end; x++) put_pixel(out, x, pixel_at(row, x, RGBX) | rgb(0, 0, 0), RGBX);
     }
 }
 VECTORISED(store_pixels, (const Picture *in, uint8_t *out), (in, out))
@@ -70,7 +69,12 @@ void store_planes(const Picture *in, const void *tables, int item_size, void *ou
     enum { RUN = 512 };
     uint8_t run[3][RUN], *planes = out;
     const size_t plane = (size_t)in->width * in->height * item_size;
+    if (in->depth == GRAY && !tables) return store_pixels(in, out);
     for (int y = 0; y < in->height; y++) {
+        if (in->depth == GRAY) {
+            look_up(bytes_of(in, y), in->width, tables, item_size, planes + (size_t)y * in->width * item_size);
+            continue;
+        }
         for (int x = 0; x < in->width; x += RUN) {
             const uint8_t *from = (const uint8_t *)(row_of(in, y) + x);
             uint8_t *to = planes + ((size_t)y * in->width + x) * item_size;
@@ -85,6 +89,13 @@ void store_planes(const Picture *in, const void *tables, int item_size, void *ou
         }
     }
 }
+
+INLINE void scale_bytes_body(const uint8_t *restrict in, size_t count, float factor, bool divides, float *restrict out) {
+    if (divides) for (size_t i = 0; i < count; i++) out[i] = in[i] / factor;
+    else for (size_t i = 0; i < count; i++) out[i] = in[i] * factor;
+}
+VECTORISED(scale_bytes, (const uint8_t *in, size_t count, float factor, bool divides, float *out),
+           (in, count, factor, divides, out))
 
 /* `out` may be `in`. A true division, as in torchvision: a reciprocal would differ in the last bit. */
 INLINE void normalize_body(const float *in, size_t count, float mean, float std, float *out) {

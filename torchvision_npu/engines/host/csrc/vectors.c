@@ -5,7 +5,7 @@ bool vectors_enabled;
 
 const char *use_vectors(bool wanted) {
 #if defined(__x86_64__)
-    vectors_enabled = wanted && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
+    vectors_enabled = wanted && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2") && __builtin_cpu_supports("fma");
     return vectors_enabled ? "AVX2" : "plain C";
 #elif defined(__aarch64__)
     vectors_enabled = wanted;
