@@ -6,9 +6,11 @@ STARTUP_HOOK := $(wildcard torchvision_npu/cli/startup.*)
 # Named after the checkout, because one environment may serve several.
 STAMP := $(ENVIRONMENT)/.torchvision_npu-$(shell pwd | cksum | cut -d' ' -f1)
 STOCK_VIDEO := $(ENVIRONMENT)/share/torchvision-0.25
+UPSTREAM := $(ENVIRONMENT)/share/torchvision-tests
+UPSTREAM_PACKAGE := torchvision-tests-0.25.0-cuda130_py312_h1728209_3.conda
 HAS_NPU := import torch, torch_npu; assert torch.npu.is_available()
 
-.PHONY: demo test test-host test-device test-stock-video test-versions lint
+.PHONY: demo test test-host test-device test-stock-video test-upstream test-versions lint
 
 demo: $(STAMP)
 	"$(PYTHON)" -m torchvision_npu demo Data
@@ -25,6 +27,11 @@ test-device: $(STAMP)-test
 # Compares the video readers with those of the last torchvision that has any.
 test-stock-video: $(STAMP)-test $(STOCK_VIDEO)
 	"$(PYTHON)" test/video/beside_stock_readers.py "$(STOCK_VIDEO)"
+
+# Runs torchvision's own transform tests with the backend on. ONE_IN=10 runs a tenth of them.
+test-upstream: $(STAMP) $(UPSTREAM)
+	"$(PYTHON)" -m pip install -q pytest pytest-mock
+	"$(PYTHON)" test/upstream/run.py "$(UPSTREAM)" --one-in $(or $(ONE_IN),1)
 
 test-versions:
 	test/versions/run
@@ -44,6 +51,10 @@ $(STAMP): pyproject.toml setup.py requirement.txt $(CORE) $(STARTUP_HOOK) | $(PY
 
 $(STOCK_VIDEO): | $(PYTHON)
 	"$(PYTHON)" -m pip install -q --no-deps --target "$@" torchvision==0.25.0
+
+# It holds only Python and data, so one build serves every machine. By its URL it comes without dependencies.
+$(UPSTREAM):
+	micromamba create -q -y -p "$@" https://conda.anaconda.org/conda-forge/linux-64/$(UPSTREAM_PACKAGE)
 
 $(STAMP)-test: $(STAMP)
 	"$(PYTHON)" -m pip install -q -e ".[test]"
