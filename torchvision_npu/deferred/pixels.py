@@ -286,7 +286,8 @@ def _turn_steps(method: Any) -> Steps:
 def _point_steps(table: Any, mode: Any) -> Steps:
     try:
         if mode is None and isinstance(table, list) and len(table) == 3 * 256:
-            return (steps.LookUp(bytes(table)),)
+            overshoots = 255 < max(table) < 2**31  # as `ImageOps.equalize`'s often does; Pillow clips it
+            return (steps.LookUp(bytes([min(value, 255) for value in table] if overshoots else table)),)
     except (TypeError, ValueError):
         pass
     raise Declined("a table that changes the mode, or leaves 0 to 255")
