@@ -4,6 +4,7 @@ import socket
 import textwrap
 
 import pytest
+from libraries.support import require
 from support import DATA, DOG
 
 ON = {"TORCHVISION_NPU_ENABLE": "1"}
@@ -111,13 +112,13 @@ def test_torchrun(installed, tmp_path):
 
 
 def test_accelerate_launch(installed, tmp_path):
-    pytest.importorskip("accelerate")
+    require("accelerate")
     command = "python", "-m", "accelerate.commands.launch", "--cpu", write_script(tmp_path)
     assert reports(installed.run(*command, HF_HOME=str(tmp_path), **ON)) == ["rank 0 decoded 12"]
 
 
 def test_run_reaches_the_rank_that_lightning_starts(installed, tmp_path):
-    pytest.importorskip("lightning")
+    require("lightning")
     body = """
         import lightning
 

@@ -1,0 +1,67 @@
+"""Real libraries, unedited, get stock's batches from the host engine."""
+
+import sys
+
+import pytest
+from libraries.support import IMAGES, lay_out
+from support import DATA, ROOT, compare, python
+
+from benchmarks.workloads import WORKLOADS
+
+RECIPE = "decode crop resize hflip to_tensor normalize"
+# The operations that must run on the host engine, and all those that are left to stock code.
+ROUTES = {
+    **dict.fromkeys(("image-folder", "open", "open-stack", "open-mixup"), (RECIPE, "")),
+    **dict.fromkeys(("coco-captions", "hf-datasets", "webdataset", "stateful"), (RECIPE, "")),
+    "timm-train": ("decode crop resize hflip adjust_contrast", ""),
+    "timm-randaugment": ("decode crop resize hflip warp", ""),
+    "timm-eval": ("decode resize crop", ""),
+    "dino": (f"{RECIPE} adjust_hue rgb_to_grayscale box_blur", ""),
+    "gray": ("decode normalize", "crop resize hflip to_tensor"),
+    "decode-image": ("normalize", ""),
+    "clip-torchvision": ("decode normalize", ""),
+    "clip-pil": ("decode", ""),
+    "qwen2vl-torchvision": ("decode normalize", ""),
+    "qwen2vl-pil": ("decode", ""),
+    "voc": ("decode resize crop hflip to_dtype normalize", "pil_to_tensor"),
+    "detection-hflip-pil": ("decode hflip", ""),
+    "detection-multiscale-pil": ("decode resize hflip", ""),
+    "detection-lsj-pil": ("decode resize pad crop hflip", ""),
+    "detection-ssd-pil": ("decode adjust_contrast crop hflip", ""),
+    "detection-ssdlite-pil": ("decode crop hflip", ""),
+    "detection-hflip-tensor": ("decode", ""),
+    "detection-multiscale-tensor": ("decode", ""),
+    "detection-lsj-tensor": ("decode", ""),
+    "detection-ssd-tensor": ("decode", ""),
+    "detection-ssdlite-tensor": ("decode", ""),
+    "every-pixel-array": ("decode", ""),
+    "every-pixel-draw": ("decode", ""),
+    "sizes": ("", ""),
+    "32x32-files": ("decode pad crop to_tensor normalize", ""),
+    "32x32-arrays": ("decode pad crop to_tensor normalize", ""),
+    "tiny-tensors": ("decode", ""),
+    "declined-tensors": ("decode", ""),
+    "declined-images": ("", "crop resize hflip to_tensor"),
+}
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_gives_stocks_batches_by_the_expected_route(name, workers, tmp_path):
+    make_loader = lay_out(name, tmp_path)
+    on_host, on_stock = map(str.split, ROUTES[name])
+    profile = compare(lambda: list(make_loader(workers)), on_host, declines=set(on_stock))
+    assert profile.calls("decode", "host") == IMAGES * ("decode" in on_host), str(profile)
+
+
+def test_the_benchmark_prints_a_row():
+    command = ROOT / "benchmarks" / "pipelines.py", DATA, "32x32-f*", "--rounds", "1"
+    row = python(*command).stdout.splitlines()[-1].split(" | ")
+    assert row[0] == "| 32x32-files" and "x (" in row[2] and "x (" in row[3]
+
+
+def test_the_benchmark_has_a_target_for_each_workload(monkeypatch):
+    monkeypatch.setitem(sys.modules, "workloads", sys.modules["benchmarks.workloads"])
+    from benchmarks.pipelines import ROWS
+
+    assert ROWS.keys() == WORKLOADS.keys()
