@@ -13,6 +13,7 @@ from . import (
     backend,
     dataloader,
     datasets,
+    draws,
     functionals,
     io,
     operators,
@@ -61,8 +62,8 @@ PATCHES: list[Row] = [
     *operators.PATCHES,
     *video.PATCHES,
 ]
-# These reach beyond torchvision, so they wait until something is to be deferred.
-ON_FIRST_USE: list[Row] = [pillow.DEFERRAL, tensor_guards.GUARDS]
+# These reach beyond torchvision or read its source, so they wait until something is to be deferred.
+ON_FIRST_USE: list[Row] = [pillow.DEFERRAL, tensor_guards.GUARDS, *draws.PATCHES]
 
 
 def patch() -> None:

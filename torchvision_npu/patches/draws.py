@@ -1,0 +1,176 @@
+"""The random draws of the commonest transforms, without their many one-element tensors.
+
+torchvision's own code runs, with `_ScalarTorch` as its `torch`. Each draw and each `exp` is still torch's
+kernel, since one rounding would move a crop. They write to a kept tensor, and give Python numbers.
+"""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import textwrap
+import threading
+import zlib
+from array import array
+from functools import lru_cache
+from operator import attrgetter, itemgetter
+from types import FunctionType, SimpleNamespace
+from typing import Any, Callable
+
+import torch
+from torchvision.transforms import v2
+
+from .. import settings
+from . import tensors
+from .mechanics import Patch, intercepting
+
+# Of the functions below in torchvision 0.16 to 0.29. Another version might use its draws as tensors.
+_KNOWN_FINGERPRINTS = frozenset((0x23EF1920, 0xE9B22477, 0x304011FB, 0xCD554BE9, 0xA7ABD1A0, 0x9FDFC229))
+
+
+def fingerprint(function: FunctionType) -> int | None:
+    """Of the body's syntax, which comments, annotations and the release of Python do not change."""
+    try:
+        definition: Any = ast.parse(textwrap.dedent(inspect.getsource(function.__code__))).body[0]
+    except (OSError, SyntaxError):
+        return None
+    if not isinstance(definition, ast.FunctionDef):
+        return None
+    body = definition.body[ast.get_docstring(definition) is not None :]
+    syntax = [
+        (
+            type(node).__name__,
+            *(value for _, value in ast.iter_fields(node) if isinstance(value, (str, int, float))),
+        )
+        for statement in body
+        for node in ast.walk(statement)
+    ]
+    return zlib.crc32(repr(syntax).encode())
+
+
+class _Kept(threading.local):
+    def __init__(self) -> None:
+        real, whole = array("f", [0]), array("q", [0])
+        with torch.inference_mode(False):
+            self.real = real, torch.frombuffer(real, dtype=torch.float32)
+            self.whole = whole, torch.frombuffer(whole, dtype=torch.int64)
+
+
+class _Whole(int):
+    item = int.__int__
+
+
+class _Real(float):
+    """Compares as a float32 tensor does, which first rounds the other side."""
+
+    item = float.__float__
+
+    def __lt__(self, other: Any) -> Any:
+        if type(other) is not float:
+            return torch.tensor([self.item()]) < other
+        return self.item() < array("f", (other,))[0]
+
+    def __ge__(self, other: Any) -> Any:
+        if type(other) is not float:
+            return torch.tensor([self.item()]) >= other
+        return self.item() >= array("f", (other,))[0]
+
+
+@lru_cache(maxsize=64, typed=True)
+def _logarithms(*values: float) -> list[float]:
+    return torch.log(torch.tensor(values)).tolist()
+
+
+class _ScalarTorch:
+    """Only what the known functions ask of `torch`, in the forms that they use."""
+
+    def __init__(self) -> None:
+        self._kept = _Kept()
+
+    def tensor(self, values: Any) -> Any:
+        return values
+
+    def log(self, values: Any) -> Any:
+        if type(values) in (tuple, list) and {float, int}.issuperset(map(type, values)):
+            return _logarithms(*values)
+        return torch.log(torch.tensor(values))
+
+    def empty(self, one: int) -> _ScalarTorch:
+        return self
+
+    def uniform_(self, low: Any, high: Any) -> _Real:
+        memory, tensor = self._kept.real
+        tensor.uniform_(low, high)
+        return _Real(memory[0])
+
+    def rand(self, one: int) -> _Real:
+        return self.uniform_(0.0, 1.0)
+
+    def exp(self, latest_draw: _Real) -> _Real:
+        memory, tensor = self._kept.real
+        tensor.exp_()
+        return _Real(memory[0])
+
+    def randint(self, low: int, high: int, size: tuple[int]) -> _Whole:
+        memory, tensor = self._kept.whole
+        tensor.random_(low, high)  # which is what `torch.randint` calls
+        return _Whole(memory[0])
+
+
+_replaced = attrgetter("tensor", "log", "empty", "rand", "exp", "randint")
+
+
+def _with_scalar_draws(adapt: Callable[[Any], Any] | None = None) -> Callable[[Any], Any]:
+    """`adapt` gives what the shortcut takes in place of the first argument."""
+
+    def make(attribute: Any) -> Any:
+        stock = getattr(attribute, "__func__", attribute)
+        if not isinstance(stock, FunctionType) or fingerprint(stock) not in _KNOWN_FINGERPRINTS:
+            return attribute
+        namespace = stock.__globals__
+        shortcut = FunctionType(stock.__code__, {**namespace, "torch": _ScalarTorch()})
+        # Tests mock `torch.rand`, and scripts replace a module's helpers. Only the original would notice.
+        used = itemgetter(*(name for name in stock.__code__.co_names if name in namespace))
+        expected = used(namespace), _replaced(torch._C._VariableFunctions), torch.float32
+
+        def handle(original: Any, first: Any, *args: Any, **kwargs: Any) -> Any:
+            if (
+                settings.backend() != "npu"
+                or (used(namespace), _replaced(torch), torch.get_default_dtype()) != expected
+                or tensors.is_in_mode()
+                or torch._C._is_tracing()
+                or torch._C._are_functorch_transforms_active()
+            ):
+                return original(first, *args, **kwargs)
+            return shortcut(adapt(first) if adapt else first, *args, **kwargs)
+
+        replacement = intercepting(handle)(stock)
+        return staticmethod(replacement) if isinstance(attribute, staticmethod) else replacement
+
+    return make
+
+
+def _with_plain_ratios(crop: Any) -> Any:
+    return SimpleNamespace(scale=crop.scale, ratio=crop.ratio, _log_ratio=crop._log_ratio.tolist())
+
+
+_V1, _V2 = "torchvision.transforms", "torchvision.transforms.v2"
+_MAKE_PARAMS = "_get_params" if "_get_params" in vars(v2.RandomResizedCrop) else "make_params"
+_NEEDS = (
+    *tensors.NEEDS,
+    *(
+        f"torch._C.{name}"
+        for name in ("_VariableFunctions", "_is_tracing", "_are_functorch_transforms_active")
+    ),
+)
+
+PATCHES = [
+    Patch(path, _with_scalar_draws(adapt), "Makes the same random draws with fewer tensors", needs=_NEEDS)
+    for path, adapt in (
+        (f"{_V1}.RandomResizedCrop.get_params", None),
+        (f"{_V1}.RandomHorizontalFlip.forward", None),
+        (f"{_V1}.RandomVerticalFlip.forward", None),
+        (f"{_V2}.RandomResizedCrop.{_MAKE_PARAMS}", _with_plain_ratios),
+        (f"{_V2}._transform._RandomApplyTransform.forward", None),
+    )
+]
