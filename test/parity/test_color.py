@@ -72,7 +72,7 @@ class ColorTest(ParityCase):
         def job():
             results = []
             for F in v1, v2:
-                for shape in (3, 5, 7), (2, 3, 9, 4), (1, 33, 1), (4, 2, 2):
+                for shape in (3, 5, 7), (2, 3, 9, 4), (1, 33, 2), (4, 2, 2):
                     mean, std = torch.rand(shape[-3]), torch.rand(shape[-3]) + 0.1
                     results.append(F.normalize(torch.randn(shape), mean.tolist(), std.tolist()))
                     channels_last = torch.randn(shape).movedim(-3, -1).contiguous().movedim(-1, -3)

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms import functional as v1
+from torchvision.transforms.v2 import functional as v2
 
 from ..engines import Declined
 from ..records import steps
@@ -24,6 +25,7 @@ RESIZE_NEEDS = ("torchvision.transforms.functional._compute_resized_output_size"
 
 _UNUSUAL = "unusual arguments"
 _LARGEST_FLOAT32 = 3e38
+_V2_TAKES_NAMES = "str" in str(v2.resize.__annotations__.get("interpolation"))
 
 
 def translate(translator: Translator, subject: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Steps:
@@ -152,6 +154,7 @@ def resize_v1(image_size: Size, size: Any, interpolation: Any = "bilinear", anti
 def resize_v2(
     image_size: Size, size: Any, interpolation: Any = "bilinear", max_size: Any = None, antialias: Any = None
 ) -> Steps:
+    require(_V2_TAKES_NAMES or not isinstance(interpolation, str))
     return _resize(image_size, size, interpolation, max_size, antialias, "v2")
 
 
@@ -167,6 +170,21 @@ def resized_crop_v2(
 ) -> Steps:
     cropping = crop(image_size, top, left, height, width)
     return cropping + resize_v2((height, width), size, interpolation, None, antialias)
+
+
+def _for_masks(interpolation: Any) -> InterpolationMode:
+    """Releases disagree on whether a mask follows 'nearest-exact', and on which values they check."""
+    require(_V2_TAKES_NAMES or not isinstance(interpolation, str))
+    require(interpolation_name(interpolation) in ("nearest", "bilinear", "bicubic"))
+    return InterpolationMode.NEAREST
+
+
+def resize_mask(image_size: Size, *, size: Any, interpolation: Any, max_size: Any, antialias: Any) -> Steps:
+    return resize_v2(image_size, size, _for_masks(interpolation), max_size, False)
+
+
+def resized_crop_mask(image_size: Size, *, interpolation: Any, antialias: Any, **others: Any) -> Steps:
+    return resized_crop_v2(image_size, **others, interpolation=_for_masks(interpolation), antialias=False)
 
 
 def of_size(translator: Translator) -> Translator:
@@ -218,11 +236,11 @@ def _per_channel(values: Any, channels: int) -> tuple[float, ...]:
     return numbers(values, channels)
 
 
-def normalize(tensor: torch.Tensor, mean: Any, std: Any, inplace: Any = False) -> Steps:
+def normalize(api: Api, tensor: torch.Tensor, mean: Any, std: Any, inplace: Any = False) -> Steps:
     channels = tensor.shape[-3]
     means, stds = _per_channel(mean, channels), _per_channel(std, channels)
     require(tensor.dtype.is_floating_point and min(map(abs, stds)) > 1e-6)  # not zero in any float type
-    return (steps.Normalize(means, stds, bool(inplace)),)
+    return (steps.Normalize(means, stds, bool(inplace), api),)
 
 
 def erase(tensor: torch.Tensor, i: Any, j: Any, h: Any, w: Any, v: Any, inplace: Any = False) -> Steps:

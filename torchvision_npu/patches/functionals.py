@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -73,7 +74,11 @@ FUNCTIONALS = (
     Functional(
         "to_dtype", ("convert_image_dtype", arguments.convert_image_dtype), ("to_dtype", arguments.to_dtype)
     ),
-    Functional("normalize", ("normalize", arguments.normalize), ("normalize", arguments.normalize)),
+    Functional(
+        "normalize",
+        ("normalize", partial(arguments.normalize, "v1")),
+        ("normalize", partial(arguments.normalize, "v2")),
+    ),
     Functional("erase", ("erase", arguments.erase), ("erase", arguments.erase)),
     Functional(
         "pad",
@@ -133,6 +138,9 @@ def _others() -> Iterator[Patch]:
     yield Patch(f"{_V1}.pil_to_tensor", images.pil_to_tensor, purpose, needs=needs)
     yield Patch(f"{_V2}.pil_to_tensor", lambda _: torchvision.transforms.functional.pil_to_tensor, purpose)
     yield Patch(f"{_V2}.to_image", images.to_image, purpose, needs=needs)
+    for name, translator in ("resize", arguments.resize_mask), ("resized_crop", arguments.resized_crop_mask):
+        make, purpose = tensors.resizing_masks(translator), "Resizes a uint8 CPU mask on the host engine"
+        yield Patch(f"{_V2}.{name}", make, purpose, tv_tensors.Mask, needs=(*needs, *RESIZE_NEEDS))
     purpose = "Offers each crop to the engine of the tensor's device"
     yield from _for_v2_tensors("five_crop", tensors.five_crop, purpose, needs)
     yield from _for_v2_tensors("ten_crop", tensors.ten_crop, purpose, needs)

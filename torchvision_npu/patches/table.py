@@ -13,6 +13,7 @@ from . import (
     backend,
     dataloader,
     datasets,
+    decoding,
     draws,
     functionals,
     io,
@@ -63,7 +64,7 @@ PATCHES: list[Row] = [
     *video.PATCHES,
 ]
 # These reach beyond torchvision or read its source, so they wait until something is to be deferred.
-ON_FIRST_USE: list[Row] = [pillow.DEFERRAL, tensor_guards.GUARDS, *draws.PATCHES]
+ON_FIRST_USE: list[Row] = [pillow.DEFERRAL, tensor_guards.GUARDS, *draws.PATCHES, *decoding.PATCHES]
 
 
 def patch() -> None:

@@ -11,7 +11,8 @@ from torchvision.transforms.v2 import functional as v2
 from .. import report, settings
 from ..deferred.tensor import DeferredTensor, computed, pending, with_steps
 from ..engines import Declined, host, selection, stock
-from ..records.steps import Api, Crop, Normalize, Steps, ToTensor
+from ..engines.host.tensor_kernels import TENSOR_KERNELS
+from ..records.steps import Api, Crop, Resize, Steps, ToTensor
 from . import arguments
 from .mechanics import intercepting
 
@@ -20,16 +21,20 @@ Runner = Callable[[torch.Tensor, Steps], torch.Tensor]
 NEEDS = (
     "torch._C._len_torch_function_stack",
     "torch._C._len_torch_dispatch_stack",
+    "torch._C.DisableTorchFunctionSubclass",
     "torch._C._functorch.is_functorch_wrapped_tensor",
     "torch.autograd.forward_ad._current_level",
 )
 
 _IMAGE_CLASSES = (torch.Tensor, tv_tensors.Image, tv_tensors.Video)
+# Asked first, so that the many calls which the host has no kernel for cost next to nothing.
+_HOST_DTYPES = {step.operation: kernel.takes for step, kernel in TENSOR_KERNELS.items()}
 
 
 def _run_on_host(tensor: torch.Tensor, steps: Steps) -> torch.Tensor:
-    assert isinstance(steps[0], Normalize)
-    return host.engine.normalize(tensor, steps[0])
+    for step in steps:
+        tensor = host.engine.run(tensor, step)
+    return tensor
 
 
 def is_in_mode() -> bool:
@@ -37,7 +42,7 @@ def is_in_mode() -> bool:
     return bool(torch._C._len_torch_function_stack() or torch._C._len_torch_dispatch_stack())
 
 
-def _is_being_traced(tensor: torch.Tensor) -> bool:
+def is_being_traced(tensor: torch.Tensor) -> bool:
     """A tracer would not see an engine write through a pointer."""
     return (
         torch.jit.is_tracing()
@@ -47,27 +52,36 @@ def _is_being_traced(tensor: torch.Tensor) -> bool:
     )
 
 
+def _suits_host(tensor: torch.Tensor, operation: str) -> bool:
+    """torch flips planes as fast as the core would."""
+    return tensor.dtype is _HOST_DTYPES.get(operation) and (operation != "hflip" or tensor.stride(-1) == 3)
+
+
 def _runner_for(tensor: Any, operation: str) -> Runner | None:
     """None means that no engine is concerned, which the profile does not count as declining."""
     if settings.backend() in settings.STOCK_BACKENDS or type(tensor) not in _IMAGE_CLASSES:
         return None
-    if tensor.is_cpu:
-        runner: Runner | None = _run_on_host if operation == Normalize.operation else None
-    elif settings.backend() != "npu":
-        return None
-    else:
-        engine = selection.choice().device_engine
-        runner = engine.run if engine and tensor.device.type == engine.device_type else None
-    if runner is None or tensor.requires_grad or tensor.layout != torch.strided or _is_being_traced(tensor):
-        return None
-    return runner if tensor.ndim >= 3 and tensor.numel() else None
+    with torch._C.DisableTorchFunctionSubclass():  # which costs a TVTensor microseconds for each attribute
+        if tensor.ndim < 3 or tensor.layout != torch.strided or tensor.is_nested:
+            return None
+        if tensor.is_cpu:
+            runner: Runner | None = _run_on_host if _suits_host(tensor, operation) else None
+        elif settings.backend() != "npu":
+            return None
+        else:
+            engine = selection.choice().device_engine
+            runner = engine.run if engine and tensor.device.type == engine.device_type else None
+        if runner is None or tensor.requires_grad or is_being_traced(tensor):
+            return None
+        return runner if tensor.numel() else None
+
+
+def _plain(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if type(tensor) is torch.Tensor else tensor.as_subclass(torch.Tensor)
 
 
 def _run(runner: Runner, tensor: torch.Tensor, steps: Steps, cls: type) -> torch.Tensor:
-    if not steps:
-        return tensor
-    plain = tensor if type(tensor) is torch.Tensor else tensor.as_subclass(torch.Tensor)
-    result = runner(plain, steps)
+    result = runner(_plain(tensor), steps)
     return result if cls is torch.Tensor else result.as_subclass(cls)
 
 
@@ -75,18 +89,44 @@ def dispatching(operation: str, translator: arguments.Translator, api: Api) -> C
     def handle(original: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
         cls = type(tensor) if api == "v2" else torch.Tensor  # only v2 keeps an Image an Image
         try:
-            if pending(tensor):
-                return with_steps(tensor, arguments.translate(translator, tensor, args, kwargs), cls)
             if isinstance(tensor, DeferredTensor):
+                if pending(tensor):
+                    return with_steps(tensor, arguments.translate(translator, tensor, args, kwargs), cls)
                 return handle(original, computed(tensor), *args, **kwargs)
             if runner := _runner_for(tensor, operation):
-                return _run(runner, tensor, arguments.translate(translator, tensor, args, kwargs), cls)
+                plain = _plain(tensor)
+                if steps := arguments.translate(translator, plain, args, kwargs):
+                    return _run(runner, plain, steps, cls)
         except Declined as declined:
             reason = str(declined)
         else:
             return original(tensor, *args, **kwargs)
         with report.declined(operation, reason):
             return stock.call(original, computed(tensor), *args, **kwargs)
+
+    return intercepting(handle)
+
+
+def resizing_masks(translator: arguments.Translator) -> Callable[[Any], Any]:
+    """Only on the host, which is exact."""
+
+    def handle(original: Any, mask: Any, *args: Any, **kwargs: Any) -> Any:
+        if settings.backend() in settings.STOCK_BACKENDS or type(mask) is not tv_tensors.Mask:
+            return original(mask, *args, **kwargs)
+        plain = _plain(mask)
+        planes = plain[None] if plain.ndim == 2 else plain
+        try:
+            if planes.is_cpu and _runner_for(planes, "resize"):
+                steps = arguments.translate(translator, tuple(planes.shape[-2:]), args, kwargs)
+                if steps and isinstance(steps[-1], Resize):
+                    result = _run_on_host(planes, steps)
+                    return (result if planes is plain else result[0]).as_subclass(tv_tensors.Mask)
+        except Declined as declined:
+            reason = str(declined)
+        else:
+            return original(mask, *args, **kwargs)
+        with report.declined("resize", reason):
+            return original(mask, *args, **kwargs)
 
     return intercepting(handle)
 

@@ -68,6 +68,10 @@ class Jpeg:
         ]
 
     @property
+    def channels(self) -> int:
+        return self.frame[5]
+
+    @property
     def sampling(self) -> tuple[tuple[int, int], ...]:
         """Each component's (horizontal, vertical) factors."""
         return tuple(divmod(both, 16) for both in self.frame[7::3])
@@ -86,11 +90,16 @@ class Jpeg:
     @property
     def may_be_rgb(self) -> bool:
         """Whether anything says that three components are other than Y, Cb and Cr."""
-        if self.frame[5] == 1:
+        if self.channels == 1:
             return False
         if adobe := self._contents(_APP14, b"Adobe"):
             return any(segment[6:7] != b"\x01" for segment in adobe)
         return self.frame[6::3] == b"RGB" and not self._contents(_APP0, b"JFIF")
+
+    @property
+    def has_exif(self) -> bool:
+        """torchvision looks for an orientation in any APP1 segment."""
+        return bool(self._contents(_APP1))
 
     @property
     def is_upright(self) -> bool:

@@ -8,7 +8,7 @@ of torchvision's two sets of functionals was called, where they round differentl
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 if TYPE_CHECKING:
@@ -296,6 +296,7 @@ class Normalize(_Conversion):
     mean: tuple[float, ...]  # one for each channel
     std: tuple[float, ...]
     inplace: bool = False
+    api: Api = field(default="v2", compare=False)  # they differ only in the strides of a single channel
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,8 +11,8 @@ from ...records import Declined
 from ...records.jpeg import Jpeg
 from ...records.record import Record
 from ...records.source import Region, Source
-from ...records.steps import Normalize, Size, Step, Steps, ToTensor
-from . import pillow_memory, selfcheck, tensors
+from ...records.steps import Size, Step, Steps, ToTensor
+from . import pillow_memory, selfcheck, tensor_decoder, tensor_kernels, tensors
 from .kernels import KERNELS
 from .native import core, from_pillow
 from .pillow_engine import PillowEngine
@@ -115,5 +115,8 @@ class CoreEngine(PillowEngine):
     def expand(self, pixels: torch.Tensor, per_value: Steps, out: torch.Tensor) -> None:
         tensors.expand(pixels, per_value, out)
 
-    def normalize(self, tensor: torch.Tensor, step: Normalize) -> torch.Tensor:
-        return tensors.normalize(tensor, step)
+    def run(self, tensor: torch.Tensor, step: Step) -> torch.Tensor:
+        return tensor_kernels.run(tensor, step)
+
+    def decode(self, jpeg: Jpeg, mode: int, stock_decoder: tensor_decoder.StockDecoder) -> torch.Tensor:
+        return tensor_decoder.decode(jpeg, mode, stock_decoder)

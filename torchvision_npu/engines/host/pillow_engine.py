@@ -16,10 +16,11 @@ from ...records import Declined
 from ...records.jpeg import Jpeg, decode_with_pillow
 from ...records.record import Record
 from ...records.source import Region, Source
-from ...records.steps import Normalize, Size, Step, Steps
+from ...records.steps import Size, Step, Steps
 from .. import stock
 from .kernels import KERNELS
 from .native import CURE
+from .tensor_decoder import StockDecoder
 
 
 class PillowEngine:
@@ -89,9 +90,16 @@ class PillowEngine:
         """Starts channels-last like `pil_to_tensor`, because torch's rounding depends on the layout."""
         tensor = self._channels_last(record).permute(2, 0, 1)
         for step in record.tensor_steps:
-            with report.declined(step.operation, self.reason):
-                tensor = stock.run(tensor, step)
+            tensor = self._run_somehow(tensor, step)
         return tensor
+
+    def _run_somehow(self, tensor: torch.Tensor, step: Step) -> torch.Tensor:
+        try:
+            return self.run(tensor, step)
+        except Declined as declined:
+            reason = str(declined)
+        with report.declined(step.operation, reason):
+            return stock.run(tensor, step)
 
     def compute(self, record: Record, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         """The tensor that stock code would give, strides included."""
@@ -108,5 +116,10 @@ class PillowEngine:
                 pixels = stock.run(pixels, step)
         out.copy_(pixels)
 
-    def normalize(self, tensor: torch.Tensor, step: Normalize) -> torch.Tensor:
+    def run(self, tensor: torch.Tensor, step: Step) -> torch.Tensor:
+        """Runs a step with its tensor meaning on a plain CPU tensor, or declines before changing anything."""
+        raise Declined(self.reason)
+
+    def decode(self, jpeg: Jpeg, mode: int, stock_decoder: StockDecoder) -> torch.Tensor:
+        """What torchvision's decoder gives in that `ImageReadMode`."""
         raise Declined(self.reason)

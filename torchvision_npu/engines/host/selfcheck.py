@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 
 from ... import report, settings
-from ...records.jpeg import Jpeg
+from ...records.jpeg import Jpeg, parse
 from .kernels import KERNELS
 from .native import core, from_pillow
 from .rendering import render
@@ -43,9 +43,27 @@ def _as_440(data: bytes) -> bytes:
     return data[:at] + width + height + between + b"\x12" + data[at + 7 :]
 
 
-def _decodes_alike(data: bytes) -> bool:
+def _noise() -> Image.Image:
+    levels = bytes(20 + value * 4 // 5 for value in random.Random(0).randbytes(48 * 40 * 3))
+    return Image.frombytes("RGB", (48, 40), levels)
+
+
+@cache
+def example_files() -> list[Jpeg]:
+    """4:4:4, 4:2:2, 4:2:0, gray and 4:4:0."""
+    with settings.using("PIL"):
+        image = _noise()
+        files = [
+            *(_encoded(image, subsampling) for subsampling in (0, 1, 2)),
+            _encoded(image.convert("L"), 0),
+        ]
+    return [parse(data, "") for data in (*files, _as_440(files[1]))]
+
+
+def _decodes_alike(jpeg: Jpeg) -> bool:
+    data = jpeg.data
     try:
-        region = core.decode_jpeg(data, (19, 18, 20, 15), 1)
+        region = core.decode_jpeg(data, (19, 18, 20, 15), 1, 1 if jpeg.channels == 1 else 4)
     except core.JpegError:
         return False
     return not _levels_between(region, Image.open(io.BytesIO(data)).crop((19, 18, 39, 33)))
@@ -54,9 +72,8 @@ def _decodes_alike(data: bytes) -> bool:
 @cache
 def withdrawn() -> frozenset[str]:
     """The operations that Pillow must do."""
-    noise = bytes(20 + value * 4 // 5 for value in random.Random(0).randbytes(48 * 40 * 3))
     with settings.using("PIL"), report.muted():  # or we would be compared with ourselves
-        image = Image.frombytes("RGB", (48, 40), noise)
+        image = _noise()
         source = PixelSource(from_pillow(image))
         differing = {
             step.operation
@@ -64,10 +81,10 @@ def withdrawn() -> frozenset[str]:
             for step in kernel.examples
             if _levels_between(render(source, (step,)), kernel.with_pillow(image, step)) > kernel.bound
         }
-        files = [_encoded(image, subsampling) for subsampling in (0, 1, 2)]
+        *files, file_440 = example_files()
         if not all(map(_decodes_alike, files)):
             differing.add(DECODE)
-        if not _decodes_alike(_as_440(files[1])):  # libjpeg-turbo changed its rounding in 2.0.3
+        if not _decodes_alike(file_440):  # libjpeg-turbo changed its rounding in 2.0.3
             differing.add(DECODE_440)
     return frozenset(differing)
 

@@ -1,8 +1,7 @@
-"""The C core's work on tensors: storing a picture in one, converting and normalising."""
+"""The C core's work on tensors: storing a picture in one, and converting its values through tables."""
 
 from __future__ import annotations
 
-from array import array
 from dataclasses import replace
 from functools import lru_cache
 from time import perf_counter
@@ -10,13 +9,11 @@ from time import perf_counter
 import torch
 
 from ... import report
-from ...records.steps import Erase, Normalize, Steps
-from .. import Declined, stock
+from ...records.steps import Erase, Steps
+from .. import stock
 from .native import core
 
 NO_TENSOR_KERNEL = "the host engine has this kernel for PIL images only"
-# Beyond this many values, torch's several threads beat one fused pass.
-_LARGEST_NORMALIZE = 1 << 22
 
 
 def _memory(tensor: torch.Tensor) -> tuple[int, int]:
@@ -65,24 +62,3 @@ def store(picture: core.Picture, per_value: Steps, out: torch.Tensor) -> None:
     started = perf_counter()
     picture.store_planes(_memory(out), _tables(per_value) if per_value else None)
     _note_per_value(per_value, started, 1)
-
-
-def normalize(tensor: torch.Tensor, step: Normalize) -> torch.Tensor:
-    if tensor.dtype != torch.float32 or tensor.is_neg():
-        raise Declined("the tensor is not float32")
-    if tensor.numel() > _LARGEST_NORMALIZE and torch.get_num_threads() > 2:
-        raise Declined("torch's threads are faster on a tensor this large")
-    started = perf_counter()
-    is_planar = tensor.is_contiguous()
-    if not is_planar and not tensor.movedim(-3, -1).is_contiguous():
-        raise Declined("the tensor has gaps")
-    out = tensor if step.inplace else torch.empty_like(tensor)
-    pairs = array("f", [value for pair in zip(step.mean, step.std) for value in pair]).tobytes()
-    if is_planar:
-        core.normalize(_memory(tensor), tensor.shape[-2] * tensor.shape[-1], pairs, _memory(out))
-    else:
-        core.normalize(_memory(tensor.movedim(-3, -1)), 1, pairs, _memory(out.movedim(-3, -1)))
-    if step.inplace and not tensor.is_inference():
-        torch.autograd.graph.increment_version(tensor)
-    report.note(step.operation, "host", started)
-    return out

@@ -1,0 +1,80 @@
+"""`decode_image`, `decode_jpeg` and `read_image` on the CPU.
+
+All three end in two operators, and those are replaced. So the functions' checks and warnings are stock's,
+and it does not matter when a script imported them.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from .. import report, settings
+from ..engines import Declined, host
+from ..engines.host.tensor_decoder import CHANNELS
+from ..records import jpeg
+from . import tensors
+from .arguments import require
+from .mechanics import Patch, is_compiling
+
+_SMALLEST_FILE = 6000  # in bytes; below it, reading the header in Python costs more than the core saves
+
+
+def _is_large_file(data: Any) -> bool:
+    return (
+        type(data) is torch.Tensor
+        and data.numel() >= _SMALLEST_FILE
+        and (data.dtype, data.ndim, data.layout) == (torch.uint8, 1, torch.strided)
+        and data.is_cpu
+        and data.is_contiguous()
+        and not (tensors.is_in_mode() or tensors.is_being_traced(data))
+    )
+
+
+class _Decoder:
+    """Passes for the operator, to TorchScript too."""
+
+    def __init__(self, operator: Any) -> None:
+        self.__wrapped__ = operator
+        torch.jit._builtins._register_builtin(self, operator._qualified_op_name)
+        _registered.append(self)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if is_compiling() or settings.backend() != "npu" or kwargs or not (args and _is_large_file(args[0])):
+            return self.__wrapped__(*args, **kwargs)
+        try:
+            return self._decode(*args)
+        except Declined as declined:
+            reason = str(declined)
+        with report.declined("decode", reason):
+            return self.__wrapped__(*args)
+
+    def _decode(self, data: torch.Tensor, *options: Any) -> torch.Tensor:
+        require(list(map(type, options)) in ([int], [int, bool]))
+        require(options[0] in CHANNELS, "a mode with alpha")
+        view = data.numpy().data
+        require(view[: len(jpeg.SIGNATURE)] == jpeg.SIGNATURE, jpeg.NOT_JPEG)
+        file = jpeg.parse(bytes(view), "<bytes>")
+        require(not any(options[1:]) or not file.has_exif, "the EXIF orientation is to be applied")
+        return host.engine.decode(file, options[0], self.__wrapped__)
+
+
+_registered: list[_Decoder] = []  # TorchScript knows them by their ids, which nothing else may get
+
+PATCHES = [
+    Patch(
+        f"torch.ops.image.{name}",
+        _Decoder,
+        "Decodes a baseline JPEG on the host engine",
+        needs=(
+            f"torch.ops.image.{name}._qualified_op_name",
+            "torch.jit._builtins._register_builtin",
+            *tensors.NEEDS,
+        ),
+    )
+    for name in ("decode_image", "decode_jpeg")
+]
