@@ -1,15 +1,19 @@
 """`run`, as a user would call it."""
 
+import io
 import os
 import re
 import sys
 import textwrap
 
 import pytest
-from support import DATA, DOG, python
+from PIL import Image
+from support import DATA, DOG, encode, noise, python
+from torchvision import transforms
 
-from torchvision_npu import settings
+from torchvision_npu import profile, settings
 from torchvision_npu.cli import main
+from torchvision_npu.cli.run import advise
 
 
 @pytest.fixture
@@ -26,7 +30,7 @@ def script(tmp_path):
         def train(rank):
             transform = transforms.Compose([transforms.Resize((SIZE, SIZE)), transforms.ToTensor()])
             if "--by-hand" in sys.argv:
-                return transform(PIL.Image.open({str(DOG)!r}).convert("RGB"))
+                return transform(PIL.Image.new("RGB", (64, 64)))
             list(torch.utils.data.DataLoader(datasets.ImageFolder({str(DATA)!r}, transform), 4))
 
         if __name__ == "__main__":
@@ -56,7 +60,22 @@ def test_run_passes_on_arguments_and_status_and_gives_advice(script):
     )
     assert (result.returncode, result.stdout) == (3, "['--', '--by-hand', '--fail', '-h']\n")
     assert re.search(r"resize +host +1 ", result.stderr) and "Pickling" not in result.stderr
-    assert "open_image" in result.stderr
+    assert "No JPEG was decoded" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("mode", "options", "expected"),
+    [
+        ("RGB", {}, None),
+        ("RGB", {"progressive": True}, "jpegtran"),
+        ("RGBA", {"format": "PNG"}, '.convert("RGB")'),
+    ],
+)
+def test_advice_follows_what_the_script_opened(npu, mode, options, expected):
+    data = encode(noise(64, 64).convert(mode), **options)
+    with profile() as report:
+        transforms.Resize(20)(Image.open(io.BytesIO(data))).tobytes()
+    assert expected in " ".join(advise(report)) if expected else not advise(report)
 
 
 def test_run_reaches_ranks_from_spawn(script):

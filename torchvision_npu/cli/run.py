@@ -27,6 +27,7 @@ _ADVICE = {
     "C core": "The C core is missing. `torchvision-npu doctor` says how to get it.",
     "not RGB": 'Convert images with `.convert("RGB")` before the first transform.',
     "PIL images only": "Put ToTensor, PILToTensor or ToImage after the crops and resizes.",
+    "own collate_fn": "With the default collate_fn, batches are finished on the device, and DVPP can decode.",
     "antialias": "TORCHVISION_NPU_PRECISION=fast lets DVPP shrink images too, with different pixels.",
 }
 
@@ -44,11 +45,11 @@ def advise(profile: report.Profile) -> list[str]:
     reasons = " ".join(row.reason for row in profile.rows)
     advice = [sentence for cause, sentence in _ADVICE.items() if cause in reasons]
     if not profile.calls():
-        advice.append("No torchvision loader or transform ran in this process or in its DataLoader workers.")
+        advice.append("No image was loaded or transformed in this process or in its DataLoader workers.")
     elif not profile.calls("decode"):
         advice.append(
-            "The script decodes its own files. Use `torchvision_npu.open_image(file)` "
-            'in place of `Image.open(file).convert("RGB")`.'
+            "No JPEG was decoded through Pillow or torchvision. If the script decodes them with another "
+            "library, such as OpenCV, `PIL.Image.open` lets the decoding be accelerated too."
         )
     return advice
 
