@@ -3,7 +3,7 @@
 import os
 import shutil
 import subprocess
-import sysconfig
+import sys
 import venv
 
 import pytest
@@ -19,7 +19,8 @@ class Environment:
         venv.create(folder, symlinks=True)
         self.folder = folder
         (self.packages,) = folder.glob("lib/*/site-packages")
-        (self.packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+        libraries = [path for path in sys.path if path.endswith("-packages")]
+        (self.packages / "borrowed.pth").write_text("\n".join(libraries))
 
     def run(self, *command, check=True, **variables):
         inherited = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}

@@ -17,7 +17,10 @@ IMAGES, BATCH_SIZE = 8, 4
 def require(module):
     """A library may have left an older torch behind. On a recent one, as in CI, it must import."""
     try:
-        return import_module(module)
+        imported = import_module(module)
+        if module.startswith("transformers") and not import_module("transformers").is_torch_available():
+            raise ImportError("it turns its torch support off")
+        return imported
     except (ImportError, AttributeError) as error:
         if torch.__version__ >= "2.7":
             raise

@@ -16,3 +16,8 @@ torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
 _autocast.install()
 _operators.install()
 _workers.install()
+
+
+def npu_fusion_attention(*arguments, **keywords):
+    """transformers imports it wherever there is an NPU."""
+    raise NotImplementedError("the simulated device has no attention kernels")
