@@ -28,6 +28,8 @@ if "NPU_SIMULATOR_BUILD" not in os.environ:
 import npu_simulator as simulator
 import torch_npu
 
+from torchvision_npu.testing.parity_cases import as_440
+
 BLACK = [0.0, 0.0, 0.0]
 ENCODER_CAPACITY = 2 << 20
 
@@ -260,7 +262,7 @@ EQUIVALENTS = [
     ("AdjustSaturation", [0.4], lambda x: F.adjust_saturation(x, 0.4), 1),
     ("AdjustSharpness", [1.7], lambda x: F.adjust_sharpness(x, 1.7), 1),
     ("AdjustHue", [-0.3], lambda x: F.adjust_hue(x, -0.3), 1),
-    ("RgbToGrayscale", [1], F.rgb_to_grayscale, 1),
+    ("RgbToGrayscale", [1], F.rgb_to_grayscale, 0),
     ("GaussianBlur", [[3, 5], [0.6, 2.0], 2], lambda x: F.gaussian_blur(x, [3, 5], [0.6, 2.0]), 1),
     ("WarpAffine", [[1.0, 0, 5, 0, 1, 2], 1, 0, BLACK], shifted, 0),
     ("WarpPerspective", [[1.0, 0, -5, 0, 1, -2, 0, 0, 1], 0, 0, BLACK], shifted, 0),
@@ -308,6 +310,7 @@ class TestOperators:
             (jpeg("CMYK"), "YCbCr"),
             (jpeg()[:-100], "FF D9"),
             (jpeg()[:-100] + b"\xff\xd9", "Corrupt"),
+            (jpeg() + jpeg(), "goes on after"),
             (b"not a picture\xff\xd9", "Not a JPEG"),
             (jpeg(size=(64, 32)), "out must be 64x32"),
             (jpeg(exif=b"Exif\0\0MM\0*\0\0\0\x08\0\1\1\x12\0\3\0\0\0\1\0\6\0\0\0\0\0\0"), "orientation 6"),
@@ -318,6 +321,7 @@ class TestOperators:
         decode(file)
         with pytest.raises(RuntimeError, match=f"DecodeJpeg: .*{reason}"):
             torch.npu.synchronize()
+        simulator.replace_devices()
         with simulator.late(False), pytest.raises(CannError, match=f"306001 .*{reason}"):
             decode(file)
 
@@ -429,8 +433,81 @@ class TestRefusals:
             out = invert(blank())
             with pytest.raises(RuntimeError, match="Invert: injected failure"):
                 out.cpu()
+            simulator.replace_devices()
             invert(blank())
         assert violation_kinds() == {"unnoticed fault"}
+
+
+class TestFailures:
+    def test_a_fault_stops_every_stream_of_its_device_for_good(self):
+        image, side = noise().npu(), torch.npu.Stream()
+        with simulator.inject("Invert", "device"):
+            invert(image)
+        later = invert(image)
+        for wait in torch.npu.synchronize, side.synchronize, later.cpu, torch.npu.synchronize:
+            with pytest.raises(RuntimeError, match="device fault: Invert"):
+                wait()
+        assert ctypes.string_at(later.data_ptr(), 4) == b"\xcd" * 4
+        with torch.npu.stream(side), pytest.raises(CannError, match=r"306001.*device fault"):
+            invert(blank())
+        assert torch.ones(1, device="npu:1").item() == 1
+
+    @pytest.mark.parametrize("late", [True, False])
+    def test_a_queue_error_is_raised_once_and_later_work_is_dropped(self, late):
+        image = noise().npu()
+        failing = simulator.inject("aten::flip", "queue")
+        with simulator.late(late), failing, pytest.raises(RuntimeError, match="task queue error: aten::flip"):
+            image.flip(0)
+            torch.npu.synchronize()
+        later = image + 1
+        torch.npu.synchronize()
+        assert ctypes.string_at(later.data_ptr(), 4) == b"\xcd" * 4
+        with pytest.raises(RuntimeError, match="never end"):
+            torch.npu.current_stream().record_event().synchronize()
+        assert violation_kinds() == {"endless wait"}
+
+
+class TestTorchNpusHabits:
+    @pytest.mark.parametrize(("setting", "size"), [("", 8), ("32", 32)])
+    def test_the_pool_of_streams_goes_round(self, setting, size, monkeypatch):
+        monkeypatch.setenv("STREAMS_PER_DEVICE", setting)
+        assert len({torch.npu.Stream().stream_id for _ in range(64)}) == size
+        assert simulator.counters().streams["taken"] == 64
+
+    def test_leaving_device_minus_one_moves_to_device_zero(self):
+        torch.npu.set_device(1)
+        with torch.npu.device(-1):
+            assert torch.npu.current_device() == 1
+        assert torch.npu.current_device() == 0
+
+    def test_addresses_are_aligned_to_64_bytes_and_no_more(self):
+        assert {blank(size).data_ptr() % 128 for size in (1, 512, 100_000)} == {64}
+
+    def test_only_some_dtypes_flip_on_the_ai_core(self):
+        noise().npu().float().flip(-1)
+        assert not simulator.counters().ai_cpu
+        noise().npu().flip(-1)
+        assert simulator.counters().ai_cpu == {"aten::flip": 1}
+
+    def test_440_chroma_is_rounded_as_by_an_old_libjpeg_turbo(self):
+        file = as_440(jpeg(size=(48, 48), subsampling="4:2:2"))
+        expected = F.pil_to_tensor(Image.open(io.BytesIO(file))).int()
+        difference = (decode(file, 48, 48).cpu()[0] - expected).abs()
+        assert (difference[:, 0::2].max(), difference[:, 1::2].max()) == (0, 2)
+
+    def test_an_ordinary_scripts_settings_and_mixed_precision(self, monkeypatch):
+        torch.npu.set_compile_mode(jit_compile=False)
+        monkeypatch.setattr(torch.npu.config, "allow_internal_format", False)
+        assert torch.npu.is_jit_compile_false()
+        layer, scaler = torch.nn.Linear(4, 1, bias=False).npu(), torch.npu.amp.GradScaler(init_scale=8.0)
+        before = layer.weight.detach().cpu()
+        with torch.npu.amp.autocast():
+            scores = layer(torch.ones(1, 4).npu())
+        scaler.scale(scores.float().sum()).backward()
+        scaler.step(torch.optim.SGD(layer.parameters(), lr=1))
+        scaler.update()
+        assert scores.dtype == torch.float16
+        torch.testing.assert_close(layer.weight.cpu(), before - 1)
 
 
 class TestLateLaunches:
@@ -486,6 +563,17 @@ class TestLateLaunches:
             image.record_stream(side)
         del image
         assert violation_kinds() == (set() if records else {"freed early"})
+
+    @pytest.mark.parametrize("waits", [True, False])
+    def test_a_recorded_stream_covers_those_that_it_has_waited_for(self, waits):
+        image, side, recorded = noise().npu(), torch.npu.Stream(), torch.npu.Stream()
+        image.record_stream(recorded)
+        with torch.npu.stream(side):
+            invert(image)
+        if waits:
+            recorded.wait_stream(side)
+        del image
+        assert violation_kinds() == (set() if waits else {"freed early"})
 
     @pytest.mark.parametrize("waits", [True, False])
     def test_refilling_a_pinned_buffer(self, waits):

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "backend/backend.h"
+#include "runtime/failures.h"
 #include "runtime/hazards.h"
 #include "runtime/host_queue.h"
 #include "runtime/ledger.h"
@@ -50,7 +51,8 @@ sim::Moment copy_inline(const at::Tensor& from, const at::Tensor& to, const std:
   sim::Stream stream = stream_of(from.is_cpu() ? to : from);
   sim::note_host_queued(stream);
   sim::Moment moment = sim::launch_inline(stream, name, {span_of(from, false), span_of(to, true)});
-  on_host(to).copy_(on_host(from));
+  // A CPU kernel still gets its inputs, since it would trip over arbitrary indices.
+  if ((running_fallback && to.is_cpu()) || !sim::task_queue_drops(stream.device())) on_host(to).copy_(on_host(from));
   return moment;
 }
 
@@ -61,7 +63,7 @@ void upload(const at::Tensor& from, const at::Tensor& to, bool non_blocking) {
   if (!pinned || !non_blocking) {
     copy_inline(from, to, "an upload");
     sim::synchronize(stream_of(to), "copy");
-  } else if (same_bytes_suffice(from, to)) {
+  } else if (same_bytes_suffice(from, to) && !sim::task_queue_drops(to.device().index())) {
     sim::note_host_queued(stream_of(to));
     auto copy = [=] { std::memcpy(target.data, source.data, source.size); };
     sim::Moment moment = sim::launch(stream_of(to), "an upload", {source, target}, copy);
@@ -76,7 +78,7 @@ void download(const at::Tensor& from, const at::Tensor& to, bool non_blocking) {
   sim::Span source = span_of(from, false), target = span_of(to, true);
   bool pinned = target.block != nullptr;
   count_transfer("downloads", from.nbytes(), pinned);
-  if (pinned && non_blocking && same_bytes_suffice(from, to)) {
+  if (pinned && non_blocking && same_bytes_suffice(from, to) && !sim::task_queue_drops(from.device().index())) {
     auto in_transit = std::make_shared<std::string>();
     sim::note_host_queued(stream_of(from));
     sim::launch(

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "backend/backend.h"
+#include "runtime/host_queue.h"
 #include "runtime/ledger.h"
 
 namespace backend {
@@ -54,6 +55,11 @@ bool waits_for_result(const std::string& name, c10::ArrayRef<c10::IValue> argume
   return false;
 }
 
+bool runs_on_ai_cpu(const std::string& name, c10::ArrayRef<c10::IValue> arguments) {
+  static const std::set kFlippedOnAiCore{at::kFloat, at::kHalf, at::kShort, at::kInt, at::kLong};
+  return name == "aten::flip" && !kFlippedOnAiCore.contains(arguments[0].toTensor().scalar_type());
+}
+
 // These update their running statistics although their schema calls them read-only.
 void run_batch_norm(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   std::vector<std::pair<at::Tensor, at::Tensor>> statistics;
@@ -80,6 +86,8 @@ void fall_back(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   auto arguments = torch::jit::last(*stack, parameters.size());
   c10::Device device = common_device(name, arguments);
   bool waits = waits_for_result(name, arguments);
+  if (runs_on_ai_cpu(name, arguments)) sim::count("ai_cpu", name);
+  sim::note_torch_operation(device.index(), name);
   for (size_t i = 0; i < parameters.size(); ++i)
     if (parameters[i].name() == "generator" && arguments[i].isNone())
       torch::jit::peek(*stack, i, parameters.size()) = device_generator();

@@ -1,4 +1,5 @@
 // The C functions that the Python side calls.
+#include "runtime/failures.h"
 #include "runtime/host_queue.h"
 #include "runtime/ledger.h"
 #include "runtime/memory.h"
@@ -74,7 +75,10 @@ void sim_reset() {
   for (int device = 0; device <= sim::kAllDevices; ++device) sim::reset_peak(device);
 }
 
+void sim_count(const char* group, const char* key) { sim::count(group, key); }
+void sim_note_torch_operation(int device, const char* name) { sim::note_torch_operation(device, name); }
 void sim_finish() { sim::finish_everything(); }
+void sim_forget_failures() { sim::forget_failures(); }
 const char* sim_take_violations() { return keep(sim::take_violations()); }
 bool sim_is_on(const char* name) { return sim::is_on(name); }
 void sim_set_switch(const char* name, bool on) { sim::set_switch(name, on); }

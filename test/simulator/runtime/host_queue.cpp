@@ -3,6 +3,7 @@
 #include <set>
 #include <thread>
 
+#include "runtime/failures.h"
 #include "runtime/ledger.h"
 
 namespace sim {
@@ -19,6 +20,11 @@ auto& queued_by = immortal<std::array<std::set<std::thread::id>, kStreams>>();
 void note_host_queued(Stream stream) {
   auto held = lock();
   if (is_on("late")) queued_by[stream.index].insert(std::this_thread::get_id());
+  else throw_new_task_queue_error(stream.device());
+}
+
+void note_torch_operation(int device, const std::string& name) {
+  if (auto failure = injected_failure(name, kInTaskQueue)) fail_task_queue(device, name + ": " + failure->message);
 }
 
 void drain_host_queue(int device) {
@@ -36,6 +42,7 @@ void check_host_queue_is_drained(Stream stream, const std::string& launch_name) 
 uint64_t read_raw_stream(Stream stream) {
   use_device();
   drain_host_queue(current_device());
+  throw_new_task_queue_error(current_device());
   return kFirstRawStream + stream.index;
 }
 

@@ -8,6 +8,8 @@
 namespace sim {
 
 void note_host_queued(Stream stream);
+// Fails the queue if a test has asked for that at this operation.
+void note_torch_operation(int device, const std::string& name);
 void drain_host_queue(int device);
 void check_host_queue_is_drained(Stream stream, const std::string& launch_name);
 

@@ -20,7 +20,7 @@ std::string take_violations();
 bool is_on(const std::string& name);
 void set_switch(const std::string& name, bool on);
 
-enum Phase { kPlanning = 1, kLaunching = 2, kOnDevice = 3 };
+enum Phase { kPlanning = 1, kLaunching = 2, kOnDevice = 3, kInTaskQueue = 4 };
 
 struct Failure {
   int32_t status;

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "runtime/hazards.h"
+#include "runtime/ledger.h"
 
 namespace sim {
 namespace {
@@ -28,8 +29,9 @@ void account(int device, int64_t change) {
 void* allocate(int device, size_t size) {
   use_device();
   if (size == 0) return nullptr;
-  char* data = static_cast<char*>(std::aligned_alloc(kGranule, rounded(size)));
+  char* data = static_cast<char*>(std::aligned_alloc(kGranule, rounded(size + kAddressAlignment)));
   if (!data) throw std::runtime_error(text("NPU out of memory: tried to allocate ", size, " bytes"));
+  data += kAddressAlignment;
   std::memset(data, kFreshByte, size);
   auto held = lock();
   std::shared_ptr<Block> block(new Block{data, size, device, current_stream(std::max(device, 0))});
@@ -59,6 +61,7 @@ std::shared_ptr<Block> find_block(const void* address) {
 
 void record_stream(const void* address, Stream stream) {
   auto held = lock();
+  count("streams", "recorded");
   if (auto block = find_block(address)) block->recorded_streams.set(stream.index);
 }
 

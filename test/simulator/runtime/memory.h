@@ -18,6 +18,9 @@ struct Access {
   bool writes, has_gaps;
 };
 
+// CANN promises no more alignment than this, so every address has exactly this much.
+constexpr size_t kAddressAlignment = 64;
+
 struct Block {
   char* data;
   size_t size;
@@ -28,7 +31,7 @@ struct Block {
   std::bitset<kStreams> recorded_streams{};
   std::vector<Access> accesses{};
 
-  ~Block() { std::free(data); }
+  ~Block() { std::free(data - kAddressAlignment); }
   bool has_private_format() const { return format != kBaseFormat && format != 0 && format != 2; }
 };
 

@@ -3,6 +3,7 @@
 #include <deque>
 #include <utility>
 
+#include "runtime/failures.h"
 #include "runtime/hazards.h"
 #include "runtime/host_queue.h"
 #include "runtime/ledger.h"
@@ -24,13 +25,7 @@ struct Queue {
   uint64_t polled_at = 0;
 };
 
-struct Fault {
-  Moment moment;
-  std::string message;
-};
-
 auto& queues = immortal<std::array<Queue, kStreams>>();
-auto& faults = immortal<std::vector<Fault>>();
 Clock host_clock{};
 thread_local std::array<int, kDevices> current_ids{};
 
@@ -43,9 +38,9 @@ void run_tasks(std::deque<Task>& tasks, Moment until) {
     Task task = std::move(tasks.front());
     tasks.pop_front();
     try {
-      task.work();
+      if (!is_stopped(until.stream.device())) task.work();
     } catch (const std::exception& error) {
-      faults.push_back({{until.stream, task.tick}, error.what()});
+      stop_device(until.stream.device(), error.what());
     }
   }
 }
@@ -61,15 +56,18 @@ void advance_host(const Clock& clock) {
   for (int i = 0; i < kStreams; ++i) run_tasks(queues[i].undelivered, {{i}, host_clock[i]});
 }
 
-void advance_host_or_throw(const Clock& clock) {
-  advance_host(clock);
-  std::string messages;
-  std::erase_if(faults, [&](const Fault& fault) {
-    if (!host_is_after(fault.moment)) return false;
-    messages += (messages.empty() ? "" : "; ") + fault.message;
-    return true;
-  });
-  if (!messages.empty()) throw std::runtime_error("NPU device fault: " + messages);
+void advance_host_or_throw(const Event& event) {
+  if (event.was_dropped) {
+    violation("endless wait: the event's record was dropped after a task queue error");
+    throw std::runtime_error("this wait would never end");
+  }
+  advance_host(event.clock);
+  throw_if_stopped(event.device);
+}
+
+int pool_size() {
+  const char* value = std::getenv("STREAMS_PER_DEVICE");
+  return value && std::string(value) == "32" ? 32 : 8;
 }
 
 Moment next_tick(Stream stream) { return {stream, ++queues[stream.index].clock[stream.index]}; }
@@ -79,7 +77,7 @@ void enqueue(Moment moment, Work work, Work deliver) {
   if (work) queue.waiting.push_back({moment.tick, std::move(work)});
   if (deliver) queue.undelivered.push_back({moment.tick, std::move(deliver)});
   if (queue.waiting.size() > kQueueDepth) run_tasks(queue.waiting, {moment.stream, queue.waiting[0].tick});
-  if (!is_on("late")) advance_host_or_throw(queue.clock);
+  if (!is_on("late")) advance_host_or_throw({queue.clock, moment.stream.device()});
 }
 
 bool host_has_seen(const Clock& clock) {
@@ -108,7 +106,8 @@ Stream new_stream(int device) {
   use_device();
   check_device(device);
   static std::array<unsigned, kDevices> handed_out{};
-  return Stream::of(device, 1 + handed_out[device]++ % (kStreamsPerDevice - 1));
+  count("streams", "taken");
+  return Stream::of(device, 1 + handed_out[device]++ % pool_size());
 }
 
 Moment launch(Stream stream, const std::string& name, const std::vector<Span>& spans, Work work, Work deliver) {
@@ -132,13 +131,15 @@ Event record_event(Stream stream) {
   auto held = lock();
   use_device();
   note_host_queued(stream);
-  return {queues[stream.index].clock};
+  count("events", "recorded");
+  return {queues[stream.index].clock, stream.device(), false, task_queue_drops(stream.device())};
 }
 
 void wait_event(Stream stream, const Event& event) {
   auto held = lock();
   use_device();
   note_host_queued(stream);
+  count("events", "waited_for");
   merge(queues[stream.index].clock, event.clock);
   enqueue(next_tick(stream), [clock = event.clock] { run_until(clock); }, {});
 }
@@ -148,7 +149,7 @@ bool poll(Event& event) {
   auto held = lock();
   use_device();
   if (!host_has_seen(event.clock) && !std::exchange(event.was_polled, true)) return false;
-  advance_host_or_throw(event.clock);
+  advance_host_or_throw(event);
   return true;
 }
 
@@ -156,7 +157,7 @@ bool poll(Stream stream) {
   auto held = lock();
   Queue& queue = queues[stream.index];
   uint64_t tick = latest(stream).tick;
-  Event event{queue.clock, std::exchange(queue.polled_at, tick) == tick};
+  Event event{queue.clock, stream.device(), std::exchange(queue.polled_at, tick) == tick};
   return poll(event);
 }
 
@@ -164,20 +165,22 @@ void synchronize(const Event& event, const char* cause) {
   auto held = lock();
   use_device();
   count("synchronizations", cause);
-  advance_host_or_throw(event.clock);
+  advance_host_or_throw(event);
 }
 
 void synchronize(Stream stream, const char* cause) {
   auto held = lock();
   drain_host_queue(stream.device());
-  synchronize(Event{queues[stream.index].clock}, cause);
+  throw_new_task_queue_error(stream.device());
+  synchronize(Event{queues[stream.index].clock, stream.device()}, cause);
 }
 
 void synchronize_device(int device) {
   auto held = lock();
-  Event everything;
+  Event everything{{}, device};
   for (int id = 0; id < kStreamsPerDevice; ++id) merge(everything.clock, queues[Stream::of(device, id).index].clock);
   drain_host_queue(device);
+  throw_new_task_queue_error(device);
   synchronize(everything, "device");
 }
 
@@ -186,7 +189,7 @@ void finish_everything() {
   if (!initialized()) return;
   for (const Queue& queue : queues) advance_host(queue.clock);
   for (int device = 0; device < kDevices; ++device) drain_host_queue(device);
-  for (const Fault& fault : std::exchange(faults, {})) violation("unnoticed fault: " + fault.message);
+  report_unnoticed_failures();
 }
 
 Moment latest(Stream stream) { return {stream, queues[stream.index].clock[stream.index]}; }

@@ -16,7 +16,7 @@
 
 namespace sim {
 
-// The default stream, and a pool that is handed out in rotation, as torch_npu's is.
+// The default stream, and the largest pool. Its streams are handed out in rotation, as torch_npu's are.
 constexpr int kStreamsPerDevice = 33;
 constexpr int kStreams = kDevices * kStreamsPerDevice;
 
@@ -40,7 +40,9 @@ using Work = std::function<void()>;
 
 struct Event {
   Clock clock{};
+  int device = 0;
   bool was_polled = false;
+  bool was_dropped = false;
 };
 
 struct Span;
@@ -60,11 +62,11 @@ void wait_event(Stream stream, const Event& event);
 bool poll(Event& event);
 bool poll(Stream stream);
 
-// These count one host wait under `cause`, and throw a device fault that the wait uncovers.
+// These count one host wait under `cause`, and throw if the device has failed.
 void synchronize(const Event& event, const char* cause);
 void synchronize(Stream stream, const char* cause);
 void synchronize_device(int device);
-// Uncounted. Faults become violations.
+// Uncounted. Unnoticed failures become violations.
 void finish_everything();
 
 Moment latest(Stream stream);

@@ -86,5 +86,11 @@ DVPP_OPERATOR(RgbToGrayscale, (const aclTensor* self, uint32_t outputChannelsNum
   require(uint32_t(out.channels) == outputChannelsNum, "out must have outputChannelsNum channels");
   require(in.is_float == out.is_float, "self and out must have the same dtype");
   require_size(out, in.height, in.width);
-  return [=] { out.fill([&](int, int y, int x) { return luma(in, y, x); }); };
+  // The vendor's hardware tests demand equality with torchvision, which truncates.
+  return [=] {
+    out.fill([&](int, int y, int x) {
+      float gray = 0.2989f * in.at(0, y, x) + 0.587f * in.at(1, y, x) + 0.114f * in.at(2, y, x);
+      return in.is_float ? gray : std::floor(gray);
+    });
+  };
 }

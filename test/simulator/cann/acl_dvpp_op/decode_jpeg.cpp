@@ -53,6 +53,20 @@ void require_hardware_kind(const Decoder& decoder) {
   }
 }
 
+// The hardware equals libjpeg-turbo 1.5.3, which adds 1 before dividing where later releases add 1 or 2.
+// `image` holds Y, Cb and Cr, with each row of chroma given twice.
+void finish_440(const Image& image) {
+  std::vector<uint8_t> planes(image.data, image.data + 3 * image.height * image.width);
+  Image coded = image;
+  coded.data = reinterpret_cast<char*>(planes.data());
+  image.fill([&](int c, int y, int x) {
+    int other_row = std::clamp(y % 2 ? y + 1 : y - 1, 0, image.height - 1);
+    auto chroma = [&](int plane) { return int(3 * coded.at(plane, y, x) + coded.at(plane, other_row, x) + 1) / 4 - 128; };
+    int scaled = c == 0 ? 91881 * chroma(2) : c == 1 ? -22554 * chroma(1) - 46802 * chroma(2) : 116130 * chroma(1);
+    return coded.at(0, y, x) + ((scaled + 32768) >> 16);
+  });
+}
+
 void decode(std::string_view file, Image out) {
   require(file.ends_with("\xFF\xD9"), "the file does not end with FF D9");
   Decoder decoder;
@@ -64,6 +78,9 @@ void decode(std::string_view file, Image out) {
   require_hardware_kind(decoder);
   require_size(out, decoder.image_height, decoder.image_width);
   decoder.out_color_space = out.channels == 1 ? JCS_GRAYSCALE : JCS_RGB;
+  bool is_440 = out.channels == 3 && decoder.num_components == 3 && decoder.max_h_samp_factor == 1 &&
+                decoder.max_v_samp_factor == 2;
+  if (is_440) decoder.out_color_space = JCS_YCbCr, decoder.do_fancy_upsampling = FALSE;
   jpeg_start_decompress(&decoder);
   std::vector<uint8_t> row(out.width * out.channels);
   for (int y = 0; y < out.height; ++y) {
@@ -73,6 +90,8 @@ void decode(std::string_view file, Image out) {
       for (int x = 0; x < out.width; ++x) out.data[out.index(c, y, x)] = samples[x * out.channels + c];
   }
   jpeg_finish_decompress(&decoder);
+  if (is_440) finish_440(out);
+  require(decoder.src->bytes_in_buffer == 0, "the file goes on after the picture's end");
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "cann/operator.h"
+#include "runtime/failures.h"
 #include "runtime/host_queue.h"
 #include "runtime/ledger.h"
 
@@ -103,6 +104,7 @@ int32_t launch(const std::string& name, void* workspace, uint64_t workspace_size
     fail_if_injected(name, sim::kLaunching);
     auto stream = sim::stream_from_raw(raw_stream);
     require(stream.has_value(), "the stream is not a value of npu_stream");
+    sim::throw_if_stopped(stream->device());
     require_still_valid(executor, name, *stream);
     require(workspace_size >= call.workspace_size, "the workspace must hold ", call.workspace_size, " bytes");
     if (workspace_size) call.spans.push_back(device_span(workspace, workspace_size, true, "workspace"));

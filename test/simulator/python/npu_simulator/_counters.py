@@ -24,7 +24,10 @@ class Counters:
     rejections: Counter[str]
     stream_launches: Counter[tuple[int, ...]]
     fallbacks: Counter[str]
+    ai_cpu: Counter[str]
     synchronizations: Counter[str]
+    events: Counter[str]
+    streams: Counter[str]
     uploads: Transfers
     downloads: Transfers
     device_copies: Transfers
@@ -33,6 +36,13 @@ class Counters:
     live_bytes: int
     peak_bytes: int
     pinned_bytes: int
+
+    @property
+    def device_calls(self) -> int:
+        """Launches, torch operations, copies, events, `record_stream` calls and host waits."""
+        named = self.launches, self.fallbacks, self.synchronizations, self.events
+        copies = self.uploads.copies + self.downloads.copies + self.device_copies.copies
+        return sum(sum(counts.values()) for counts in named) + copies + self.streams["recorded"]
 
 
 def counters() -> Counters:
@@ -48,7 +58,10 @@ def counters() -> Counters:
             {tuple(map(int, stream.split(":"))): count for stream, count in groups["stream_launches"].items()}
         ),
         fallbacks=groups["fallbacks"],
+        ai_cpu=groups["ai_cpu"],
         synchronizations=groups["synchronizations"],
+        events=groups["events"],
+        streams=groups["streams"],
         uploads=Transfers(**groups["uploads"]),
         downloads=Transfers(**groups["downloads"]),
         device_copies=Transfers(**groups["device_copies"]),

@@ -16,17 +16,20 @@ VIOLATION_EXIT_STATUS = 70
 _PROTOTYPES: dict[str, tuple] = {
     "sim_cancel_injection": (None, c_int),
     "sim_chip_name": (c_char_p,),
+    "sim_count": (None, c_char_p, c_char_p),
     "sim_counts": (c_char_p,),
     "sim_current_device": (c_int,),
     "sim_current_stream": (c_int, c_int),
     "sim_device_count": (c_int,),
     "sim_finish": (None,),
+    "sim_forget_failures": (None,),
     "sim_format": (c_int, c_void_p),
     "sim_in_bad_fork": (c_bool,),
     "sim_initialized": (c_bool,),
     "sim_inject": (c_int, c_char_p, c_int, c_int, c_int32, c_char_p),
     "sim_is_on": (c_bool, c_char_p),
     "sim_live_bytes": (c_int64, c_int),
+    "sim_note_torch_operation": (None, c_int, c_char_p),
     "sim_peak_bytes": (c_int64, c_int),
     "sim_read_raw_stream": (c_char_p, c_int, c_int, POINTER(c_uint64)),
     "sim_reset": (None,),
@@ -55,6 +58,12 @@ def violations() -> list[str]:
     """Finishes all queued work, then returns the recorded violations and forgets them."""
     runtime.sim_finish()
     return runtime.sim_take_violations().decode().splitlines()
+
+
+def replace_devices() -> None:
+    """Ends a fault or a task queue error, which on hardware only a new process does."""
+    runtime.sim_finish()
+    runtime.sim_forget_failures()
 
 
 @atexit.register

@@ -6,7 +6,7 @@ from typing import Union
 
 from ._runtime import runtime
 
-_PHASES: dict[Union[int, str], int] = {1: 1, 2: 2, "device": 3}
+_PHASES: dict[Union[int, str], int] = {1: 1, 2: 2, "device": 3, "queue": 4}
 
 
 @contextmanager
@@ -54,9 +54,11 @@ def inject(
     status: int = 506000,
     message: str = "injected failure",
 ) -> Iterator[None]:
-    """Fails the operator's nth call from now: in phase 1 or 2, or later on the "device"."""
+    """Fails the operator's nth call from now: in phase 1 or 2, on the "device", or in the "queue"."""
     if phase not in _PHASES or nth < 1:
-        raise ValueError(f"phase must be 1, 2 or 'device' and nth at least 1, not {phase!r} and {nth}")
+        raise ValueError(
+            f"phase must be 1, 2, 'device' or 'queue' and nth at least 1, not {phase!r} and {nth}"
+        )
     ticket = runtime.sim_inject(operator.encode(), _PHASES[phase], nth, status, message.encode())
     try:
         yield

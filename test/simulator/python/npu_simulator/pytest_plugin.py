@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 import pytest
 
-from . import violations
+from . import replace_devices, violations
 
 
 @pytest.fixture(autouse=True)
 def _no_device_violations() -> Iterator[None]:
     yield
     found = violations()
+    replace_devices()
     if found:
         pytest.fail("\n  ".join(["simulated device:", *found]), pytrace=False)

@@ -1,10 +1,13 @@
 """Stand-ins for the `npu_*` detection operators: Ascend's conventions around torchvision's CPU kernels."""
 
 import torch
+from npu_simulator._runtime import runtime
 
+from . import npu
 from ._formats import npu_format_cast
 
 _NC1HWC0 = 3
+_FEWEST_CORES = 20
 _library = torch.library.Library("npu", "DEF")
 
 
@@ -15,6 +18,19 @@ def _on_host(*tensors):
                 f"expected float32 on the NPU, not empty: {tensor.type()} {list(tensor.shape)}"
             )
     return [tensor.cpu() for tensor in tensors]
+
+
+def _queued(name, result, like):
+    runtime.sim_note_torch_operation(like.device.index, name.encode())
+    return result.to(like.device)
+
+
+def _as_hf32(tensor):
+    """Keeps 10 bits of the mantissa, and passes gradients through."""
+    if not npu.conv.allow_hf32:
+        return tensor
+    rounded = ((tensor.detach().contiguous().view(torch.int32) + 0x1000) & ~0x1FFF).view(torch.float32)
+    return tensor + (rounded - tensor.detach())
 
 
 def _is_aligned(rois, scale, map_shape, sample_num, roi_end_mode):
@@ -32,7 +48,7 @@ def _roi_align(input, rois, scale, height, width, sample_num, roi_end_mode):
     features, boxes = _on_host(input, rois)
     aligned = _is_aligned(boxes, scale, input.shape, sample_num, roi_end_mode)
     output = torch.ops.torchvision.roi_align(features, boxes, scale, height, width, sample_num, aligned)
-    return npu_format_cast(output.to(input.device), _NC1HWC0)
+    return npu_format_cast(_queued("npu_roi_align", output, input), _NC1HWC0)
 
 
 def _roi_alignbk(grad, rois, shape, width, height, scale, sample_num, roi_end_mode=None):
@@ -43,7 +59,7 @@ def _roi_alignbk(grad, rois, shape, width, height, scale, sample_num, roi_end_mo
     result = torch.ops.torchvision._roi_align_backward(
         upstream, boxes, scale, height, width, *shape, *options
     )
-    return npu_format_cast(result.to(grad.device), _NC1HWC0)
+    return npu_format_cast(_queued("npu_roi_alignbk", result, grad), _NC1HWC0)
 
 
 def _deformable_conv2d(
@@ -68,11 +84,13 @@ def _deformable_conv2d(
         or offset.shape[1] != 3 * deformable_groups * points
     ):
         raise RuntimeError(f"kernel_size {kernel} is too large, or does not fit weight and offset")
+    if deformable_groups > 1 or input.shape[1] % 8 or input.shape[1] * _FEWEST_CORES <= 2048:
+        runtime.sim_count(b"ai_cpu", b"npu_deformable_conv2d")
     features, filters, packed, shift = _on_host(input, weight, offset, bias)
     x, y, mask = packed.chunk(3, 1)
-    tensors = features, filters, torch.stack([y, x], 2).flatten(1, 2), mask, shift
+    tensors = _as_hf32(features), _as_hf32(filters), torch.stack([y, x], 2).flatten(1, 2), mask, shift
     options = *stride[2:], *padding[0::2], *dilation[2:], groups, deformable_groups, True
-    output = torch.ops.torchvision.deform_conv2d(*tensors, *options).to(input.device)
+    output = _queued("npu_deformable_conv2d", torch.ops.torchvision.deform_conv2d(*tensors, *options), input)
     return output, input.new_empty(0)  # the sampled columns are not modelled
 
 

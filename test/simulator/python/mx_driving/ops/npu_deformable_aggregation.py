@@ -5,8 +5,12 @@ import math
 
 import torch
 
+import mx_driving
+
 
 def _on_host(*inputs):
+    if mx_driving.came_too_late:
+        raise RuntimeError("aclnnDeformableAggregation is not in libopapi.so")
     features, _, _, locations, weights = inputs
     dtypes = [torch.float32, torch.int32, torch.int32, torch.float32, torch.float32]
     if [each.dtype for each in inputs] != dtypes or any(each.device.type != "npu" for each in inputs):

@@ -1,5 +1,6 @@
 """`torch.npu`."""
 
+from . import amp
 from ._devices import (
     _is_in_bad_fork,
     _lazy_init,
@@ -15,6 +16,7 @@ from ._devices import (
     synchronize,
 )
 from ._memory import empty_cache, max_memory_allocated, memory_allocated, reset_peak_memory_stats
+from ._options import config, conv, is_jit_compile_false, matmul, set_compile_mode
 from ._random import get_rng_state, manual_seed, manual_seed_all, set_rng_state
 from ._streams import Event, Stream, current_stream, default_stream, set_stream, stream
 
@@ -23,6 +25,9 @@ __all__ = [
     "Stream",
     "_is_in_bad_fork",
     "_lazy_init",
+    "amp",
+    "config",
+    "conv",
     "current_device",
     "current_stream",
     "default_stream",
@@ -35,11 +40,14 @@ __all__ = [
     "init",
     "is_available",
     "is_initialized",
+    "is_jit_compile_false",
     "manual_seed",
     "manual_seed_all",
+    "matmul",
     "max_memory_allocated",
     "memory_allocated",
     "reset_peak_memory_stats",
+    "set_compile_mode",
     "set_device",
     "set_rng_state",
     "set_stream",

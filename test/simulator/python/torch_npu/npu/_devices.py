@@ -64,11 +64,11 @@ def synchronize(device=None) -> None:
 
 
 class device:
-    """Makes a device current inside a `with` block. A negative index changes nothing."""
+    """Makes a device current inside a `with` block. As in torch_npu 2.5 to 2.9, -1 leaves on device 0."""
 
     def __init__(self, device):
         self.idx = device if isinstance(device, int) else index_of(device)
-        self.prev_idx = -1
+        self.prev_idx = 0
 
     def __enter__(self):
         if self.idx >= 0:
