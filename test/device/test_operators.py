@@ -1,23 +1,20 @@
-"""The operators on the simulated device, with float64 and the CPU fallback for torchvision denied."""
+"""The operators on an NPU. The simulated one also denies them float64 and the CPU fallback."""
 
 import copy
-import os
 import sys
+import warnings
+from contextlib import nullcontext
 from dataclasses import replace
+from importlib.util import find_spec
 
 import pytest
 import torch
 import torchvision
+from device.support import run_script, simulated, simulator, torch_npu
 from torchvision import ops
 
-if "NPU_SIMULATOR_BUILD" not in os.environ:
-    pytest.skip("needs the simulated device: run under test/simulate", allow_module_level=True)
-
-import npu_simulator as simulator
-import torch_npu
-
 import torchvision_npu
-from torchvision_npu.engines.dvpp import native_ops
+from torchvision_npu.engines.dvpp import native_ops, runtime
 from torchvision_npu.ops import _routes
 from torchvision_npu.testing import check_operator
 from torchvision_npu.testing.operator_catalogue import DETECTION, FUSED
@@ -26,24 +23,25 @@ from torchvision_npu.testing.operator_report import operator_outcomes
 pytestmark = pytest.mark.filterwarnings("ignore:.*create_unbacked_symint:FutureWarning")
 
 CASES = {case.name: case for case in DETECTION + FUSED}
-NATIVE = "roi_align", "deform_conv2d", "deformable_aggregation"
+NATIVE = ["roi_align", "deform_conv2d", *["deformable_aggregation"] * bool(find_spec("mx_driving"))]
+LAST_DEVICE = f"npu:{torch.npu.device_count() - 1}"
+refuse_float64 = simulator.refuse_float64 if simulator else nullcontext
 
 
 @pytest.fixture(autouse=True)
-def profile():
+def profile(monkeypatch):
+    monkeypatch.setattr(torch.npu.conv, "allow_hf32", False)  # the bounds here are float32's
     _routes.disagreement.cache_clear()
-    native_ops._driving_sdk.cache_clear()
-    with torch.random.fork_rng([]), simulator.deny("torchvision"), torchvision_npu.profile() as result:
+    no_fallback = simulator.deny("torchvision") if simulator else nullcontext()
+    with torch.random.fork_rng([]), no_fallback, torchvision_npu.profile() as result:
         torch.default_generator.manual_seed(0)
         yield result
     _routes.disagreement.cache_clear()
-    native_ops._driving_sdk.cache_clear()
 
 
 @pytest.fixture
 def without_native_kernels(monkeypatch):
-    monkeypatch.setattr(torch.ops, "npu", object())
-    monkeypatch.setitem(sys.modules, "mx_driving.ops.npu_deformable_aggregation", None)
+    monkeypatch.setenv("TORCHVISION_NPU_OPERATORS", "torch")
 
 
 def routes(profile):
@@ -55,7 +53,8 @@ def both_ways(name, route):
 
 
 def first_sample(name, dtype=torch.float32):
-    return next(CASES[name].samples(dtype))
+    """One that Ascend's kernel takes, if there is one."""
+    return list(CASES[name].samples(dtype))[-1 if name == "deform_conv2d" else 0]
 
 
 def check_eagerly(name, *samples):
@@ -69,24 +68,30 @@ def on_device(sample):
 
 @pytest.mark.parametrize("name", CASES)
 def test_every_mode(name, profile):
-    with simulator.refuse_float64():
-        check_operator(replace(CASES[name], modes=["eager", "decomposed", "compiled", "opcheck"]), "npu:1")
-    check_operator(replace(CASES[name], modes=["gradcheck"]), "npu:1")
+    with refuse_float64():
+        check_operator(
+            replace(CASES[name], modes=["eager", "decomposed", "compiled", "opcheck"]), LAST_DEVICE
+        )
+    check_operator(replace(CASES[name], modes=["gradcheck"]), LAST_DEVICE)
     assert routes(profile) == both_ways(name, "torch") | (
         both_ways(name, "ascend") if name in NATIVE else set()
     )
 
 
 @pytest.mark.parametrize("name", NATIVE)
-def test_without_a_native_kernel(name, profile, without_native_kernels):
-    with simulator.refuse_float64():
+def test_without_a_native_kernel(name, profile, monkeypatch):
+    monkeypatch.setattr(torch.ops, "npu", object())
+    monkeypatch.setitem(sys.modules, "mx_driving.ops.npu_deformable_aggregation", None)
+    monkeypatch.setattr(native_ops, "driving_sdk", native_ops.driving_sdk.__wrapped__)
+    with refuse_float64():
         check_operator(replace(CASES[name], modes=["eager"]), "npu")
     assert routes(profile) == both_ways(name, "torch")
     assert all("has no npu_" in row.reason or "cannot be imported" in row.reason for row in profile.rows)
 
 
+@simulated
 def test_gradcheck_moves_to_the_cpu_where_there_is_no_float64(profile):
-    with simulator.refuse_float64():
+    with refuse_float64():
         simulator.reset()
         check_operator(replace(CASES["swiglu_group"], modes=["gradcheck"]), "npu")
     assert routes(profile) == both_ways("swiglu_group", "torch")
@@ -121,15 +126,87 @@ def test_a_native_kernel_with_another_meaning_is_not_used(profile, monkeypatch):
     }
 
 
-def test_a_native_failure_declines_in_the_trial_and_raises_after_it(profile, monkeypatch):
-    sample = first_sample("roi_align")
-    check_eagerly("roi_align", sample)
-    monkeypatch.setattr(native_ops, "_sampling", lambda ratio, aligned: (ratio, 1))
-    with pytest.raises(RuntimeError, match="roi_end_mode 1"):
-        ops.roi_align(**on_device(sample))
+@simulated
+@pytest.mark.parametrize("late", [True, False])
+@pytest.mark.parametrize("name", ["roi_align", "deform_conv2d"])
+def test_a_failed_trial_raises_since_later_work_would_be_dropped(name, late, profile):
+    sample, kernel = on_device(first_sample(name)), "npu_" + name.replace("deform", "deformable")
+    expected = f"task queue error: {kernel}.*trial .* {name}.*TORCHVISION_NPU_OPERATORS=torch"
+    with simulator.late(late), simulator.inject(kernel, "queue"), pytest.raises(RuntimeError, match=expected):
+        CASES[name].function(**sample)
+    assert not profile.rows
+
+
+def test_ascends_kernels_can_be_switched_off(profile, monkeypatch, without_native_kernels):
+    check_eagerly("roi_align", first_sample("roi_align"))
+    assert {row[1:3] for row in profile.rows} == {("torch", "TORCHVISION_NPU_OPERATORS is torch")}
+    monkeypatch.setenv("TORCHVISION_NPU_OPERATORS", "off")
+    with pytest.raises(ValueError, match="'off'; it must be one of auto, torch"):
+        ops.roi_align(**on_device(first_sample("roi_align")))
+
+
+@pytest.mark.parametrize(
+    ("channels", "offset_groups", "reason"),
+    [(104, 1, ""), (96, 1, "fewer than 104"), (108, 1, "a multiple of 8"), (128, 2, "one offset group")],
+)
+def test_deformable_convolution_keeps_off_the_ai_cpu(channels, offset_groups, reason, profile):
+    sample = {"input": torch.rand(1, channels, 3, 3), "offset": torch.rand(1, 8 * offset_groups, 2, 2)}
+    if simulator:
+        simulator.reset()
+    check_eagerly("deform_conv2d", {**sample, "weight": torch.rand(2, channels, 2, 2) / channels})
+    assert routes(profile) == both_ways("deform_conv2d", "torch" if reason else "ascend")
+    assert all(reason in row.reason for row in profile.rows)
+    assert not simulator or not simulator.counters().ai_cpu
+
+
+@pytest.mark.parametrize("hf32", [True, False])
+def test_the_convolutions_trial_allows_hf32_but_not_another_meaning(hf32, profile, monkeypatch):
+    monkeypatch.setattr(torch.npu.conv, "allow_hf32", hf32)
+    sample = on_device(first_sample("deform_conv2d"))
+    sample["input"].requires_grad_()
+    ops.deform_conv2d(**sample).sum().backward()
+    assert routes(profile) == both_ways("deform_conv2d", "ascend")
+
+    def displaced(conv, input, weight, offset, *rest):
+        return convolve(conv, input, weight, offset + 0.05, *rest)
+
+    convolve = native_ops._convolve
+    monkeypatch.setattr(native_ops, "_convolve", displaced)
     _routes.disagreement.cache_clear()
-    check_eagerly("roi_align", sample)
-    assert sum("failed its trial: roi_end_mode 1" in row.reason for row in profile.rows) == 2
+    ops.deform_conv2d(**sample).sum().backward()
+    assert sum("other values" in row.reason for row in profile.rows) == 2
+
+
+@simulated
+@pytest.mark.parametrize(("first", "second", "route"), [("ops", "npu", "ascend"), ("npu", "ops", "torch")])
+def test_driving_sdk_is_imported_before_the_npu_opens_or_not_at_all(first, second, route, tmp_path):
+    lines = {"ops": "torchvision_npu.ops", "npu": "torch.ones(1).npu()"}
+    script = f"""
+        import torch, torch_npu, torchvision_npu
+        {lines[first]}
+        {lines[second]}
+        with torchvision_npu.profile() as seen:
+            inputs = [tensor.npu() for tensor in torchvision_npu.ops._aggregation._trial()]
+            torchvision_npu.ops.deformable_aggregation(*inputs)
+        print(*seen.rows[0][1:3])
+    """
+    printed = run_script(script, tmp_path)
+    assert printed.startswith(route)
+    assert ("import mx_driving first" in printed) == (route == "torch")
+
+
+@simulated
+def test_jit_compile_is_warned_of_once():
+    sample = on_device(first_sample("nms"))
+    runtime.warn_if_compiling.cache_clear()
+    torch.npu.set_compile_mode(jit_compile=True)
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            ops.nms(**sample), ops.nms(**sample)
+    finally:
+        torch.npu.set_compile_mode(jit_compile=False)
+    assert ["set_compile_mode(jit_compile=False)" in str(each.message) for each in caught] == [True]
 
 
 def test_a_kernel_of_over_2048_points_is_declined(profile):
@@ -140,6 +217,7 @@ def test_a_kernel_of_over_2048_points_is_declined(profile):
     }
 
 
+@pytest.mark.skipif("deformable_aggregation" not in NATIVE, reason="needs DrivingSDK")
 @pytest.mark.parametrize(
     ("sizes", "limit"),
     [
@@ -168,6 +246,7 @@ def test_driving_sdk_limits(sizes, limit, profile):
     assert [row[1:3] for row in profile.rows] == [("torch", f"DrivingSDK takes {limit}")]
 
 
+@pytest.mark.skipif("deformable_aggregation" not in NATIVE, reason="needs DrivingSDK")
 def test_driving_sdk_is_not_shown_nan_or_the_border(profile):
     sample = first_sample("deformable_aggregation")
     sample["sampling_location"][0, 0, :, 0] = torch.tensor(
@@ -203,7 +282,7 @@ def test_autocast_takes_mixed_dtypes(name, dtype, profile):
         ("roi_pool", lambda: ops.RoIPool((2, 3), 0.5)),
         ("ps_roi_align", lambda: ops.PSRoIAlign(2, 0.5, 2)),
         ("ps_roi_pool", lambda: ops.PSRoIPool(2, 0.5)),
-        ("deform_conv2d", lambda: ops.DeformConv2d(4, 6, (3, 2), (2, 1), (1, 0), (1, 2), groups=2)),
+        ("deform_conv2d", lambda: ops.DeformConv2d(104, 6, (3, 2), (2, 1), (1, 0), (1, 2), groups=2)),
     ],
 )
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
@@ -218,12 +297,16 @@ def test_module_forms(name, make, scripted, profile):
 
 
 def test_known_answers(profile):
-    boxes = torch.tensor([[0.0, 0, 10, 10], [1, 1, 11, 11], [20, 20, 30, 30]], device="npu:1")
-    scores = torch.tensor([-0.1, -0.2, -0.3], device="npu:1")
+    boxes = torch.tensor([[0.0, 0, 10, 10], [1, 1, 11, 11], [20, 20, 30, 30]], device=LAST_DEVICE)
+    scores = torch.tensor([-0.1, -0.2, -0.3], device=LAST_DEVICE)
     for count, expected in (3, [0, 2]), (1, [0]), (0, []):
         kept = ops.nms(boxes[:count], scores[:count], 0.5)
         assert (kept.tolist(), kept.dtype, kept.device) == (expected, torch.int64, boxes.device)
-    assert ops.batched_nms(boxes, scores, torch.tensor([0, 1, 0], device="npu:1"), 0.5).tolist() == [0, 1, 2]
+    assert ops.batched_nms(boxes, scores, torch.tensor([0, 1, 0], device=LAST_DEVICE), 0.5).tolist() == [
+        0,
+        1,
+        2,
+    ]
 
     image = torch.arange(16.0, device="npu").view(1, 1, 4, 4)
     box = torch.tensor([[0.0, 1, 1, 3, 3]], device="npu")
@@ -243,6 +326,19 @@ def test_bad_boxes(name):
         CASES[name].function(**{**sample, "input": sample["input"][:1]})
 
 
+@simulated
+def test_native_roi_align_waits_once_each_way(profile):
+    sample = on_device(first_sample("roi_align"))
+    sample["input"].requires_grad_()
+    for _ in "the trials", "the count":
+        simulator.reset()
+        ops.roi_align(**sample).sum().backward()
+    assert routes(profile) == both_ways("roi_align", "ascend")
+    # The stand-in kernel itself makes two downloads and one upload.
+    assert simulator.counters().synchronizations == {"copy": 2 * (1 + 3)}
+
+
+@simulated
 @pytest.mark.parametrize("name", ["nms", "roi_align", "roi_pool", "ps_roi_align", "ps_roi_pool"])
 def test_the_host_does_not_wait_per_box(name, without_native_kernels):
     def waits(copies):
@@ -258,6 +354,7 @@ def test_the_host_does_not_wait_per_box(name, without_native_kernels):
     assert waits(10) == waits(1)
 
 
+@simulated
 def test_unpatch_gives_the_operators_back_to_the_fallback(profile):
     sample = on_device(first_sample("nms"))
     torchvision_npu.unpatch()
@@ -270,9 +367,12 @@ def test_unpatch_gives_the_operators_back_to_the_fallback(profile):
     assert profile.calls("nms", "torch") == 1
 
 
-def test_outcomes():
+def test_outcomes(monkeypatch):
+    monkeypatch.setattr(torch.npu.conv, "allow_hf32", True)
     outcomes = list(operator_outcomes("npu"))
-    assert all(outcome.passed and not outcome.note for outcome in outcomes)
+    assert all(
+        outcome.passed and (not outcome.note or "cannot be imported" in outcome.note) for outcome in outcomes
+    )
     assert {each.name: each.route for each in outcomes} == {
         name: "ascend" if name in NATIVE else "torch" for name in CASES
     }
@@ -308,7 +408,7 @@ def test_faster_rcnn_trains_and_detects_as_on_the_cpu(route, profile, request, m
         return losses, {name: each.grad for name, each in model.named_parameters()}, detections
 
     expected = run("cpu")
-    with simulator.refuse_float64():
+    with refuse_float64():
         actual = run("npu")
     assert all(len(found["boxes"]) > 1 for found in expected[2])
     torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4, check_device=False)
@@ -317,6 +417,7 @@ def test_faster_rcnn_trains_and_detects_as_on_the_cpu(route, profile, request, m
     assert {row[:2] for row in rows} == {("nms", "torch"), *both_ways("roi_align", route)}
 
 
+@simulated
 def test_deformable_convolution_never_waits(profile, without_native_kernels):
     sample = on_device(first_sample("deform_conv2d"))
     sample["input"].requires_grad_()

@@ -13,6 +13,8 @@ from ._arguments import Arguments
 from ._library import define
 from ._routes import Native, noise, routed
 
+native_ops.driving_sdk()  # at the first call, the NPU is open and it would be too late
+
 _NAMES = "mc_ms_feat", "spatial_shape", "scale_start_index", "sampling_location", "weights"
 _PARAMETERS = ", ".join(f"Tensor {name}" for name in _NAMES)
 

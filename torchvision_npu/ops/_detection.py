@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..engines.dvpp import native_ops
 from . import _deform_conv, _nms, _roi
-from ._routes import Native, noise, routed, untraced
+from ._routes import HF32_TOLERANCE, Native, noise, routed, untraced
 
 PORTABLE: dict[str, Callable[..., Any]] = {
     "nms": _nms.nms,
@@ -54,16 +54,15 @@ def _convolution_declines(*args: Any) -> str:
     return native_ops.deform_conv2d_declines(_deform_conv.checked(*args))
 
 
-def _convolution_variant(*args: Any) -> tuple[int, int]:
-    groups, offset_groups, _ = args[-3:]
-    return min(groups, 2), min(offset_groups, 2)
+def _convolution_variant(*args: Any) -> tuple[int]:
+    return (min(args[-3], 2),)
 
 
-def _convolution_trial(groups: int, offset_groups: int) -> tuple[Any, ...]:
-    points = 6 * offset_groups
-    offset, mask = 4 * noise(2, 2 * points, 4, 5) - 2, noise(2, points, 4, 5)
-    tensors = noise(2, 16, 7, 7), noise(16, 16 // groups, 3, 2), offset, mask, noise(16)
-    return *tensors, 2, 1, 1, 0, 1, 2, groups, offset_groups, True
+def _convolution_trial(groups: int) -> tuple[Any, ...]:
+    """With 128 channels every chip samples on the AI Core, as it does for the calls that we give it."""
+    offset, mask = 4 * noise(2, 12, 4, 5) - 2, noise(2, 6, 4, 5)
+    tensors = noise(2, 128, 7, 7), (noise(16, 128 // groups, 3, 2) - 0.5) / 4, offset, mask, noise(16)
+    return *tensors, 2, 1, 1, 0, 1, 2, groups, 1, True
 
 
 _NATIVE = {
@@ -72,13 +71,18 @@ _NATIVE = {
         native_ops.roi_align_backward, _roi_align_declines, _roi_align_variant, _roi_align_backward_trial
     ),
     "deform_conv2d": Native(
-        native_ops.deform_conv2d, _convolution_declines, _convolution_variant, _convolution_trial
+        native_ops.deform_conv2d,
+        _convolution_declines,
+        _convolution_variant,
+        _convolution_trial,
+        HF32_TOLERANCE,
     ),
     "_deform_conv2d_backward": Native(
         native_ops.deform_conv2d_backward,
         lambda _, *args: _convolution_declines(*args),
         _convolution_variant,
         lambda *variant: (noise(2, 16, 4, 5), *_convolution_trial(*variant)),
+        HF32_TOLERANCE,
     ),
 }
 

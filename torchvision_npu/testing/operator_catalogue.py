@@ -71,6 +71,15 @@ def _convolutions(dtype: torch.dtype) -> Samples:
     offset = (3 * _normal(dtype, 1, 8, 3, 3)).round()
     yield {"input": _normal(dtype, 1, 3, 4, 4), "offset": offset, "weight": _normal(dtype, 2, 3, 2, 2)}
     yield {**grouped, **{name: grouped[name][:0] for name in ("input", "offset", "mask")}}
+    # Only this one is wide enough for Ascend's kernel.
+    yield {
+        **grouped,
+        "input": _normal(dtype, 1, 104, 5, 6) / 4,
+        "offset": grouped["offset"][:1, :12],
+        "weight": _normal(dtype, 2, 52, 3, 2) / 4,
+        "bias": grouped["bias"][:2],
+        "mask": grouped["mask"][:1, :6],
+    }
 
 
 def _bad_convolutions(dtype: torch.dtype) -> BadInputs:

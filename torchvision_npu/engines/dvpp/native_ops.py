@@ -8,11 +8,27 @@ from __future__ import annotations
 
 import functools
 import importlib
+import sys
+from importlib.util import find_spec
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+
+
+def _device_is_open() -> bool:
+    if "torch_npu" not in sys.modules:
+        return False
+    from . import runtime
+
+    return runtime.is_initialized()
+
+
+def warn_if_compiling() -> None:
+    from . import runtime
+
+    runtime.warn_if_compiling()
 
 
 def _float32(tensor: Tensor) -> Tensor:
@@ -76,8 +92,15 @@ class Convolution(NamedTuple):
 
 def deform_conv2d_declines(conv: Convolution) -> str:
     is_empty = conv.input.numel() == 0 or conv.weight.numel() == 0
-    too_large = conv.weight.shape[2] * conv.weight.shape[3] > 2048
-    reason = "npu_deformable_conv2d takes at most 2048 kernel points" if too_large else ""
+    channels = conv.input.shape[1]
+    limits = (
+        (conv.weight.shape[2] * conv.weight.shape[3] <= 2048, "takes at most 2048 kernel points"),
+        (conv.offset_groups == 1, "samples on the slow AI CPU with more than one offset group"),
+        # Cores times channels must exceed 2048, and a chip may have only 20 cores.
+        (channels >= 104, "samples on the slow AI CPU with fewer than 104 channels"),
+        (channels % 8 == 0, "samples on the slow AI CPU unless the channels are a multiple of 8"),
+    )
+    reason = next((f"npu_deformable_conv2d {limit}" for holds, limit in limits if not holds), "")
     return _unusable("npu_deformable_conv2d", conv.input, is_empty) or reason
 
 
@@ -120,8 +143,13 @@ def deform_conv2d_backward(grad: Tensor, *args: Any) -> tuple[Tensor, ...]:
 
 
 @functools.cache
-def _driving_sdk() -> Any:
-    """DrivingSDK's autograd function, or the reason why there is none."""
+def driving_sdk() -> Any:
+    """DrivingSDK's autograd function, or the reason why there is none.
+
+    CANN collects custom kernels once in a process, so an import after the first NPU work may add none.
+    """
+    if "mx_driving" not in sys.modules and find_spec("mx_driving") and _device_is_open():
+        return "DrivingSDK was not imported before the NPU was opened: import mx_driving first"
     try:
         return importlib.import_module("mx_driving.ops.npu_deformable_aggregation").AdsDeformableAggregation
     except (ImportError, OSError, RuntimeError, AttributeError) as error:
@@ -129,8 +157,8 @@ def _driving_sdk() -> Any:
 
 
 def aggregation_declines(*inputs: Tensor) -> str:
-    if isinstance(_driving_sdk(), str):
-        return _driving_sdk()
+    if isinstance(driving_sdk(), str):
+        return driving_sdk()
     features, *_, weights = inputs
     batch, anchors, points, cameras, scales, groups = weights.shape
     channels = features.shape[2]
@@ -164,10 +192,10 @@ def _for_driving_sdk(
 
 
 def aggregation(*inputs: Tensor) -> Tensor:
-    return _driving_sdk().apply(*_for_driving_sdk(*inputs)).to(inputs[0].dtype)
+    return driving_sdk().apply(*_for_driving_sdk(*inputs)).to(inputs[0].dtype)
 
 
 def aggregation_backward(grad: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
     # Its backward reads only the saved inputs, so forward need not run again.
-    grads = _driving_sdk().backward(SimpleNamespace(saved_tensors=_for_driving_sdk(*inputs)), _float32(grad))
+    grads = driving_sdk().backward(SimpleNamespace(saved_tensors=_for_driving_sdk(*inputs)), _float32(grad))
     return tuple(grads[place].to(inputs[place].dtype) for place in (0, 3, 4))

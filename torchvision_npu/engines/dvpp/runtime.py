@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import warnings
+
 import torch
 import torch_npu
 
@@ -32,3 +35,14 @@ def in_base_format(tensor: torch.Tensor) -> torch.Tensor:
     if int(torch_npu.get_npu_format(tensor)) in (_NCHW, _ND):
         return tensor
     return torch_npu.npu_format_cast(tensor, _ND)
+
+
+@functools.cache
+def warn_if_compiling() -> None:
+    """Asking opens the device, so call this only on the way to using it."""
+    if not torch_npu.npu.is_jit_compile_false():
+        warnings.warn(
+            "torchvision_npu: jit_compile is on, so the NPU compiles its operators again for each new size "
+            "of image or number of boxes. Call torch.npu.set_compile_mode(jit_compile=False) first.",
+            stacklevel=2,
+        )
