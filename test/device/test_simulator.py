@@ -565,17 +565,6 @@ class TestLateLaunches:
         assert violation_kinds() == (set() if records else {"freed early"})
 
     @pytest.mark.parametrize("waits", [True, False])
-    def test_a_recorded_stream_covers_those_that_it_has_waited_for(self, waits):
-        image, side, recorded = noise().npu(), torch.npu.Stream(), torch.npu.Stream()
-        image.record_stream(recorded)
-        with torch.npu.stream(side):
-            invert(image)
-        if waits:
-            recorded.wait_stream(side)
-        del image
-        assert violation_kinds() == (set() if waits else {"freed early"})
-
-    @pytest.mark.parametrize("waits", [True, False])
     def test_refilling_a_pinned_buffer(self, waits):
         pinned = torch.ones(4).pin_memory()
         uploaded = pinned.npu(non_blocking=True)

@@ -42,13 +42,6 @@ void check_unchanged(const Upload& upload) {
                    upload.moment.stream.name()));
 }
 
-// The allocator reuses a block once each recorded stream has done all that it had when the block was freed.
-bool is_covered_by_a_recorded_stream(const Block& block, const Access& access) {
-  for (int index = 0; index < kStreams; ++index)
-    if (block.recorded_streams[index] && stream_is_after({index}, access.moment)) return true;
-  return false;
-}
-
 void release_pinned(const Block& block) {
   std::erase_if(uploads, [&](const Upload& upload) {
     if (upload.block != &block) return false;
@@ -90,7 +83,7 @@ void note_release(Block& block) {
     if (host_is_after(access.moment)) continue;
     if (user == block.home) {
       last_use = std::max(last_use, access.moment.tick);
-    } else if (is_covered_by_a_recorded_stream(block, access)) {
+    } else if (block.recorded_streams[user.index]) {
       continue;
     } else if (stream_is_after(block.home, access.moment)) {
       last_use = latest(block.home).tick;

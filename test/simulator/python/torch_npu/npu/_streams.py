@@ -72,8 +72,8 @@ def stream(stream):
         return
     with _devices.device(stream.device_index):
         previous = current_stream()
-        set_stream(stream)
+        torch.npu.set_stream(stream)  # looked up at each call, as torch_npu's is
         try:
             yield
         finally:
-            set_stream(previous)
+            torch.npu.set_stream(previous)
