@@ -10,11 +10,20 @@ from typing import Any as _Any
 import torchvision
 
 from .deferred.loading import open_image
+from .loader.iterator import keep_on_cpu
 from .patches.table import patch, unpatch
 from .report import profile
 
 __version__ = "0.1.0"
-__all__ = ["get_image_backend", "open_image", "patch", "profile", "set_image_backend", "unpatch"]
+__all__ = [
+    "get_image_backend",
+    "keep_on_cpu",
+    "open_image",
+    "patch",
+    "profile",
+    "set_image_backend",
+    "unpatch",
+]
 
 
 def set_image_backend(backend: str) -> None:

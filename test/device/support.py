@@ -11,6 +11,7 @@ import torch
 import torchvision
 
 from torchvision_npu.engines import stock
+from torchvision_npu.loader import device_run, script_streams
 from torchvision_npu.testing.parity import difference
 from torchvision_npu.testing.parity_cases import picture
 
@@ -36,13 +37,22 @@ def dvpp(monkeypatch):
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     torchvision.set_image_backend("npu")
-    if simulator:
+    if simulator:  # each test gets new devices
+        device_run._devices.clear()
+        script_streams._readers.clear()
         simulator.reset()
     yield
     torch.set_num_threads(threads)
     if simulator:
         counters = simulator.counters()
-        assert (counters.leaked_descriptors, counters.leaked_executors) == (0, 0)
+        # A task queue that fails between an operator's two phases leaves no way to free its executor.
+        failures = sum(bool(device.failure) for device in device_run._devices.values())
+        assert counters.leaked_descriptors == 0 and counters.leaked_executors <= failures
+
+
+@pytest.fixture
+def auto(dvpp, monkeypatch):
+    monkeypatch.delenv("TORCHVISION_NPU_ENGINE")
 
 
 @pytest.fixture

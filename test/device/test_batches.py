@@ -3,17 +3,31 @@
 import gc
 import multiprocessing
 import os
-import random
 import threading
 from collections import Counter
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 import torchvision
-from device.support import ROOT, reasons, run_script, simulated, simulator, two_devices
+from device.loaders import (
+    BICUBIC,
+    BILINEAR,
+    CROP,
+    FLIP,
+    HALVES,
+    PHOTOGRAPHS,
+    ROUNDING,
+    TRAIN,
+    WHOLE,
+    compare,
+    epochs,
+    on_dvpp,
+    worst_level,
+    write_folder,
+)
+from device.support import reasons, run_script, simulated, simulator, two_devices
 from PIL import ImageFilter
 from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, Subset, default_collate
 from torchvision import transforms as T
@@ -23,100 +37,17 @@ from torchvision.transforms import InterpolationMode, v2
 from torchvision_npu import open_image, profile
 from torchvision_npu.cli.recipes import STD, TwoViews, recipe
 from torchvision_npu.engines import cuda, selection
-from torchvision_npu.loader import place
-from torchvision_npu.testing.parity_cases import exif, jpeg_file, picture
+from torchvision_npu.loader import device_plan
+from torchvision_npu.testing.parity_cases import jpeg_file, picture
 
 pytestmark = [
     pytest.mark.usefixtures("dvpp"),
     pytest.mark.filterwarnings("ignore:This DataLoader will create"),
 ]
 
-SHARED = os.environ.get("TORCHVISION_NPU_TEST_SHARED")
-ROUNDING = 1e-3
-HALVES = [0.5] * 3
-BICUBIC, BILINEAR = InterpolationMode.BICUBIC, InterpolationMode.BILINEAR
-CROP, FLIP = T.RandomResizedCrop(48, antialias=True), T.RandomHorizontalFlip()
-TRAIN = T.Compose([CROP, FLIP, T.ToTensor()])
-WHOLE = jpeg_file(picture(81, 59))
-
-
-def write_folder(root, files):
-    for number, data in enumerate(files):
-        (root / f"class{number:02}").mkdir(parents=True)
-        (root / f"class{number:02}" / f"file{number}.jpg").write_bytes(data)
-    return root
-
-
-def plain_files(count):
-    return [jpeg_file(picture(70 + 9 * n, 130 - 5 * n, n), subsampling=n % 3) for n in range(count)]
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return write_folder(tmp_path_factory.mktemp("plain"), plain_files(12))
-
-
-@pytest.fixture(scope="module")
-def odd_folder(tmp_path_factory):
-    image = picture(90, 70)
-    odd = [
-        jpeg_file(image, progressive=True),
-        jpeg_file(image.convert("L")),
-        jpeg_file(picture(1, 1)),
-        jpeg_file(picture(33, 17)),
-        jpeg_file(image.convert("CMYK")),
-        jpeg_file(image, exif=exif(6)),
-    ]
-    files = [data for pair in zip(plain_files(6), odd) for data in pair]
-    return write_folder(tmp_path_factory.mktemp("odd"), files)
-
-
-def epochs(backend, make_dataset, count=1, **options):
-    torchvision.set_image_backend(backend)
-    torch.manual_seed(0)
-    random.seed(0)
-    loader = DataLoader(make_dataset(), **{"batch_size": 4, "shuffle": True, **options})
-    return [batch for _ in range(count) for batch in loader], torch.get_rng_state()
-
-
-def worst_level(actual, expected, unit):
-    """Walks a batch. Images must be plain tensors on the device, and everything else equal."""
-    if isinstance(expected, dict):
-        assert actual.keys() == expected.keys()
-        actual, expected = list(actual.values()), list(expected.values())
-    if isinstance(expected, (list, tuple)):
-        assert (type(actual), len(actual)) == (type(expected), len(expected))
-        return max(worst_level(*pair, unit) for pair in zip(actual, expected))
-    assert (type(actual), actual.shape, actual.dtype) == (torch.Tensor, expected.shape, expected.dtype)
-    if expected.ndim < 4:
-        assert actual.is_cpu and torch.equal(actual, expected)
-        return 0
-    assert actual.device.type == "npu" and actual.is_contiguous()
-    scale = unit if expected.is_floating_point() else 1
-    return ((actual.cpu().double() - expected.double()).abs() * scale).max().item()
-
-
-def compare(make_dataset, bound=2, count=1, unit=255, **options):
-    """Returns the profile. `unit` is how many levels a difference of 1.0 stands for."""
-    stock_options = {k: v for k, v in options.items() if k != "multiprocessing_context"}
-    expected, state = epochs("PIL", make_dataset, count, **stock_options)
-    with profile() as seen:
-        actual, actual_state = epochs("npu", make_dataset, count, **options)
-    assert worst_level(actual, expected, unit) <= bound + ROUNDING
-    assert torch.equal(actual_state, state)
-    return seen
-
-
-def on_dvpp(seen):
-    """How many files it decoded, provided that nothing else decoded any."""
-    assert seen.calls("decode") == seen.calls("decode", "dvpp"), str(seen)
-    return seen.calls("decode")
-
 
 @simulated
-@pytest.mark.parametrize(
-    "root", [ROOT / "Data", *([Path(SHARED, "photos")] if SHARED else [])], ids=lambda p: p.name
-)
+@pytest.mark.parametrize("root", PHOTOGRAPHS, ids=lambda path: path.name)
 def test_the_imagenet_recipe(root):
     options = {"batch_size": 32 if root.name == "photos" else 12, "num_workers": 2}
     expected, state = epochs("PIL", lambda: ImageFolder(root, recipe("train")), **options)
@@ -131,12 +62,13 @@ def test_the_imagenet_recipe(root):
     assert torch.equal(actual_state, state)
     assert on_dvpp(seen) == counters.launches["DecodeJpeg"] == len(sizes)
     assert not simulator.children_that_used_device()
-    assert counters.downloads.copies == 0
+    assert (counters.downloads.copies, counters.ai_cpu) == (0, {})
+    assert counters.streams["recorded"] == len(actual)
     assert counters.uploads.bytes <= 1.2 * sum(sizes)
     assert counters.uploads.copies == counters.uploads.pinned_copies == len(actual)
     # torch_npu itself waits for the device once, before it starts workers.
-    assert counters.synchronizations == {"event": len(actual), "device": 1}
-    assert len(counters.stream_launches) == 8
+    assert counters.synchronizations == {"stream": len(actual), "device": 1}
+    assert len(counters.stream_launches) == counters.streams["taken"] == 4
     assert (0, 0) not in counters.stream_launches
     for operation in "hflip", "to_tensor", "normalize":
         assert seen.calls(operation) == len(actual)
@@ -210,7 +142,7 @@ def test_the_record_runs_on_the_device(folder, name):
     seen = compare(lambda: ImageFolder(folder, T.Compose(steps)), bound, unit=unit)
     assert on_dvpp(seen) == 12
     if simulator:  # the test's own three downloads apart
-        assert simulator.counters().synchronizations == {"event": 3, "copy": 3}
+        assert simulator.counters().synchronizations == {"stream": 3, "copy": 3}
 
 
 @pytest.mark.parametrize("size", [(23, 150), (150, 23), (40, 40)])
@@ -254,7 +186,7 @@ def test_what_a_device_computes_differently_stays_on_the_host_unless_fast(folder
 def test_chains_of_colour_steps_stay_within_the_documented_bound(folder):
     choices = [T.ColorJitter(0.9), T.ColorJitter(0, 0.9), T.ColorJitter(0, 0, 0.9), T.RandomAutocontrast(1)]
     chain = [T.RandomChoice([CROP, T.CenterCrop(48)]), *[T.RandomChoice(choices)] * 2, T.ToTensor()]
-    seen = compare(lambda: ImageFolder(folder, T.Compose(chain)), place.MOST_LEVELS, count=10)
+    seen = compare(lambda: ImageFolder(folder, T.Compose(chain)), device_plan.MOST_LEVELS, count=10)
     assert min(seen.calls("decode", "dvpp"), seen.calls("decode", "host")) > 20
 
 
@@ -427,61 +359,6 @@ def test_looking_ahead_leaves_a_samplers_random_numbers_in_order(folder):
     assert run("npu") == run("PIL")
 
 
-def labels_or_errors(batches):
-    results = []
-    while True:
-        try:
-            results.append(next(batches)[1].tolist())
-        except StopIteration:
-            return results
-        except (OSError, RuntimeError) as error:
-            results.append(str(error))
-
-
-@pytest.mark.parametrize("workers", [0, 2])
-@pytest.mark.parametrize("data", [b"", WHOLE[:1500]], ids=["empty", "cut"])
-def test_a_corrupt_file_is_named_at_its_own_batch(tmp_path, data, workers):
-    write_folder(tmp_path, [WHOLE, WHOLE, data, WHOLE, WHOLE, WHOLE])
-    first, second, third = labels_or_errors(
-        iter(DataLoader(ImageFolder(tmp_path, TRAIN), 2, num_workers=workers))
-    )
-    assert (first, third) == ([0, 1], [4, 5])
-    assert "file2.jpg" in second
-
-
-@simulated
-@pytest.mark.parametrize("late", [True, False])
-def test_damage_that_only_the_device_finds_gets_pillows_picture(tmp_path, late):
-    write_folder(tmp_path, [*plain_files(5), WHOLE[:900] + WHOLE[1400:]])
-    with simulator.late(late):
-        seen = compare(lambda: ImageFolder(tmp_path, TwoViews(TRAIN)), batch_size=2, num_workers=2)
-    assert seen.calls("decode", "stock") == 1
-    assert "damaged" in reasons(seen)
-
-
-@simulated
-@pytest.mark.parametrize("options", [{}, {"num_workers": 2, "persistent_workers": True}], ids=str)
-@pytest.mark.parametrize("phase", [1, 2, "device"])
-def test_a_device_error_fails_one_batch_and_leaks_nothing(folder, phase, options):
-    loader = DataLoader(ImageFolder(folder, TRAIN), 4, **options)
-    gc.collect()
-    before = simulator.counters().live_bytes
-    with simulator.inject("DecodeJpeg", phase, nth=6, message="out of order"):
-        first, second, third = labels_or_errors(iter(loader))
-    assert (first, third) == ([0, 1, 2, 3], [8, 9, 10, 11])
-    assert "DecodeJpeg" in second and "out of order" in second and "file4.jpg" in second
-    assert len(list(loader)) == 3
-    assert simulator.counters().live_bytes == before
-
-
-@simulated
-def test_the_fault_of_an_abandoned_batch_is_not_the_next_epochs(folder):
-    loader = DataLoader(ImageFolder(folder, TRAIN), 4, num_workers=2, persistent_workers=True)
-    with simulator.inject("DecodeJpeg", "device", nth=6):
-        next(iter(loader))
-    assert labels_or_errors(iter(loader)) == [[0, 1, 2, 3], [4, 5, 6, 7], [8, 9, 10, 11]]
-
-
 def test_abandoned_iterators_leave_nothing_behind(folder, tmp_path):
     def held():
         return Counter(
@@ -538,17 +415,6 @@ def test_a_script_that_sets_its_device_at_module_level_and_has_no_c_core(odd_fol
         print(ours.device, loaded.device, seen.calls("decode", "dvpp"), levels <= 2)
     """
     assert run_script(script, tmp_path, odd_folder).split() == ["npu:1", "npu:1", "8", "True"]
-
-
-@simulated
-def test_a_device_wide_wait_does_not_swallow_the_fault_of_the_next_batch(folder):
-    with simulator.inject("DecodeJpeg", "device", nth=6):
-        batches = iter(DataLoader(ImageFolder(folder, TRAIN), 4, num_workers=1))
-        next(batches)
-        torch.npu.synchronize()
-        iter(DataLoader(range(2), num_workers=1))  # torch_npu waits here too, and only prints an error
-        with pytest.raises(RuntimeError, match="while building the batch"):
-            next(batches)
 
 
 def test_a_batch_built_ahead_of_inference_can_be_trained_on(folder):

@@ -21,7 +21,7 @@ from torchvision.datasets.folder import default_loader
 from torchvision.transforms import functional as F
 
 from torchvision_npu import profile
-from torchvision_npu.engines.dvpp import binding, cann, kernels, runtime, warps
+from torchvision_npu.engines.dvpp import binding, cann, runtime, table, warps
 from torchvision_npu.testing.parity_cases import CASES
 
 pytestmark = pytest.mark.usefixtures("dvpp")
@@ -166,7 +166,7 @@ class TestTheTestsHaveTeeth:
     @pytest.mark.parametrize("name", ["resize up", "resize nearest"])
     def test_swapped_interpolation_codes(self, name, monkeypatch):
         self.passes_until(
-            name, lambda: monkeypatch.setattr(kernels, "INTERPOLATIONS", {"nearest": 0, "bilinear": 1})
+            name, lambda: monkeypatch.setattr(table, "INTERPOLATIONS", {"nearest": 0, "bilinear": 1})
         )
 
     def test_an_inverted_matrix(self, monkeypatch, fast):

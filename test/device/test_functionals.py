@@ -10,10 +10,10 @@ from torchvision.transforms import functional as F1
 from torchvision.transforms.v2 import functional as F2
 
 from torchvision_npu import profile
-from torchvision_npu.engines import Declined
-from torchvision_npu.engines.dvpp import kernels, limits
-from torchvision_npu.records.steps import HorizontalFlip, Resize
-from torchvision_npu.testing.parity import FLOAT_ROUNDING
+from torchvision_npu.engines import Declined, cuda, selection, stock
+from torchvision_npu.engines.dvpp import cann, planning
+from torchvision_npu.engines.dvpp.table import FLOAT_ROUNDING
+from torchvision_npu.records.steps import HorizontalFlip, Resize, Step
 from torchvision_npu.testing.parity_cases import CASES
 
 pytestmark = pytest.mark.usefixtures("dvpp")
@@ -26,7 +26,7 @@ NEED_COLOUR = ("AdjustSaturation", "AdjustHue", "RgbToGrayscale")
 
 def run_both(call, image, bound, route):
     torch.manual_seed(0)
-    expected = call(image)
+    expected = stock.call(call, image)
     state = torch.get_rng_state()
     on_device = image.npu().as_subclass(type(image))
     torch.manual_seed(0)
@@ -180,7 +180,8 @@ DECLINED = {
     "a size outside 6x4 to 32768x32768": (lambda F, x: F.crop(x, 0, 0, 3, 9), pixels()),
     "a dtype other than": (lambda F, x: F.hflip(x), pixels(dtype=torch.float16)),
     "a channel count": (lambda F, x: F.vflip(x), pixels(channels=2)),
-    "a batch of more than 4": (lambda F, x: F.hflip(x), pixels(5)),
+    "a batch of more than 4": (lambda F, x: F.invert(x), pixels(5)),
+    "a float batch of more than 4": (lambda F, x: F.hflip(x), pixels(5, dtype=torch.float32)),
     "leaves the image": (lambda F, x: F.crop(x, -2, 40, 20, 40), pixels()),
     "padding of 2048": (lambda F, x: F.pad(x, [2048, 0]), pixels()),
     "negative padding": (lambda F, x: F.pad(x, [-2, 1]), pixels()),
@@ -217,14 +218,29 @@ def test_a_large_batch_stays_on_dvpp_where_torch_needs_many_operations():
 )
 def test_ranges_include_their_ends(step, largest):
     for size in (4, 6), largest:
-        assert len(kernels.plan((step,), 1, 3, size, torch.uint8)) == 1
+        assert len(planning.plan(cann.OPERATORS, (step,), 3, size, torch.uint8)) == 1
     for size in (3, 6), (4, 5), (largest[0] + 1, 6), (4, largest[1] + 1):
         with pytest.raises(Declined, match="a size outside"):
-            kernels.plan((step,), 1, 3, size, torch.uint8)
+            planning.plan(cann.OPERATORS, (step,), 3, size, torch.uint8)
 
 
-def test_every_limited_step_has_a_kernel():
-    assert limits.STEPS.keys() == kernels._KERNELS.keys()
+def test_every_engine_declines_a_step_that_it_has_no_row_for():
+    class New(Step):
+        operation = "new"
+
+    with pytest.raises(Declined, match="no operator"):
+        selection.choice().device_engine.run(pixels().npu(), (HorizontalFlip(), New()))
+    with pytest.raises(Declined, match="only decodes"):
+        cuda.CudaEngine(None).plan((New(),), 3, (8, 8), torch.uint8)
+    with pytest.raises(Declined, match="only the host"):
+        stock.require_runnable_on_device(New(), (8, 8))
+    assert not simulator or not simulator.counters().launches
+
+
+@simulated
+def test_a_large_uint8_batch_is_not_flipped_on_the_ai_cpu():
+    run_both(F1.hflip, pixels(6), 0, "dvpp")
+    assert not simulator.counters().ai_cpu
 
 
 BAD_CALLS = [

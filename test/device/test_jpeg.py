@@ -14,9 +14,9 @@ from torchvision.datasets.folder import default_loader
 from torchvision.io import ImageReadMode
 from torchvision.transforms import functional as F
 
-from torchvision_npu import profile
+from torchvision_npu import profile, settings
 from torchvision_npu.testing.parity import difference
-from torchvision_npu.testing.parity_cases import exif, jpeg_file, picture
+from torchvision_npu.testing.parity_cases import as_440, exif, jpeg_file, picture
 
 pytestmark = [pytest.mark.usefixtures("dvpp"), pytest.mark.filterwarnings("ignore::DeprecationWarning")]
 
@@ -36,12 +36,14 @@ ON_DVPP = {
     "gray": jpeg_file(IMAGE.convert("L")),
     "the smallest": jpeg_file(picture(32, 32)),
     "upright EXIF": jpeg_file(IMAGE, exif=exif(1)),
+    "MPO": jpeg_file(IMAGE, "MPO", save_all=True, append_images=[picture(40, 40)]),
     "a trailer": WHOLE + b"a camera's notes",
 }
 ON_HOST = {
     "progressive": jpeg_file(IMAGE, progressive=True),
     "not 8-bit gray or three-channel": jpeg_file(IMAGE.convert("CMYK")),
     "not a JPEG": png(),
+    "4:4:0": as_440(jpeg_file(picture(48, 48), subsampling="4:2:2")),
     "outside 32x32": jpeg_file(picture(40, 31)),
     "EXIF rotation": jpeg_file(IMAGE, exif=exif(6)),
     "not baseline": WHOLE.replace(b"\xff\xc0\x00\x11", b"\xff\xc1\x00\x11"),
@@ -50,7 +52,8 @@ ON_HOST = {
 
 
 def with_pillow(data):
-    return torch.from_numpy(np.array(Image.open(io.BytesIO(data)).convert("RGB"))).permute(2, 0, 1)
+    with settings.using("PIL"):
+        return torch.from_numpy(np.array(Image.open(io.BytesIO(data)).convert("RGB"))).permute(2, 0, 1)
 
 
 def as_tensor(data):
@@ -93,13 +96,31 @@ def test_a_corrupt_file_is_named(load, data, error):
     assert_close(load(WHOLE)[0], with_pillow(WHOLE)[None])
 
 
+def test_auto_gives_a_damaged_file_pillows_picture(load, auto):
+    image, seen = load(DAMAGED)
+    assert "damaged" in reasons(seen) and "dvpp" not in routes(seen)
+    assert_close(image, with_pillow(DAMAGED)[None])
+    assert routes(load(WHOLE)[1]) == {"dvpp"}
+
+
 @simulated
 @pytest.mark.parametrize("late", [True, False])
-def test_damage_that_only_the_device_finds_gets_pillows_picture(load, late):
-    with simulator.late(late):
-        image, seen = load(DAMAGED)
-    assert "damaged" in reasons(seen)
-    assert_close(image, with_pillow(DAMAGED)[None])
+def test_dvpp_skips_the_check_and_names_the_damaged_file(load, late):
+    with simulator.late(late), pytest.raises(RuntimeError, match=r"file\.jpg'\. It has damaged data"):
+        load(DAMAGED)
+
+
+def test_fast_takes_440_chroma(load, fast):
+    image, seen = load(ON_HOST["4:4:0"])
+    assert routes(seen) == {"dvpp"}
+    assert_close(image, with_pillow(ON_HOST["4:4:0"])[None], 2)
+
+
+@two_devices
+def test_decode_jpeg_leaves_a_rank_on_its_device():
+    with torch.npu.device(1):
+        image = torchvision.io.decode_jpeg(as_tensor(WHOLE), device="npu")
+        assert (image.device.index, torch.npu.current_device()) == (1, 1)
 
 
 @simulated

@@ -10,7 +10,14 @@ from torchvision_npu import profile
 from torchvision_npu.cli.recipes import STD
 
 # These leave the batch to the default collate_fn, and give it JPEG files that nothing else has decoded.
-DECODED_ON_DEVICE = {"pytorch examples", "timm without its prefetcher", "MAE", "CLIP"}
+DECODED_ON_DEVICE = {
+    "pytorch examples",
+    "timm without its prefetcher",
+    "MAE",
+    "CLIP",
+    "Hugging Face",
+    "WebDataset",
+}
 LEVELS = {"DINO": 4}  # colour steps add to the resize's difference
 
 
@@ -28,4 +35,4 @@ def test_gives_stocks_batches(dvpp, name):
         actual, state = epoch()
     assert torch.equal(state, expected_state)
     torch.testing.assert_close(actual, expected, rtol=0, atol=(LEVELS.get(name, 2) + 0.01) / 255 / min(STD))
-    assert report.calls(operation, "dvpp" if name in DECODED_ON_DEVICE else "host"), report
+    assert report.calls(operation, "dvpp" if name in DECODED_ON_DEVICE else "host"), str(report)

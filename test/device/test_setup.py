@@ -9,12 +9,12 @@ import sys
 import zipfile
 
 import pytest
-from device.support import ROOT, run_script, simulated
+from device.support import ROOT, run_script, simulated, simulator
 
 from torchvision_npu import cli
 from torchvision_npu.engines import Unusable
 from torchvision_npu.engines import dvpp as engine
-from torchvision_npu.engines.dvpp import cann, environment, kernels, runtime, support
+from torchvision_npu.engines.dvpp import cann, environment, runtime, support, table
 from torchvision_npu.testing import parity_questions
 
 pytestmark = pytest.mark.usefixtures("dvpp")
@@ -125,7 +125,7 @@ def test_the_real_wheel_has_every_name():
         assert member in streams
 
 
-def test_check_passes_and_answers_the_open_questions(capsys):
+def test_check_passes_and_answers_the_open_questions(capsys, auto):
     assert cli.main(["check", "--json"]) == 0
     printed = json.loads(capsys.readouterr().out)
     lines = {line["name"]: line for line in printed["outcomes"]}
@@ -134,12 +134,18 @@ def test_check_passes_and_answers_the_open_questions(capsys):
         assert lines[name]["route"] == "dvpp"
     assert "antialiasing" in lines["resize down (uint8)"]["note"]
     assert "displaced by" in lines["? affine: pixel centres"]["note"]
-    assert lines["? the stream after those files"]["bound"] is None
+    assert "dvpp" not in lines["DataLoader batch"]["route"]
+    assert "dvpp" in lines["DataLoader batch, all that DVPP can take"]["route"]
+    damaged = lines["? DecodeJpeg: damaged Huffman data"]
+    assert damaged["bound"] is None and damaged["note"].startswith("the device ")
+    if simulator:  # each file meets a device that the one before has not stopped
+        assert re.match("the device has stopped.*Corrupt JPEG", damaged["note"])
+        assert lines["? DecodeJpeg: 4:4:0"]["note"] == "the device still works."
     assert "? the remaining questions" not in lines
 
 
 def test_check_fails_on_a_breach(capsys, monkeypatch):
     monkeypatch.setattr(parity_questions, "outcomes", list)
-    monkeypatch.setitem(kernels.INTERPOLATIONS, "bilinear", 1)
+    monkeypatch.setitem(table.INTERPOLATIONS, "bilinear", 1)
     assert cli.main(["check"]) == 1
     assert re.search(r"^resize up \(uint8\) +dvpp .* FAILED", capsys.readouterr().out, re.MULTILINE)

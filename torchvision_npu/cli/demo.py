@@ -16,13 +16,15 @@ from torchvision.utils import make_grid
 
 from .. import report
 from ..engines import selection
+from ..engines.dvpp.table import ROWS
+from ..records.steps import Resize
 from . import pictures, timing
 from .recipes import MEAN, STD, recipe
 
 # A small folder is repeated until the time means something. Of a large one, a sample is enough.
 _FEWEST_IMAGES, _MOST_IMAGES = 512, 4096
 _SHOWN = 6
-_DEVICE_BOUND = 2  # levels
+_DEVICE_BOUND = ROWS[Resize].bound
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

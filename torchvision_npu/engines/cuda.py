@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from time import perf_counter
-from typing import Any, Callable
+from typing import Any, Callable, NamedTuple
 
 import torch
 import torchvision
 
 from .. import report
 from ..records.jpeg import DAMAGED, Jpeg
-from ..records.steps import Steps
-from . import Compressed, Declined, DeviceEngine, Unusable, host
+from ..records.steps import Size, Steps
+from . import Compressed, Declined, DeviceEngine, Launch, Planner, Unusable, host
+
+_ONLY_DECODES = "the CUDA engine only decodes"
 
 Decoder = Callable[[list[torch.Tensor], str, torch.device], list[torch.Tensor]]  # files, mode, device
 
@@ -22,6 +25,11 @@ Decoder = Callable[[list[torch.Tensor], str, torch.device], list[torch.Tensor]] 
 def _require_decodable(jpeg: Jpeg) -> None:
     if not jpeg.is_baseline or jpeg.may_be_rgb or any(factors != (1, 1) for factors in jpeg.sampling[1:]):
         raise Declined("not a baseline YCbCr or gray JPEG with the usual chroma sampling")
+
+
+def _plan(steps: Steps, channels: int, size: Size, dtype: torch.dtype) -> list[Launch]:
+    """It has no row for any step, so torch runs them all."""
+    raise Declined(_ONLY_DECODES)
 
 
 def _torchvision_decoder(files: list[torch.Tensor], mode: str, device: torch.device) -> list[torch.Tensor]:
@@ -50,11 +58,12 @@ def find_decoder() -> Decoder:
 
 class CudaEngine:
     name = device_type = "cuda"
-    lanes = 1  # nvJPEG spreads a batch by itself
+    streams = 1  # nvJPEG spreads a batch by itself
     runtime: Any = torch.cuda
 
     def __init__(self, decoder: Decoder) -> None:
         self.require_decodable: Callable[[Jpeg], None] = _require_decodable
+        self.plan: Planner = _plan
         self._decoder = decoder
         self._created_in = os.getpid()
 
@@ -71,7 +80,7 @@ class CudaEngine:
 
     def decode(self, jpeg: Jpeg, channels: int = 3) -> torch.Tensor:
         self.require_decodable(jpeg)
-        file = torch.frombuffer(bytearray(jpeg.without_trailer), dtype=torch.uint8)
+        file = torch.frombuffer(bytearray(jpeg.data), dtype=torch.uint8)
         try:
             return self._decode([file], "RGB" if channels == 3 else "GRAY")[0].contiguous().unsqueeze(0)
         except RuntimeError as error:
@@ -79,11 +88,24 @@ class CudaEngine:
                 raise Declined(DAMAGED) from None
             raise RuntimeError(f"{error}, while decoding {jpeg.name!r}") from error
 
-    def decode_all(self, files: Sequence[Compressed]) -> Iterator[torch.Tensor]:
-        return iter(self._decode([file.on_host for file in files], "RGB"))
+    @contextmanager
+    def queue(self, on_host: torch.Tensor, on_device: torch.Tensor) -> Iterator[_Queue]:
+        yield _Queue(self, on_host)
 
     def run(self, tensor: torch.Tensor, steps: Steps) -> torch.Tensor:
-        raise Declined("the CUDA engine only decodes")
+        raise Declined(_ONLY_DECODES)
+
+
+class _Queue(NamedTuple):
+    engine: CudaEngine
+    payload: torch.Tensor
+
+    def decode(self, files: Sequence[Compressed]) -> list[torch.Tensor]:
+        images = self.engine._decode([file.within(self.payload) for file in files], "RGB")
+        return [image.unsqueeze(0) for image in images]
+
+    def run(self, image: torch.Tensor, launch: Launch) -> torch.Tensor:
+        raise AssertionError("this engine plans no launches")
 
 
 def create() -> DeviceEngine:

@@ -17,6 +17,7 @@ from ..deferred import fetch
 from . import device_pack, device_run, host_batch
 from .containers import map_leaves
 from .device_batch import DeviceBatch, Placeholder, Uploads, numbers_of
+from .place import Destination
 from .record_batch import RecordBatch
 from .stacking import Collation
 
@@ -56,8 +57,9 @@ class Collator:
     collate_fn: Callable[[Any], Any]
     pinned: bool
     is_sent: bool  # a worker loop that we know pickles each result, untouched, for the training process
-    destination: device_pack.Destination | None = None  # None keeps the batches on the host
+    destination: Destination | None = None  # None keeps the batches on the host
     why_on_cpu: str = ""  # if there is a device, and yet no destination
+    is_kept_on_cpu: bool = False  # at the user's request
     pin: Callable[[Any], Any] | None = None  # taken over from an iterator, which would pin device tensors
     _has_user_containers: bool = False
     _training_process: int = field(default_factory=os.getpid)
@@ -81,7 +83,7 @@ class Collator:
             defers_tensors=defers,
             settles_at_once=self._has_user_containers,
             is_for_device=defers and self.destination is not None,
-            will_be_pinned=self.pinned,
+            stays_on_cpu=self.pinned or self.is_kept_on_cpu,
             threads=host_batch.threads(),
         )
         with report.profile() if is_sent else nullcontext() as profile, batch:

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..engines import selection
 from .containers import map_leaves
-from .device_run import PendingBatch
+from .device_run import PendingBatch, upload
 
 
 @dataclass
@@ -54,10 +53,7 @@ class DeviceBatch(NamedTuple):
 
         def finished(leaf: Any) -> Any:
             if next(numbers) in self.uploads.leaves:
-                engine = selection.choice().device_engine
-                assert engine, "only a process that has a device engine asks for a device batch"
-                index = self.uploads.device_index
-                return leaf.to(engine.device_type if index is None else f"{engine.device_type}:{index}")
+                return upload(leaf, self.uploads.device_index)
             if not isinstance(leaf, Placeholder):
                 return leaf
             batch = leaf.batch.finish()

@@ -1,7 +1,7 @@
-"""A batch packed for a device, by a process that never touches one.
+"""Packs batches for a device, in a process that never touches one.
 
-Everything that the device needs lies in one payload, so that a batch costs one upload: JPEG files, pixels
-that the host had to compute, flip masks, and the constants of `Normalize` and `Erase`.
+Everything that the device needs lies in one payload, so that a batch costs one upload: JPEG files, the crops
+that the host has computed, flip masks, and the constants of steps.
 """
 
 from __future__ import annotations
@@ -9,29 +9,25 @@ from __future__ import annotations
 import math
 import os
 from dataclasses import dataclass, field, replace
-from typing import Callable, NamedTuple
+from typing import NamedTuple, TypeVar, Union
 
 import numpy as np
 import torch
 
-from .. import report
-from ..engines import Declined
+from ..engines import Compressed, stock
 from ..records import steps
 from ..records.jpeg import Jpeg
 from ..records.record import Record
-from ..records.steps import Size, Step, Steps
-from . import host_batch, place
+from ..records.steps import Erase, Step, Steps
+from . import host_batch, place, recycling
+from .device_plan import Operation, SamplePlan, TorchStep
 from .record_batch import RecordBatch
 
 _ALIGNMENT = 64  # DVPP needs 32
 _IN_PAYLOAD = np.empty(0, np.float32)
 
-
-class Destination(NamedTuple):
-    """What a worker is told about the training process's engine."""
-
-    require_decodable: Callable[[Jpeg], None]
-    is_fast: bool
+_Item = Union[Record, torch.Tensor]
+StepT = TypeVar("StepT", bound=Step)
 
 
 class PayloadSlice(NamedTuple):
@@ -48,23 +44,26 @@ class PayloadSlice(NamedTuple):
 
 
 class PackedFile(NamedTuple):
-    data: PayloadSlice
+    data: Compressed
     name: str
-    size: Size
-    crops: list[tuple[int, Steps]]  # each sample that comes from it: its number, and its own steps
+    crops: list[tuple[int, list[Operation]]]  # each sample that comes from it, by its number
 
 
 class SampleGroup(NamedTuple):
     """The samples of a batch that end in the same steps. Nearly always a batch is one group."""
 
-    samples: list[int]
-    flips: list[tuple[int, PayloadSlice]]  # an axis, and which samples are flipped along it
+    dtype: torch.dtype  # before those steps
     per_value: Steps
+    is_decoded: list[bool]  # for each sample, in order: whether the device computes it
+    computed: PayloadSlice | None  # the host's samples, already stacked
+    decoded: list[int]  # the numbers of the others
+    flips: list[tuple[int, PayloadSlice | None]]  # an axis, and which of those are flipped; None is all
 
 
 class BatchLayout(NamedTuple):
-    samples: range  # samples are numbered through all the batches
     groups: list[SampleGroup]
+    group_of: list[int]  # for each sample
+    erasures: list[tuple[int, Step]]  # after the sample's position in the batch
 
 
 @dataclass
@@ -75,22 +74,7 @@ class PackedBatches:
     payload: torch.Tensor = field(init=False)
     layouts: list[BatchLayout] = field(default_factory=list)
     files: list[PackedFile] = field(default_factory=list)
-    computed: dict[int, PayloadSlice] = field(default_factory=dict)  # by sample
-    erasures: dict[int, Steps] = field(default_factory=dict)
     constants: dict[Step, PayloadSlice] = field(default_factory=dict)
-
-
-def _without_last_flips(own_steps: Steps) -> tuple[Steps, set[int]]:
-    kept: list[Step] = []
-    axes: set[int] = set()
-    can_move = True
-    for step in reversed(own_steps):
-        if can_move and step.flipped_axis:
-            axes ^= {step.flipped_axis}
-        else:
-            can_move &= step.commutes_with_flip
-            kept.append(step)
-    return tuple(reversed(kept)), axes
 
 
 def _write(data: memoryview, payload: torch.Tensor, offset: int, is_shared: bool) -> None:
@@ -103,91 +87,94 @@ def _write(data: memoryview, payload: torch.Tensor, offset: int, is_shared: bool
 
 
 class _Packer:
-    def __init__(self, destination: Destination, device_index: int | None) -> None:
-        self.destination = destination
+    def __init__(self, plans: dict[int, SamplePlan], device_index: int | None) -> None:
+        self.plans = plans
         self.packed = PackedBatches(device_index)
         self.length = 0
-        self.contents: list[tuple[PayloadSlice, torch.Tensor | memoryview]] = []
         self.files: dict[int, PackedFile] = {}  # by the id of their Jpeg
-        self.for_host: dict[tuple[tuple[int, ...], torch.dtype], dict[int, Record]] = {}
+        self.compressed: list[tuple[int, memoryview]] = []  # after their offset
+        self.for_host: list[tuple[PayloadSlice, list[_Item]]] = []
 
-    def add(self, content: torch.Tensor | memoryview) -> PayloadSlice:
-        dtype = content.dtype if isinstance(content, torch.Tensor) else torch.uint8
-        piece = PayloadSlice(self.length, tuple(content.shape or ()), dtype)
+    def reserve(self, shape: tuple[int, ...], dtype: torch.dtype) -> PayloadSlice:
+        piece = PayloadSlice(self.length, shape, dtype)
         self.length = piece.end + -piece.end % _ALIGNMENT
-        self.contents.append((piece, content))
         return piece
 
-    def with_constants_placed(self, to_ship: Steps) -> Steps:
-        """Uploading a constant by itself would make the host wait for the device."""
-        constants, shipped = self.packed.constants, []
-        for step in to_ship:
-            if isinstance(step, steps.Erase):
-                value, step = step.value, replace(step, value=_IN_PAYLOAD)
-                constants[step] = self.add(torch.from_numpy(value))
-            elif isinstance(step, steps.Normalize) and step not in constants:
-                statistics = torch.tensor((step.mean, step.std), dtype=torch.float32, device="cpu")
-                constants[step] = self.add(statistics.view(2, -1, 1, 1))
-            shipped.append(step)
-        return tuple(shipped)
+    def add_constant(self, value: torch.Tensor) -> PayloadSlice:
+        piece = self.reserve(tuple(value.shape), value.dtype)
+        self.for_host.append((piece._replace(shape=(1, *piece.shape)), [value]))
+        return piece
 
-    def add_to_file(self, sample: int, jpeg: Jpeg, image_steps: Steps, per_sample: Steps) -> set[int]:
-        """Returns the axes along which the sample is still to be flipped, or declines."""
-        restated = place.for_device(jpeg.size, image_steps, per_sample, self.destination.is_fast)
+    def with_constants_placed(self, step: StepT) -> StepT:
+        constant = stock.ROWS[type(step)].constant
+        if constant and step not in self.packed.constants:
+            value = self.add_constant(constant.make(step))
+            if isinstance(step, Erase):  # its value may be as large as the image, so it is sent only once
+                step = replace(step, value=_IN_PAYLOAD)
+            self.packed.constants[step] = value
+        return step
+
+    def add_crop(self, sample: int, jpeg: Jpeg) -> None:
         if id(jpeg) not in self.files:
-            self.destination.require_decodable(jpeg)
-            self.files[id(jpeg)] = PackedFile(self.add(jpeg.without_trailer), jpeg.name, jpeg.size, [])
-        own_steps, axes = _without_last_flips(restated)
-        self.files[id(jpeg)].crops.append((sample, self.with_constants_placed(own_steps)))
-        return axes
+            data = memoryview(jpeg.data)
+            offset = self.reserve((len(data),), torch.uint8).offset
+            self.compressed.append((offset, data))
+            self.files[id(jpeg)] = PackedFile(Compressed(offset, len(data), jpeg.size), jpeg.name, [])
+        operations = [
+            each._replace(step=self.with_constants_placed(each.step)) if isinstance(each, TorchStep) else each
+            for each in self.plans[sample].operations
+        ]
+        self.files[id(jpeg)].crops.append((sample, operations))
 
-    def add_record(self, sample: int, record: Record, shape: tuple[int, ...]) -> tuple[Steps, set[int]]:
-        per_sample, per_value, erasures = record.stages()
-        if erasures:
-            self.packed.erasures[sample] = self.with_constants_placed(erasures)
-        if jpeg := record.source.jpeg:
-            try:
-                return per_value, self.add_to_file(sample, jpeg, record.image_steps, per_sample)
-            except Declined as declined:
-                report.note("sample", "host", reason=str(declined))
-        shortened = record._replace(tensor_steps=per_sample)
-        self.for_host.setdefault((shape, steps.dtype_after(per_sample, torch.uint8)), {})[sample] = shortened
-        return per_value, set()
+    def add_flips(self, decoded: list[int]) -> list[tuple[int, PayloadSlice | None]]:
+        flips: list[tuple[int, PayloadSlice | None]] = []
+        for axis in -1, -2:
+            flipped = [axis in self.plans[sample].flipped_axes for sample in decoded]
+            if any(flipped):
+                mask = torch.tensor(flipped, device="cpu").view(-1, 1, 1, 1)
+                flips.append((axis, None if all(flipped) else self.add_constant(mask)))
+        return flips
+
+    def add_group(
+        self, items: dict[int, _Item], shape: tuple[int, ...], dtype: torch.dtype, per_value: Steps
+    ) -> SampleGroup:
+        decoded = [sample for sample in items if sample in self.plans]
+        computed = None
+        if for_host := [item for sample, item in items.items() if sample not in self.plans]:
+            computed = self.reserve((len(for_host), *shape), dtype)
+            self.for_host.append((computed, for_host))
+        per_value = tuple(map(self.with_constants_placed, per_value))
+        is_decoded = [sample in self.plans for sample in items]
+        return SampleGroup(dtype, per_value, is_decoded, computed, decoded, self.add_flips(decoded))
 
     def add_batch(self, batch: RecordBatch, first: int) -> None:
-        samples = range(first, first + len(batch.items))
-        alike: dict[tuple[Steps, torch.dtype], dict[int, set[int]]] = {}
-        for sample, item in zip(samples, batch.items):
+        alike: dict[tuple[torch.dtype, Steps], tuple[int, dict[int, _Item]]] = {}
+        layout = BatchLayout([], [], [])
+        for position, item in enumerate(batch.items):
             if isinstance(item, Record):
-                per_value, axes = self.add_record(sample, item, batch.shape)
-                dtype = steps.dtype_after(item.stages().per_sample, torch.uint8)
+                per_sample, per_value, erasures = item.stages()
+                layout.erasures.extend((position, self.with_constants_placed(step)) for step in erasures)
+                kind = steps.dtype_after(per_sample, torch.uint8), per_value
+                if first + position in self.plans:
+                    assert item.source.jpeg
+                    self.add_crop(first + position, item.source.jpeg)
+                item = item._replace(tensor_steps=per_sample)
             else:
-                self.packed.computed[sample] = self.add(item)
-                per_value, axes, dtype = (), set(), item.dtype
-            alike.setdefault((per_value, dtype), {})[sample] = axes
-        groups = []
-        for (per_value, _), members in alike.items():
-            flips = [
-                (axis, self.add(torch.tensor([axis in axes for axes in members.values()], device="cpu")))
-                for axis in set().union(*members.values())
-            ]
-            groups.append(SampleGroup(list(members), flips, self.with_constants_placed(per_value)))
-        self.packed.layouts.append(BatchLayout(samples, groups))
-
-    def compute_on_host(self) -> None:
-        batches = [RecordBatch(list(records.values()), *kind) for kind, records in self.for_host.items()]
-        for records, pixels in zip(self.for_host.values(), host_batch.compute(batches)):
-            self.packed.computed.update(zip(records, map(self.add, pixels)))
+                kind = item.dtype, ()
+            number, members = alike.setdefault(kind, (len(alike), {}))
+            members[first + position] = item
+            layout.group_of.append(number)
+        layout.groups.extend(self.add_group(items, batch.shape, *kind) for kind, (_, items) in alike.items())
+        self.packed.layouts.append(layout)
 
     def seal(self, is_shared: bool) -> PackedBatches:
-        payload = torch.empty(0 if is_shared else self.length, dtype=torch.uint8, device="cpu")
         if is_shared:
-            payload.set_(torch.UntypedStorage._new_shared(self.length))
-        for piece, content in self.contents:
-            if isinstance(content, torch.Tensor):
-                piece.within(payload).copy_(content)
-            else:
-                _write(content, payload, piece.offset, is_shared)
+            payload = recycling.over(recycling.shared_storage(self.length), (self.length,), torch.uint8)
+        else:
+            payload = torch.empty(self.length, dtype=torch.uint8, device="cpu")
+        for offset, data in self.compressed:
+            _write(data, payload, offset, is_shared)
+        host_batch.fill([(items, piece.within(payload)) for piece, items in self.for_host])
         self.packed.payload, self.packed.files = payload, list(self.files.values())
         return self.packed
 
@@ -204,11 +191,12 @@ def can_pack(batches: list[RecordBatch]) -> bool:
 
 
 def pack(
-    batches: list[RecordBatch], destination: Destination, device_index: int | None, in_worker: bool
+    batches: list[RecordBatch], destination: place.Destination, device_index: int | None, in_worker: bool
 ) -> PackedBatches:
-    packer, first = _Packer(destination, device_index), 0
+    """Samples are numbered through all the batches."""
+    items = [item for batch in batches for item in batch.items]
+    packer, first = _Packer(place.place(items, destination, host_batch.threads()), device_index), 0
     for batch in batches:
         packer.add_batch(batch, first)
         first += len(batch.items)
-    packer.compute_on_host()
-    return packer.seal(is_shared=in_worker)
+    return packer.seal(in_worker)

@@ -81,7 +81,7 @@ def _write_crops(crops: list[tuple[Record, torch.Tensor]]) -> None:
         host.engine.write(record, out)
 
 
-def _fill(jobs: Sequence[tuple[Sequence[Record | torch.Tensor], torch.Tensor]]) -> None:
+def fill(jobs: Sequence[tuple[Sequence[Record | torch.Tensor], torch.Tensor]]) -> None:
     """The batches of one multi-crop sample run together, so that only one image is decoded at a time."""
     crops_by_source: dict[int, list[tuple[Record, torch.Tensor]]] = {}
     for items, out in jobs:
@@ -104,7 +104,7 @@ def _as_class(tensor: torch.Tensor, cls: type) -> torch.Tensor:
 def compute(batches: list[RecordBatch], pinned: bool = False, shared: bool = False) -> list[torch.Tensor]:
     shapes = [((len(batch.items), *batch.shape), batch.dtype) for batch in batches]
     outs = [_memory_to_send(*kind) if shared else _final_memory(*kind, pinned, False) for kind in shapes]
-    _fill([(batch.items, out) for batch, out in zip(batches, outs)])
+    fill([(batch.items, out) for batch, out in zip(batches, outs)])
     return [_as_class(out, batch.cls) for batch, out in zip(batches, outs)]
 
 
@@ -119,5 +119,5 @@ def compute_to_send(batches: list[RecordBatch], pinned: bool) -> list[torch.Tens
         else:
             jobs.append((batch.items, _memory_to_send(shape, batch.dtype)))
             results.append(_as_class(jobs[-1][1], batch.cls))
-    _fill(jobs)
+    fill(jobs)
     return results

@@ -7,45 +7,66 @@ from __future__ import annotations
 
 import functools
 import weakref
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch.utils.data import dataloader
 
-from .. import settings
 from ..deferred import fetch
-from ..engines import DeviceEngine, host, selection
+from ..engines import host, selection
 from . import recycling
 from .collate import Collator
 from .device_batch import DeviceBatch
-from .device_pack import Destination
+from .place import Destination
 
-_OWN_ITERATOR = "the loader has an iterator of its own, which may count on CPU batches"
+_KEPT_ON_CPU = "_torchvision_npu_kept_on_cpu"
 
-
-def device_engine() -> DeviceEngine | None:
-    """Decided here, in the training process, so that no worker has to look for a device."""
-    return None if fetch.current().will_be_pinned else selection.engine_for_loading()  # by an outer loader
+Loader = TypeVar("Loader", bound=dataloader.DataLoader)
 
 
-def _destination(engine: DeviceEngine) -> Destination:
-    return Destination(engine.require_decodable, settings.precision() == "fast")
+def keep_on_cpu(loader: Loader) -> Loader:
+    """Returns the same DataLoader. From its next epoch on, its batches stay on the CPU."""
+    if not isinstance(loader, dataloader.DataLoader):
+        raise TypeError(
+            f"keep_on_cpu takes a DataLoader, not {type(loader).__name__}; call it before wrapping the loader"
+        )
+    if not vars(loader).get(_KEPT_ON_CPU):
+        vars(loader)[_KEPT_ON_CPU] = True
+        if loader.persistent_workers:  # they have been told of the device
+            loader._iterator = None
+    return loader
+
+
+def _why_on_cpu(iterator: Any, is_kept: bool, has_workers: bool) -> str:
+    has_torch_workers = isinstance(iterator, dataloader._MultiProcessingDataLoaderIter)
+    if is_kept:
+        return "keep_on_cpu was called on the loader"
+    if fetch.current().stays_on_cpu:
+        return "the loader is inside another, which needs CPU tensors"
+    if (
+        type(iterator).__next__ is not dataloader._BaseDataLoaderIter.__next__
+        or has_workers > has_torch_workers
+    ):
+        return "the loader has an iterator of its own, which may count on CPU batches"
+    return ""
 
 
 @torch.compiler.disable
-def prepare(iterator: Any, has_workers: bool) -> Collator:
-    """Call before the iterator starts its workers."""
-    cls, engine = type(iterator), device_engine()
+def prepare(iterator: Any, loader: Any, has_workers: bool) -> Collator:
+    """Call before the iterator starts its workers, so that none of them has to look for a device."""
+    engine, is_kept = selection.engine_for_loading(), _KEPT_ON_CPU in vars(loader)
     has_torch_workers = isinstance(iterator, dataloader._MultiProcessingDataLoaderIter)
-    is_sent = has_torch_workers or (has_workers and any(map(_is_torchdatas, cls.__mro__)))
-    collator = Collator(iterator._collate_fn, bool(iterator._pin_memory), is_sent)
+    is_sent = has_torch_workers or (has_workers and any(map(_is_torchdatas, type(iterator).__mro__)))
+    collator = Collator(iterator._collate_fn, bool(iterator._pin_memory), is_sent, is_kept_on_cpu=is_kept)
     host.engine.prepare()
-    if engine and (
-        cls.__next__ is not dataloader._BaseDataLoaderIter.__next__ or has_workers > has_torch_workers
-    ):
-        collator.why_on_cpu = _OWN_ITERATOR
-    elif engine:
-        collator.destination = _destination(engine)
+    if engine is None:
+        collator.why_on_cpu = selection.why_no_engine_for_loading()
+    elif reason := _why_on_cpu(iterator, is_kept, has_workers):
+        collator.why_on_cpu = reason
+    else:
+        collator.destination = Destination.of(engine, iterator._num_workers)
+        if engine.runtime.is_initialized():
+            selection.training_device(engine)  # remembers it, for a thread that goes on with this iterator
         if has_workers:
             iterator._process_data = _Delivery(iterator)
         elif collator.pinned and collator.is_default():
@@ -93,12 +114,13 @@ class _Delivery:
             data, *worker = peeked.pop()
             index = iterator._rcvd_idx = min(iterator._task_info, default=iterator._send_idx) - 1
             iterator._task_info[index] = worker[0] if worker else 0, data
-            if isinstance(data, DeviceBatch):
-                data.start()
         except StopIteration:
             pass  # the iterator will say so again
         except Exception as error:  # a dead worker, which torch reports only once
             _raise_at_next_batch(vars(iterator), error.with_traceback(None))
+        else:
+            if isinstance(data, DeviceBatch):
+                data.start()  # its error is raised now, since the training step's work would be dropped
         finally:
             self._peeked = None
 

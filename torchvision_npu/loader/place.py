@@ -1,57 +1,141 @@
-"""Decides which samples a device may compute, and restates their steps with the tensor meaning that it has.
+"""Places each JPEG file on the host or on the device.
 
-Steps recorded from a PIL image have Pillow's meaning. Each restatement may be a level or two off, and a
-later step may magnify that, so the worst case is tracked through the record.
+A launch costs the training thread time, and that thread also has to feed the model. So the device gets a file
+only if that spares the workers more, shared among them, than its launches cost. The rule reads no clock: the
+same seed and settings give the same pixels on every run.
 """
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Callable, NamedTuple
 
 import torch
 
-from ..engines import Declined, stock
-from ..engines.host.geometry import is_vertical_first
-from ..records.steps import Resize, Size, Step, Steps
+from .. import report, settings
+from ..engines import CANNOT_CHECK, Declined, DeviceEngine, Planner, host
+from ..engines.host.threads import spread
+from ..records.jpeg import DAMAGED, Jpeg
+from ..records.record import Record
+from ..records.steps import Size, Steps
+from . import device_plan
+from .device_plan import SamplePlan
 
-MOST_LEVELS = 4  # from the stock pipeline, under `match`
-
-_LARGEST_SHRINK = 50  # beyond it, torch_npu silently resizes on the host
-
-
-def _resizes(step: Resize, size: Size, in_two_passes: bool, vertical_first: bool) -> Steps:
-    """On uint8, Pillow and v2 clip bicubic's overshoot between the passes, which shows at every hard edge."""
-    if size[0] > _LARGEST_SHRINK * step.height or size[1] > _LARGEST_SHRINK * step.width:
-        raise Declined(f"shrinking more than {_LARGEST_SHRINK} times")
-    if step.api != "v1":  # v1 gives torch floats in every mode, and not every device resizes uint8
-        step = replace(step, api="v1")
-    if in_two_passes and step.interpolation == "bicubic" and step.height != size[0] and step.width != size[1]:
-        return replace(step, width=size[1]) if vertical_first else replace(step, height=size[0]), step
-    return (step,)
+# In nanoseconds. They come from `benchmarks/kernels.py` on one Zen 3 core, over ImageNet photographs that
+# average 112 kB and 220,000 pixels. None was measured on an Ascend host, and DVPP's own time counts as 0.
+_HUFFMAN_PER_BYTE = 3.7  # 417 us a file
+_CHECK_PER_BYTE = 2.9  # a third of the instructions of a whole decode, which takes 986 us
+_DECODE_PER_PIXEL = 1.0  # what is left of the 646 us that a training crop takes to decode
+_STEP_PER_PIXEL = 1.6  # 81 us for one pass over 224x224
+# A third of the 200 us that `benchmarks/dvpp_overhead.py` allows for a decode, a crop and a resize.
+_LAUNCH = 67_000
 
 
-def for_device(size: Size, image_steps: Steps, tensor_steps: Steps, is_fast: bool) -> Steps:
-    """Declines a sample that the host has to compute."""
-    restated: list[Step] = []
-    error, is_uint8 = 0.0, True
-    for step in image_steps:
-        stock.require_runnable(step, size)
-        if not is_fast and (error := step.error_after(error)) > MOST_LEVELS:
-            raise Declined(
-                f"{step.operation} on a device could be over {MOST_LEVELS} levels from Pillow's result"
-            )
-        before, size = size, step.size_after(size)
-        if not isinstance(step, Resize):
-            restated.append(step)
-        elif step.interpolation == "nearest":
-            restated.append(replace(step, interpolation="nearest-exact"))
+def device_wins(nbytes: int, size: Size, crops: list[Steps], workers: float) -> bool:
+    """For a file, the steps of each sample that comes from it, and the number of workers or host threads."""
+    spared = nbytes * (_HUFFMAN_PER_BYTE - _CHECK_PER_BYTE) + size[0] * size[1] * _DECODE_PER_PIXEL
+    launches = 1
+    for steps in crops:
+        height, width = size
+        for step in steps:
+            spared += 0 if step.selects_pixels else height * width * _STEP_PER_PIXEL
+            launches += not step.flipped_axis  # the whole batch is flipped at once
+            height, width = step.size_after((height, width))
+    return spared / workers > launches * _LAUNCH
+
+
+class Destination(NamedTuple):
+    """What a worker is told about the training process's engine."""
+
+    engine: str
+    require_decodable: Callable[[Jpeg], None]
+    plan: Planner
+    is_fast: bool
+    checks_files: bool
+    workers: float | None  # for the rule; None sends the engine all that it can take
+    situation: str  # the same in words, for the profile
+
+    @classmethod
+    def of(cls, engine: DeviceEngine, workers: int) -> Destination:
+        requested, threads = settings.requested_engine(), torch.get_num_threads()
+        count, noun = (workers, "worker") if workers else (threads, "host thread")
+        return cls(
+            engine.name,
+            engine.require_decodable,
+            engine.plan,
+            is_fast=settings.precision() == "fast",
+            checks_files=requested != "dvpp",
+            workers=count if requested == "auto" else None,
+            situation=f"with {count} {noun}{'s' * (count > 1)}",
+        )
+
+
+class _Placement:
+    def __init__(self, destination: Destination) -> None:
+        self.destination = destination
+        self.plans: dict[int, SamplePlan] = {}
+        self.left_on_host: dict[int, str] = {}  # with the reason
+
+    def _plan(self, jpeg: Jpeg, record: Record) -> SamplePlan:
+        return device_plan.plan_sample(record, jpeg.size, self.destination.plan, self.destination.is_fast)
+
+    def _require_a_win(self, jpeg: Jpeg, records: Mapping[int, Record], workers: float) -> None:
+        if not host.engine.has_core:
+            raise Declined(CANNOT_CHECK)
+        crops = [record.image_steps + record.stages().per_sample for record in records.values()]
+        if not device_wins(len(jpeg.data), jpeg.size, crops, workers):
+            raise Declined(f"{self.destination.situation}, the host is quicker for files of this size")
+
+    def offer(self, jpeg: Jpeg, records: Mapping[int, Record]) -> None:
+        try:
+            if self.destination.workers is None:
+                self.destination.require_decodable(jpeg)
+                for sample, record in records.items():
+                    try:
+                        self.plans[sample] = self._plan(jpeg, record)
+                    except Declined as declined:
+                        self.left_on_host[sample] = str(declined)
+            else:  # all of its crops or none, because one would make the host decode the file anyway
+                self._require_a_win(jpeg, records, self.destination.workers)
+                self.destination.require_decodable(jpeg)
+                self.plans.update({sample: self._plan(jpeg, record) for sample, record in records.items()})
+        except Declined as declined:
+            self.left_on_host.update(dict.fromkeys(records, str(declined)))
+
+    def withdraw_if_damaged(self, file: tuple[Jpeg, Mapping[int, Record]]) -> None:
+        """Stock finishes a job despite such a file, and a device fault would end it."""
+        jpeg, records = file
+        if any(sample in self.plans for sample in records) and host.engine.is_damaged(jpeg):
+            for sample in records:
+                self.plans.pop(sample, None)
+                self.left_on_host[sample] = DAMAGED
+
+    def report(self) -> None:
+        engine, situation = self.destination.engine, self.destination.situation
+        for reason, count in Counter(self.left_on_host.values()).items():
+            report.note("sample", "host", reason=reason, calls=count)
+        if self.plans:
+            reason = f"{situation}, the device is quicker for files of this size"
+            if self.destination.workers is None:
+                reason = f"TORCHVISION_NPU_ENGINE is {engine}"
+            report.note("sample", engine, reason=reason, calls=len(self.plans))
+
+
+def place(
+    samples: Sequence[Record | torch.Tensor], destination: Destination, threads: int
+) -> dict[int, SamplePlan]:
+    """A plan for each sample that the device is to compute, by the sample's number."""
+    placement = _Placement(destination)
+    files: dict[int, tuple[Jpeg, dict[int, Record]]] = {}
+    for number, sample in enumerate(samples):
+        if isinstance(sample, Record) and (jpeg := sample.source.jpeg):
+            files.setdefault(id(jpeg), (jpeg, {}))[1][number] = sample
         else:
-            restated += _resizes(step, before, not is_fast, is_vertical_first(before, size))
-    for step in tensor_steps:
-        before, size = size, step.size_after(size)
-        is_uint8 &= step.dtype_after(torch.uint8) == torch.uint8
-        if isinstance(step, Resize):
-            restated += _resizes(step, before, is_uint8 and step.api == "v2" and not is_fast, False)
-        else:
-            restated.append(step)
-    return tuple(restated)
+            placement.left_on_host[number] = "it is no baseline JPEG, or other code needed its pixels"
+    for jpeg, crops in files.values():
+        placement.offer(jpeg, crops)
+    if destination.checks_files and placement.plans:
+        spread(placement.withdraw_if_damaged, list(files.values()), threads)
+    placement.report()
+    return placement.plans

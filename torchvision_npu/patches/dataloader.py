@@ -6,13 +6,15 @@ import functools
 import inspect
 from typing import Any
 
+import torch
 from torch.utils.data import dataloader
 
 from .. import settings
 from ..deferred import fetch
-from ..loader import device_run, iterator
+from ..engines import DeviceEngine, selection
+from ..loader import device_run, iterator, script_streams
 from ..loader.collate import Collator
-from .mechanics import Group, Moved, Patch, require_attributes, warn_of_moved
+from .mechanics import Group, Moved, Patch, is_compiling, require_attributes, warn_of_moved
 
 _DATA = "torch.utils.data"
 _BASE, _WITH_WORKERS = (f"{_DATA}.dataloader._{kind}DataLoaderIter" for kind in ("Base", "MultiProcessing"))
@@ -25,22 +27,49 @@ class _OnFirstUse(Patch):
         pass
 
     def apply_to(self, owner: Any, name: str) -> None:
-        self._undo = self._undo or self._replace_attribute(owner, name)
+        if not self._undo and hasattr(owner, name):  # older releases lack some
+            self._undo = self._replace_attribute(owner, name)
 
 
-def _settling(original: Any) -> Any:
+def _naming_faults(original: Any) -> Any:
     def synchronize(*args: Any, **kwargs: Any) -> Any:
-        device_run.settle_all()
+        if not is_compiling():
+            device_run.wait_for_all()
         return original(*args, **kwargs)
 
     return functools.update_wrapper(synchronize, original)
 
 
-SYNCHRONIZE = _OnFirstUse(
-    "torch_npu.npu.synchronize",
-    _settling,
-    "Once a batch is built on an NPU, keeps a batch's fault for that batch",
+def _noting_stream(original: Any) -> Any:
+    original = original or torch.Stream.__enter__  # it is inherited
+
+    def set_stream(stream: Any) -> Any:
+        result = original(stream)
+        if not is_compiling():
+            script_streams.note_current(stream)
+        return result
+
+    return functools.update_wrapper(set_stream, original)
+
+
+_FOR_PREFETCHERS = "Once batches go to a device, keeps their memory while that stream may read them"
+_SYNCHRONIZE = _OnFirstUse(
+    "torch_npu.npu.synchronize", _naming_faults, "Once batches go to an NPU, names the files behind a fault"
 )
+_SET_STREAM = _OnFirstUse("torch_npu.npu.set_stream", _noting_stream, _FOR_PREFETCHERS)
+_SET_ANY_STREAM = _OnFirstUse("torch.accelerator.set_stream", _noting_stream, _FOR_PREFETCHERS)
+_ENTER_STREAM = _OnFirstUse(
+    "torch_npu.npu.Stream.__enter__", _noting_stream, _FOR_PREFETCHERS, is_addition=True
+)
+
+
+def _watch_device(engine: DeviceEngine) -> None:
+    module = getattr(torch, engine.device_type)
+    if engine.name == "dvpp":
+        _SYNCHRONIZE.apply_to(module, "synchronize")
+    _SET_STREAM.apply_to(module, "set_stream")
+    _SET_ANY_STREAM.apply_to(getattr(torch, "accelerator", None), "set_stream")
+    _ENTER_STREAM.apply_to(module.Stream, "__enter__")
 
 
 def _preparing(original: Any) -> Any:
@@ -52,9 +81,9 @@ def _preparing(original: Any) -> Any:
             require_attributes(self, "_collate_fn", "_pin_memory", "_pin_memory_device", "_num_workers")
         except Moved as moved:
             return warn_of_moved([str(moved)])
-        engine = iterator.device_engine()
-        if iterator.prepare(self, self._num_workers > 0).destination and engine and engine.name == "dvpp":
-            SYNCHRONIZE.apply_to(*engine.runtime.DEVICE_WAIT)
+        destination = iterator.prepare(self, loader, self._num_workers > 0).destination
+        if destination and (engine := selection.engine_for_loading()):
+            _watch_device(engine)
 
     return functools.update_wrapper(__init__, original)
 
@@ -90,7 +119,10 @@ HOOKS = Group(
         Patch(f"{_BASE}.__init__", _preparing, _PURPOSE),
         Patch(f"{_DATA}._utils.fetch._MapDatasetFetcher.fetch", _fetching, _PURPOSE),
         Patch(f"{_DATA}._utils.fetch._IterableDatasetFetcher.fetch", _fetching, _PURPOSE),
-        SYNCHRONIZE,
+        _SYNCHRONIZE,
+        _SET_STREAM,
+        _SET_ANY_STREAM,
+        _ENTER_STREAM,
     ],
     needs=(
         f"{_WITH_WORKERS}._process_data",

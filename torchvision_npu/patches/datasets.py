@@ -5,22 +5,29 @@ from __future__ import annotations
 import functools
 import os
 import pkgutil
-from typing import Any
+from typing import Any, Callable
 
 from torchvision.datasets import VisionDataset, folder
 
 from .. import settings
 from ..deferred import fetch, loading
+from ..engines import selection
 from . import arrays, backend
 from .mechanics import standing_in
 
 _BACKEND, _DEVICE = "_torchvision_npu_backend", "_torchvision_npu_device"
+_ENABLED = "accelerate_enable"
 _STOCK_LOADER = folder.default_loader
 _EXTRA_DIMENSION = (
     "under the 'npu' backend, default_loader gives a uint8 tensor [1, 3, H, W] and not an image, so this "
     "DataLoader's batches gain a dimension. For an image, call Image.open(path).convert('RGB') or "
     "torchvision_npu.open_image(path), or set TORCHVISION_NPU_ENABLE=1 in place of calling set_image_backend."
 )
+
+
+def _own_backend(dataset: Any) -> str | None:
+    state = vars(dataset)
+    return "PIL" if state.get(_BACKEND) == "npu" and state.get(_ENABLED) is False else state.get(_BACKEND)
 
 
 def _as_path(path: Any) -> Any:
@@ -87,7 +94,7 @@ class LoaderAttribute:
         loader = state[self.name]
         if loader is not _STOCK_LOADER and not isinstance(loader, DefaultLoader):
             return loader
-        name = state.get(_BACKEND) or settings.backend()
+        name = _own_backend(dataset) or settings.backend()
         if name == settings.backend() and name in settings.STOCK_BACKENDS:
             return loader
         return functools.partial(_load_for_dataset, name, state.get(_DEVICE))
@@ -113,7 +120,7 @@ def under_own_backend(original: Any) -> Any:
         if (device_index := vars(self).get(_DEVICE)) is not None:  # a custom loader would not pass it on
             batch.device_index = device_index
         outer = thread.backend, batch.in_folder_dataset
-        thread.backend, batch.in_folder_dataset = vars(self).get(_BACKEND) or thread.backend, True
+        thread.backend, batch.in_folder_dataset = _own_backend(self) or thread.backend, True
         try:
             return original(self, index)
         finally:
@@ -128,3 +135,31 @@ def set_accelerate_npu(self: Any, npu: int = -1) -> None:
         raise ValueError(f"npu must be a device index or -1, not {npu!r}")
     backend.prepare_npu()
     vars(self).update({_BACKEND: "npu", _DEVICE: None if npu == -1 else npu})
+    if _ENABLED in vars(self):
+        vars(self)[_ENABLED] = True
+
+
+def accelerate_enable(dataset: Any) -> bool:
+    return (_own_backend(dataset) or settings.backend()) == "npu"
+
+
+def device(dataset: Any) -> str:
+    """Where its batches arrive."""
+    engine = selection.engine_for_loading() if accelerate_enable(dataset) else None
+    if engine is None:
+        return "cpu"
+    index = vars(dataset).get(_DEVICE)
+    return f"{engine.device_type}:{selection.training_device(engine) if index is None else index}"
+
+
+class DefaultAttribute:
+    """Computed at each read. It gives way to an attribute of the dataset, of a subclass or of a mixin."""
+
+    def __init__(self, compute: Callable[[Any], Any]) -> None:
+        self.compute = compute
+
+    def __get__(self, dataset: Any, owner: type | None = None) -> Any:
+        inherited = super(folder.DatasetFolder, owner if dataset is None else dataset)
+        if dataset is None or hasattr(inherited, self.compute.__name__):
+            return getattr(inherited, self.compute.__name__)
+        return self.compute(dataset)

@@ -37,7 +37,7 @@ def _decode_on_dvpp(data: Any, mode: Any, device: torch.device) -> torch.Tensor:
     name = mode.name if isinstance(mode, Enum) else mode.upper() if isinstance(mode, str) else None
     require(name in _CHANNELS and data.dtype == torch.uint8 and data.ndim == 1 and data.is_contiguous())
     file = host.engine.checked(jpeg.parse(data.numpy().tobytes(), "<bytes>"))
-    with engine.runtime.device(-1 if device.index is None else device.index):
+    with engine.runtime.device(engine.runtime.current_device() if device.index is None else device.index):
         return engine.decode(file, _CHANNELS[name or ""] or len(file.sampling))[0]
 
 

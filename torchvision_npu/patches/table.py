@@ -51,6 +51,12 @@ def _backend_and_datasets() -> Iterator[Patch]:
         "Turns one dataset on, and chooses its device",
         is_addition=True,
     )
+    for compute, purpose in (
+        (datasets.accelerate_enable, "Whether the dataset has the `'npu'` backend"),
+        (datasets.device, "Where its batches arrive, such as `'npu:0'` or `'cpu'`"),
+    ):
+        path = f"{_FOLDER}.DatasetFolder.{compute.__name__}"
+        yield Patch(path, _adding(datasets.DefaultAttribute(compute)), purpose, is_addition=True)
 
 
 PATCHES: list[Row] = [

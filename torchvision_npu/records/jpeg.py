@@ -105,11 +105,6 @@ class Jpeg:
     def is_upright(self) -> bool:
         return all(map(_is_upright, self._contents(_APP1, b"Exif\0\0")))
 
-    @property
-    def without_trailer(self) -> memoryview:
-        """Cameras append data after the end of the image."""
-        return memoryview(self.data)[: self.data.rfind(END_OF_IMAGE) + len(END_OF_IMAGE)]
-
 
 def _is_upright(tiff: bytes) -> bool:
     """EXIF data that cannot be read counts as rotated."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import math
+import os
 import tempfile
 import warnings
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from time import perf_counter
 from typing import Any, Callable
+from unittest import mock
 
 import numpy as np
 import torch
@@ -23,10 +25,12 @@ from torchvision.transforms import functional as F
 from .. import report, settings
 from ..deferred.loading import load_tensor, open_image
 from ..engines import selection, stock
+from ..engines.dvpp.limits import DECODE
+from ..engines.dvpp.table import FLOAT_ROUNDING, ROWS
+from ..engines.host.kernels import KERNELS
+from ..records.steps import Erase, GaussianBlur, Resize
 from .outcome import Outcome
-from .parity_cases import CASES, Case, exif, jpeg_file, picture
-
-FLOAT_ROUNDING = 1e-3  # in levels of 255
+from .parity_cases import CASES, Case, as_440, exif, jpeg_file, picture
 
 _MEAN, _STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 
@@ -65,8 +69,9 @@ def compare(name: str, run: Callable[[], Any], reference: Callable[[], Any], bou
     return Outcome(name, route, difference(actual, expected), bound, seconds, reasons)
 
 
-def _with_pillow(data: bytes) -> Image.Image:
-    return Image.open(io.BytesIO(data)).convert("RGB")
+def with_pillow(data: bytes) -> Image.Image:
+    with settings.using("PIL"):
+        return Image.open(io.BytesIO(data)).convert("RGB")
 
 
 def _loaded(data: bytes) -> torch.Tensor:
@@ -82,6 +87,7 @@ def _files() -> dict[str, bytes]:
     image.save(png, "PNG")
     return {
         **{sampling: jpeg_file(image, subsampling=sampling) for sampling in ("4:2:0", "4:2:2", "4:4:4")},
+        "4:4:0": as_440(jpeg_file(picture(96, 96), subsampling="4:2:2")),
         "gray": jpeg_file(image.convert("L")),
         "progressive": jpeg_file(image, progressive=True),
         "CMYK": jpeg_file(image.convert("CMYK")),
@@ -102,18 +108,25 @@ def _training_batch(folder: str) -> torch.Tensor:
 
 def _loading() -> Iterator[Outcome]:
     engine = selection.choice().name
-    bound: float | None = None if engine == "cuda" else 0  # nvJPEG does not follow libjpeg
+    bound: float | None = None if engine == "cuda" else DECODE.bound  # nvJPEG does not follow libjpeg
     files = _files()
     for kind, data in files.items():
-        yield compare(f"default_loader {kind}", partial(_loaded, data), partial(_with_pillow, data), bound)
+        own_bound = None if kind == "4:4:0" and settings.precision() == "fast" else bound
+        yield compare(f"default_loader {kind}", partial(_loaded, data), partial(with_pillow, data), own_bound)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "class").mkdir()
         for number, data in enumerate(files.values()):
             Path(folder, "class", f"{number}.jpg").write_bytes(data)
         batch = partial(_training_batch, folder)
         is_bounded = engine != "cuda" and settings.precision() == "match"
-        bound = (0 if engine == "host" else 2 + FLOAT_ROUNDING) if is_bounded else None
+        bound = (0 if engine == "host" else ROWS[Resize].bound + FLOAT_ROUNDING) if is_bounded else None
         yield compare("DataLoader batch", batch, batch, bound)
+        if (
+            engine == "dvpp" and settings.requested_engine() == "auto"
+        ):  # which leaves such small files to the host
+            with mock.patch.dict(os.environ, TORCHVISION_NPU_ENGINE=engine):
+                outcome = compare("DataLoader batch, all that DVPP can take", batch, batch, bound)
+            yield outcome
 
 
 def on_host() -> Iterator[Outcome]:
@@ -126,14 +139,14 @@ def on_host() -> Iterator[Outcome]:
             yield compare(
                 f"{case.name} (PIL)",
                 partial(_on_file, case, open_image, data),
-                partial(_on_file, case, _with_pillow, data),
-                None if is_approximate else 1 if case.name == "gaussian_blur" else 0,
+                partial(_on_file, case, with_pillow, data),
+                None if is_approximate else KERNELS[GaussianBlur].bound * (case.name == "gaussian_blur"),
             )
     normalized = lambda image: F.normalize(F.to_tensor(image), _MEAN, _STD)  # noqa: E731
     yield compare(
         "to_tensor, normalize (PIL)",
         lambda: normalized(open_image(data)),
-        lambda: normalized(_with_pillow(data)),
+        lambda: normalized(with_pillow(data)),
         0,
     )
 
@@ -142,10 +155,10 @@ def _coding(device: str) -> Iterator[Outcome]:
     data = torch.frombuffer(bytearray(jpeg_file(picture(161, 123))), dtype=torch.uint8)
     for mode in torchvision.io.ImageReadMode.RGB, torchvision.io.ImageReadMode.GRAY:
         decode = partial(torchvision.io.decode_jpeg, data, mode)
-        yield compare(f"decode_jpeg {mode.name}", partial(decode, device), decode, 0)
+        yield compare(f"decode_jpeg {mode.name}", partial(decode, device), decode, DECODE.bound)
 
     def round_trip(image: torch.Tensor) -> Image.Image:
-        return _with_pillow(torchvision.io.encode_jpeg(image, 95).cpu().numpy().tobytes())
+        return with_pillow(torchvision.io.encode_jpeg(image, 95).cpu().numpy().tobytes())
 
     # Two encoders differ by about what either loses, so that is the bound: twice libjpeg's loss.
     pixels = stock.call(F.pil_to_tensor, picture().filter(ImageFilter.GaussianBlur(4)))
@@ -170,7 +183,9 @@ def on_device() -> Iterator[Outcome]:
         "to_tensor", partial(F.to_tensor, pixels[None].to(device)), lambda: floats[None], FLOAT_ROUNDING
     )
     yield on_both("normalize", lambda x: F.normalize(x, _MEAN, _STD), floats, FLOAT_ROUNDING)
-    yield on_both("erase", lambda x: F.erase(x, 3, 5, 21, 33, torch.tensor([[[7.0]]])), pixels, 0)
+    yield on_both(
+        "erase", lambda x: F.erase(x, 3, 5, 21, 33, torch.tensor([[[7.0]]])), pixels, ROWS[Erase].bound
+    )
     for case in CASES:
         is_bounded = not (case.only_fast and is_fast)
         yield on_both(

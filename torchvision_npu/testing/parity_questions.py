@@ -1,7 +1,7 @@
 """Asks the chip what CANN's documents leave open. The answers have no bounds: they are for widening limits.
 
-Most of these calls are ones that the engine declines, and any may stop the device, so a child process
-makes them. It prints one line of JSON for each.
+Most of these calls are ones that the engine declines, and any may stop the device, so child processes
+make them. They print one line of JSON for each.
 """
 
 from __future__ import annotations
@@ -9,10 +9,11 @@ from __future__ import annotations
 import io
 import json
 import math
+import multiprocessing
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from time import perf_counter
 from typing import Any, Callable
@@ -20,18 +21,19 @@ from unittest import mock
 
 import torch
 import torchvision
-from PIL import Image
+from PIL import Image, ImageFile
 from torchvision.transforms import functional as F
 
 from ..deferred.loading import load_tensor
 from ..engines import selection, stock
 from .outcome import Outcome
-from .parity import compare, levels
-from .parity_cases import CASES, exif, jpeg_file, picture
+from .parity import compare, levels, with_pillow
+from .parity_cases import CASES, as_440, exif, jpeg_file, picture
 
-_PATIENCE = 300  # seconds
+_PATIENCE = 120  # seconds for one topic
 _ANSWER = "answer: "  # CANN writes to the same stream
 _REPEATS = 20
+_SIDE = 128
 
 
 def _launch(
@@ -77,7 +79,7 @@ def _geometry() -> Iterator[Outcome]:
             run, reference = partial(case.call, F, ramps.to("npu")), partial(case.call, F, ramps)
             outcome = _ask(f"{case.name}: pixel centres", run, reference)
             if math.isfinite(outcome.difference):
-                actual, expected = levels(run()), levels(reference())
+                actual, expected = levels(run()), levels(stock.call(reference))
                 inside = (actual[2] == 255) & (expected[2] == 255)
                 x, y = ((actual - expected)[:2, inside].mean(1) / 4).tolist()
                 outcome = outcome._replace(
@@ -99,15 +101,15 @@ def _speed() -> Iterator[Outcome]:
         result.flatten()[0].item()
         return (perf_counter() - started) / _REPEATS * 1e3
 
-    def with_pillow() -> torch.Tensor:
-        return _pixels(_opened(data))[None]
+    def decoded_by_pillow() -> torch.Tensor:
+        return _pixels(with_pillow(data))[None]
 
-    outcome = _ask("speed of decoding 500x375", partial(load_tensor, data), with_pillow)
-    times = [milliseconds(partial(load_tensor, data)), milliseconds(with_pillow)]
+    outcome = _ask("speed of decoding 500x375", partial(load_tensor, data), decoded_by_pillow)
+    times = [milliseconds(partial(load_tensor, data)), milliseconds(decoded_by_pillow)]
     yield outcome._replace(note="ms each: DVPP {:.2f}, Pillow {:.2f}".format(*times))
     for case in CASES:
         if case.name in ("hflip", "resize down, no antialias", "adjust_hue"):
-            run, on_host = partial(case.call, F, on_device), partial(case.call, F, pixels)
+            run, on_host = partial(case.call, F, on_device), partial(stock.call, case.call, F, pixels)
             times = [milliseconds(each) for each in (run, partial(stock.call, run), on_host)]
             note = "ms each: DVPP {:.2f}, torch on the NPU {:.2f}, on the host {:.2f}".format(*times)
             yield _ask(f"speed of {case.name}", run, on_host)._replace(note=note)
@@ -166,58 +168,82 @@ def _encoding() -> Iterator[Outcome]:
         yield outcome
 
 
-def _decoding() -> Iterator[Outcome]:
-    image = picture(128, 128)
+def _damaged(file: bytes) -> bytes:
+    """Its header and its end are intact, and Pillow gives a picture."""
+    return file[: len(file) // 2] + file[len(file) * 3 // 4 :]
+
+
+def _decoding(kind: str, data: bytes) -> Iterator[Outcome]:
+    compressed = torch.frombuffer(bytearray(data), dtype=torch.uint8)
+    decode = partial(_launch, "DecodeJpeg", compressed, (3, True), (3, _SIDE, _SIDE))
+    with mock.patch.object(ImageFile, "LOAD_TRUNCATED_IMAGES", True):
+        outcome = _ask(f"DecodeJpeg: {kind}", decode, partial(with_pillow, data))
+    afterwards = "still works" if _is_alive("", 0).passed else "has stopped"
+    yield outcome._replace(note=f"the device {afterwards}. {outcome.note}".strip())
+
+
+def _topics() -> dict[str, Callable[[], Iterable[Outcome]]]:
+    """Each may stop the device for the rest of its process."""
+    image = picture(_SIDE, _SIDE)
     whole = jpeg_file(image)
     files = {
-        "4:4:4": jpeg_file(image, subsampling="4:4:4"),
-        "4:2:2": jpeg_file(image, subsampling="4:2:2"),
+        "4:4:0": as_440(jpeg_file(image, subsampling="4:2:2")),
         "EXIF-rotated": jpeg_file(image, exif=exif(6)),
         "progressive": jpeg_file(image, progressive=True),
         "CMYK": jpeg_file(image.convert("CMYK")),
         "truncated": whole[: len(whole) * 3 // 5],
+        "damaged Huffman data": _damaged(whole),
     }
-    for kind, data in files.items():
-        compressed = torch.frombuffer(bytearray(data), dtype=torch.uint8)
-        decode = partial(_launch, "DecodeJpeg", compressed, (3, True), (3, 128, 128))
-        yield _ask(
-            f"DecodeJpeg: {kind}",
-            decode,
-            partial(_opened(whole if kind == "truncated" else data).convert, "RGB"),
-        )
-    yield _is_alive("the stream after those files")
+    return {
+        "the libraries": lambda: [_is_alive("the libraries load and initialise", 0)],
+        "geometry": _geometry,
+        "speed": _speed,
+        "unusual tensors": _unusual_tensors,
+        "EncodeJpeg": _encoding,
+        **{f"DecodeJpeg: {kind}": partial(_decoding, kind, data) for kind, data in files.items()},
+    }
 
 
-def _answer() -> None:
-    """The questions most likely to stop the device come last."""
+def _print(outcome: Outcome) -> None:
+    print(_ANSWER + json.dumps(outcome), flush=True)
+
+
+def _unanswered(name: str, trouble: str) -> Outcome:
+    return Outcome(name, "failed", math.inf, None, 0.0, trouble)
+
+
+def _answer(topic: Callable[[], Iterable[Outcome]]) -> None:
     torchvision.set_image_backend("npu")
-    first = [_is_alive("the libraries load and initialise", 0)]
-    for answers in first, _geometry(), _speed(), _unusual_tensors(), _encoding(), _decoding():
-        for outcome in answers:
-            print(_ANSWER + json.dumps(outcome), flush=True)
+    for outcome in topic():
+        _print(outcome)
+
+
+def _answer_all() -> None:
+    """This process never opens the device, so each of its forks can, without importing torch again."""
+    for name, topic in _topics().items():
+        process = multiprocessing.get_context("fork").Process(target=_answer, args=(topic,))
+        process.start()
+        process.join(_PATIENCE)
+        if process.exitcode is None:
+            process.kill()
+            _print(_unanswered(name, f"no answer in {_PATIENCE} s"))
+        elif process.exitcode:
+            _print(_unanswered(name, f"its process ended with status {process.exitcode}"))
 
 
 def outcomes() -> Iterator[Outcome]:
     if selection.choice().name != "dvpp":
         return
+    environment = {**os.environ, "TORCHVISION_NPU_ENGINE": "dvpp", "TORCHVISION_NPU_PRECISION": "fast"}
     command = [sys.executable, "-m", __name__]
-    environment = {**os.environ, "TORCHVISION_NPU_PRECISION": "fast"}
-    try:
-        child = subprocess.run(command, capture_output=True, env=environment, timeout=_PATIENCE)
-        last_words = b"".join(child.stderr.strip().splitlines()[-1:]).decode(errors="replace")
-        printed, trouble = (
-            child.stdout,
-            f"exit status {child.returncode}: {last_words}" if child.returncode else "",
-        )
-    except subprocess.TimeoutExpired as late:
-        printed, trouble = late.stdout or b"", f"no answer in {_PATIENCE} s"
-    for line in printed.decode(errors="replace").splitlines():
-        if line.startswith(_ANSWER):
-            outcome = Outcome(*json.loads(line[len(_ANSWER) :]))
-            yield outcome._replace(name=f"? {outcome.name}")
-    if trouble:
-        yield Outcome("? the remaining questions", "failed", math.inf, None, 0.0, trouble)
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment, errors="replace") as child:
+        for line in child.stdout or ():
+            if line.startswith(_ANSWER):
+                outcome = Outcome(*json.loads(line[len(_ANSWER) :]))
+                yield outcome._replace(name=f"? {outcome.name}")
+    if child.returncode:
+        yield _unanswered("? the remaining questions", f"their process ended with status {child.returncode}")
 
 
 if __name__ == "__main__":
-    _answer()
+    _answer_all()

@@ -1,6 +1,6 @@
 """The DVPP engine: Ascend's image unit, through CANN's C interface.
 
-Workers import `limits`, so nothing here loads torch_npu or CANN before `create` is called.
+Workers import `limits` and `planning`, so nothing here loads torch_npu or CANN before `create` is called.
 """
 
 from __future__ import annotations

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import partial
 from time import perf_counter
 from typing import Any, Callable
 
 import torch
 
-from ... import report
+from ... import report, settings
 from ...records.jpeg import DAMAGED, END_OF_IMAGE, Jpeg
-from ...records.steps import Size, Steps
-from .. import Compressed, Declined, host
-from . import binding, kernels, limits, runtime
+from ...records.steps import Steps
+from .. import CANNOT_CHECK, DAMAGE_AND_CURE, Compressed, Declined, Launch, Planner, host
+from . import binding, cann, limits, planning, runtime, table
 
+_NAME = "dvpp"
 _START_OF_IMAGE = b"\xff\xd8"
 
 
@@ -24,52 +26,84 @@ def _require_unit_range(tensor: torch.Tensor) -> None:
         raise Declined(limits.OUTSIDE_UNIT_RANGE)
 
 
+class _Queue(binding.Session):
+    def __init__(self, payload: torch.Tensor) -> None:
+        super().__init__(payload.device)
+        self._payload = payload.data_ptr()
+
+    def __enter__(self) -> _Queue:
+        return self
+
+    def decode(self, files: Sequence[Compressed]) -> list[torch.Tensor]:
+        started, images = perf_counter(), []
+        for offset, length, size in files:
+            image = torch.empty(1, 3, *size, dtype=torch.uint8, device=self.device)
+            data = self.describe(self._payload + offset, (length,), torch.uint8)
+            self.launch("DecodeJpeg", data, (3, True), self.describe_tensor(image))
+            images.append(image)
+        report.note("decode", _NAME, started, calls=len(files))
+        return images
+
+    def run(self, image: torch.Tensor, launch: Launch) -> torch.Tensor:
+        started: float | None = perf_counter()
+        image = binding.addressable(image)
+        out = torch.empty(1, *launch.shape, dtype=launch.dtype, device=self.device)
+        self.launch(launch.operator, self.describe_tensor(image), launch.arguments, self.describe_tensor(out))
+        for operation in launch.operations:
+            report.note(operation, _NAME, started)
+            started = None
+        return out
+
+
+def _require_undamaged(jpeg: Jpeg) -> None:
+    if not host.engine.has_core:
+        raise Declined(CANNOT_CHECK)
+    if host.engine.is_damaged(jpeg):
+        raise Declined(DAMAGED)
+
+
 class DvppEngine:
-    name = "dvpp"
+    name = _NAME
     device_type = runtime.DEVICE_TYPE
-    lanes = 8  # a stream feeds one of the chip's decoders at a time
+    streams = 4  # each feeds one of the chip's decoders at a time; HCCL and the script need the pool's others
     runtime: Any = runtime
 
     def __init__(self) -> None:
         self.require_decodable: Callable[[Jpeg], None] = limits.require_decodable
+        self.plan: Planner = partial(planning.plan, frozenset(cann.libraries().operators))
         self._created_in = os.getpid()
 
     def is_open_to_this_process(self) -> bool:
         """A forked child counts as a process of its own only once its own code has opened the device."""
         return not runtime.is_in_bad_fork() and (os.getpid() == self._created_in or runtime.is_initialized())
 
-    def _launch_decode(self, data: torch.Tensor, channels: int, size: Size) -> torch.Tensor:
-        out = torch.empty((1, channels, *size), dtype=torch.uint8, device=data.device)
-        return binding.launch("DecodeJpeg", data, (channels, True), out)
-
     def decode(self, jpeg: Jpeg, channels: int = 3) -> torch.Tensor:
         self.require_decodable(jpeg)
+        if settings.requested_engine() != _NAME:
+            _require_undamaged(jpeg)
         started = perf_counter()
         device = torch.device(self.device_type, runtime.current_device())
-        data = torch.frombuffer(bytearray(jpeg.without_trailer), dtype=torch.uint8).to(device)
+        data = torch.frombuffer(bytearray(jpeg.data), dtype=torch.uint8).to(device)
+        image = torch.empty((1, channels, *jpeg.size), dtype=torch.uint8, device=device)
         try:
-            image = self._launch_decode(data, channels, jpeg.size)
-            # Otherwise a damaged file would fail some later call, which could not name it.
+            binding.launch("DecodeJpeg", data, (channels, True), image)
+            # Otherwise a fault would fail some later call, which could not name the file.
             runtime.current_stream(device.index).synchronize()
         except RuntimeError as error:
-            if host.engine.is_damaged(jpeg):
-                raise Declined(DAMAGED) from None
-            raise binding.DvppError(f"{error}, while decoding {jpeg.name!r}") from error
+            cure = f". It has {DAMAGE_AND_CURE}" if host.engine.is_damaged(jpeg) else ""
+            raise binding.DvppError(f"{error}, while decoding {jpeg.name!r}{cure}") from error
         report.note("decode", self.name, started)
         return image
 
-    def decode_all(self, files: Sequence[Compressed]) -> Iterator[torch.Tensor]:
-        for file in files:
-            started = perf_counter()
-            image = self._launch_decode(file.on_device, 3, file.size)
-            report.note("decode", self.name, started)
-            yield image[0]
+    def queue(self, on_host: torch.Tensor, on_device: torch.Tensor) -> _Queue:
+        runtime.warn_if_compiling()
+        return _Queue(on_device)
 
     def encode(self, image: torch.Tensor, quality: int) -> torch.Tensor:
         """Returns the file for uint8 [C, H, W], on the image's device, or declines."""
         job = limits.Encoding(image.shape[0], (image.shape[1], image.shape[2]), quality)
         limits.require(limits.ENCODE.limits, job)
-        binding.require_operator("EncodeJpeg")
+        planning.require_operator(cann.libraries().operators, "EncodeJpeg")
         started = perf_counter()
         buffer = torch.empty(job.capacity, dtype=torch.uint8, device=image.device)
         file = binding.launch("EncodeJpeg", image, (quality,), buffer)
@@ -84,10 +118,10 @@ class DvppEngine:
         started: float | None = perf_counter()
         *leading, channels, height, width = tensor.shape
         count = tensor.numel() // (channels * height * width)
-        launches = kernels.plan(steps, count, channels, (height, width), tensor.dtype)
-        for launch in launches:
-            binding.require_operator(launch.operator)
-        if tensor.is_floating_point() and any(limits.STEPS[type(step)].needs_unit_range for step in steps):
+        launches = planning.plan(
+            cann.libraries().operators, steps, channels, (height, width), tensor.dtype, count
+        )
+        if tensor.is_floating_point() and any(table.ROWS[type(step)].needs_unit_range for step in steps):
             _require_unit_range(tensor)
 
         result, device = tensor, tensor.device

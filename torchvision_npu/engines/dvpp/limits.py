@@ -10,9 +10,8 @@ from typing import Any, Callable, NamedTuple
 import torch
 
 from ... import settings
-from ...records import steps
 from ...records.jpeg import Jpeg
-from ...records.steps import Size, Step
+from ...records.steps import Size
 from .. import Declined
 from . import warps
 
@@ -41,11 +40,10 @@ class Limit(NamedTuple):
     only_for_match: bool = False  # DVPP can run the call, but is not known to stay within the bound
 
 
-class Support(NamedTuple):
+class Coding(NamedTuple):
     functionals: str
-    bound: str  # in levels of 255, from torchvision's result on the CPU
+    bound: float | None  # in levels from Pillow; None where a result only has to show the same picture
     limits: tuple[Limit, ...]
-    needs_unit_range: bool = False  # float values must be in [0, 1]
 
 
 def _is_within(size: Size, smallest: Size, largest: Size) -> bool:
@@ -86,22 +84,25 @@ EVERY_CALL = (
 )
 OUTSIDE_UNIT_RANGE = "float values outside [0, 1]"
 
-_SMALL = _range((4, 6), (8192, 4096))
-_LARGE = _range((4, 6), (32768, 32768))
-_UINT8 = Limit("a float image", lambda call: not call.is_float)
-_COLOUR = Limit("a gray image", lambda call: call.channels == 3)
-_FEW = Limit(
+SMALL = _range((4, 6), (8192, 4096))
+LARGE = _range((4, 6), (32768, 32768))
+UINT8 = Limit("a float image", lambda call: not call.is_float)
+COLOUR = Limit("a gray image", lambda call: call.channels == 3)
+FEW = Limit(
     f"a batch of more than {FEW_IMAGES}, which torch does whole where DVPP needs a launch per image",
     lambda call: call.images <= FEW_IMAGES,
 )
-_FILL = Limit("a fill that is not a level of the image", lambda call: _are_levels(call.step.fill, call))
-_WEAKENS = Limit(
-    "a factor above 1, which magnifies DVPP's rounding", lambda call: call.step.factor <= 1, True
+# torch flips uint8 on the AI CPU, which is slower than any number of launches.
+FEW_FLOATS = Limit(
+    f"a float batch of more than {FEW_IMAGES}, which torch does whole",
+    lambda call: call.images <= FEW_IMAGES or not call.is_float,
 )
-_UNMEASURED = Limit("no bound is known for DVPP's result", lambda call: False, True)
+FILL = Limit("a fill that is not a level of the image", lambda call: _are_levels(call.step.fill, call))
+WEAKENS = Limit("a factor above 1, which magnifies DVPP's rounding", lambda call: call.step.factor <= 1, True)
+UNMEASURED = Limit("no bound is known for DVPP's result", lambda call: False, True)
 
-_RESIZE = (
-    _LARGE,
+RESIZE = (
+    LARGE,
     Limit(
         "an interpolation other than nearest, bilinear and bicubic",
         lambda call: call.step.interpolation in ("nearest", "bilinear", "bicubic"),
@@ -126,10 +127,10 @@ _RESIZE = (
         True,
     ),
 )
-_PAD = (
-    _LARGE,
-    _FEW,
-    _FILL,
+PAD = (
+    LARGE,
+    FEW,
+    FILL,
     Limit(
         "padding of 2048 or more",
         lambda call: max(call.step.left, call.step.top, call.step.right, call.step.bottom) < 2048,
@@ -141,65 +142,44 @@ _PAD = (
         True,
     ),
 )
-_WARP = (
-    _UNMEASURED,
-    _LARGE,
+WARP = (
+    UNMEASURED,
+    LARGE,
     _range((6, 10), (8192, 4096), lambda call: len(call.step.matrix) == 8, "a perspective with "),
     _range((4, 6), (8192, 4096), lambda call: call.size_after != call.size, "an expanding rotation with "),
-    _FILL,
+    FILL,
     Limit(
         "a singular matrix, or an expanded size that DVPP rounds differently",
         lambda call: warps.is_expressible(call.step, call.size),
     ),
 )
-_ERASE = (
-    _SMALL,
-    _FEW,
-    _UINT8,
+ERASE = (
+    SMALL,
+    FEW,
+    UINT8,
     Limit("erasing in place, where torch writes only the box", lambda call: not call.step.inplace),
     Limit(
         "a value that is not one colour in whole levels",
         lambda call: call.step.value.shape[1:] == (1, 1) and _are_levels(call.step.value.flat, call),
     ),
 )
-_TO_FLOAT = Limit(
+TO_FLOAT = Limit(
     "a conversion other than uint8 to float32 in [0, 1]",
     lambda call: not call.is_float and call.step.dtype is torch.float32 and getattr(call.step, "scale", True),
 )
-_ABOVE_ZERO = Limit("a factor of 0", lambda call: call.step.factor > 1e-30)  # as a C float
-_KERNEL = Limit("a kernel larger than 5", lambda call: max(call.step.kernel_size) <= 5)
-_THRESHOLD = Limit("a threshold outside [0, 255]", lambda call: 0 <= call.step.threshold <= 255)
-
-STEPS: dict[type[Step], Support] = {
-    steps.ToTensor: Support("to_tensor", "float rounding", (_SMALL, _FEW, _TO_FLOAT)),
-    steps.ToDtype: Support("to_dtype, convert_image_dtype", "float rounding", (_SMALL, _FEW, _TO_FLOAT)),
-    steps.Normalize: Support("normalize", "float rounding", (_SMALL, _FEW, _COLOUR)),
-    steps.Crop: Support("crop, center_crop, five_crop, ten_crop", "0", (_LARGE, _FEW)),
-    steps.Pad: Support("pad", "0", _PAD),
-    steps.HorizontalFlip: Support("hflip", "0", (_SMALL, _FEW)),
-    steps.VerticalFlip: Support("vflip", "0", (_SMALL, _FEW)),
-    steps.Resize: Support("resize, resized_crop", "2", _RESIZE, True),
-    steps.Brightness: Support("adjust_brightness", "2", (_SMALL,), True),
-    steps.Contrast: Support("adjust_contrast", "2", (_SMALL, _WEAKENS), True),
-    steps.Saturation: Support("adjust_saturation", "2", (_SMALL, _COLOUR, _ABOVE_ZERO, _WEAKENS), True),
-    steps.Hue: Support("adjust_hue", "2", (_SMALL, _COLOUR), True),
-    steps.Sharpness: Support("adjust_sharpness", "not known", (_UNMEASURED, _SMALL), True),
-    steps.GaussianBlur: Support("gaussian_blur", "2", (_SMALL, _KERNEL), True),
-    steps.Grayscale: Support("rgb_to_grayscale", "1", (_SMALL, _COLOUR), True),
-    steps.Posterize: Support("posterize", "0", (_SMALL, _FEW, _UINT8)),
-    steps.Solarize: Support("solarize", "0", (_SMALL, _FEW, _UINT8, _THRESHOLD)),
-    steps.Invert: Support("invert", "0; 1 for float", (_SMALL, _FEW), True),
-    steps.Autocontrast: Support("autocontrast", "1", (_SMALL,), True),
-    steps.Equalize: Support("equalize", "not known", (_UNMEASURED, _SMALL, _UINT8)),
-    steps.Erase: Support("erase", "0", _ERASE),
-    steps.Warp: Support("affine, rotate, perspective", "not known", _WARP, True),
-}
+ABOVE_ZERO = Limit("a factor of 0", lambda call: call.step.factor > 1e-30)  # as a C float
+NO_WRAPPING = Limit(
+    "an int factor above 1 on uint8, with which v2's values wrap round",
+    lambda call: call.is_float or not isinstance(call.step.factor, int) or call.step.factor <= 1,
+)
+KERNEL = Limit("a kernel larger than 5", lambda call: max(call.step.kernel_size) <= 5)
+THRESHOLD = Limit("a threshold outside [0, 255]", lambda call: 0 <= call.step.threshold <= 255)
 
 _SAMPLINGS = {((1, 1),), *(((across, down), (1, 1), (1, 1)) for across in (1, 2) for down in (1, 2))}
 
-DECODE = Support(
+DECODE = Coding(
     "default_loader, decode_jpeg",
-    "0 from Pillow",
+    0,
     (
         Limit(
             "a JPEG outside 32x32 to 16384x16384",
@@ -210,6 +190,11 @@ DECODE = Support(
         Limit(
             "chroma sampling other than 4:4:4, 4:2:2, 4:2:0 and 4:4:0",
             lambda jpeg: jpeg.sampling in _SAMPLINGS,
+        ),
+        Limit(
+            "4:4:0 chroma, which DVPP rounds as an old libjpeg-turbo does",
+            lambda jpeg: not jpeg.has_440_chroma,
+            True,
         ),
         Limit("an EXIF rotation, which DVPP may or may not apply", lambda jpeg: jpeg.is_upright),
     ),
@@ -229,9 +214,9 @@ class Encoding(NamedTuple):
         return needed + -needed % (2 << 20)
 
 
-ENCODE = Support(
+ENCODE = Coding(
     "encode_jpeg, write_jpeg",
-    "decodes to the same picture",
+    None,
     (
         Limit("a size outside 32x32 to 8192x8192", lambda job: _is_within(job.size, (32, 32), (8192, 8192))),
         Limit("an odd width or height", lambda job: not (job.size[0] % 2 or job.size[1] % 2)),

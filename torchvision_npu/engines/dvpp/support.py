@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from . import limits
+from . import limits, table
 
 _INTRODUCTION = f"""\
 # What DVPP takes
@@ -19,23 +19,37 @@ Bounds are in levels of 255 (1/255 for float), from torchvision's result on the 
 figures and have not been measured on a chip: `torchvision-npu check` does that. Sizes are width x height.
 
 Every functional declines {" and ".join(limit.reason for limit in limits.EVERY_CALL)}.
-The loader also leaves progressive, CMYK, truncated and non-JPEG files to the host.
+The loader also leaves progressive, CMYK, truncated and non-JPEG files to the host. Unless
+`TORCHVISION_NPU_ENGINE=dvpp`, it does the same with a file whose data is damaged.
 
 | Functionals | Bound | Always declined | Also declined under `match` |
 |---|---|---|---|
 """
 
 
-def _row(support: limits.Support) -> str:
-    always = [limit.reason for limit in support.limits if not limit.only_for_match]
-    always += [limits.OUTSIDE_UNIT_RANGE] * support.needs_unit_range
-    for_match = [limit.reason for limit in support.limits if limit.only_for_match]
-    names = ", ".join(f"`{name}`" for name in support.functionals.split(", "))
-    return f"| {names} | {support.bound} | {'; '.join(always)} | {'; '.join(for_match)} |\n"
+def _line(functionals: str, bound: str, own_limits: tuple[limits.Limit, ...], *also_declined: str) -> str:
+    always = [limit.reason for limit in own_limits if not limit.only_for_match] + list(also_declined)
+    for_match = [limit.reason for limit in own_limits if limit.only_for_match]
+    names = ", ".join(f"`{name}`" for name in functionals.split(", "))
+    return f"| {names} | {bound} | {'; '.join(always)} | {'; '.join(for_match)} |\n"
+
+
+def _bound(row: table.Row) -> str:
+    if limits.UNMEASURED in row.limits:
+        return "not known"
+    if row.bound == table.FLOAT_ROUNDING:
+        return "float rounding"
+    return f"{row.bound:g}" + f"; {row.float_bound:g} for float" * (row.float_bound != row.bound)
 
 
 def page() -> str:
-    return _INTRODUCTION + "".join(map(_row, (limits.DECODE, *limits.STEPS.values(), limits.ENCODE)))
+    steps = (
+        _line(row.functionals, _bound(row), row.limits, *[limits.OUTSIDE_UNIT_RANGE] * row.needs_unit_range)
+        for row in table.ROWS.values()
+    )
+    decode = _line(limits.DECODE.functionals, f"{limits.DECODE.bound} from Pillow", limits.DECODE.limits)
+    encode = _line(limits.ENCODE.functionals, "decodes to the same picture", limits.ENCODE.limits)
+    return "".join((_INTRODUCTION, decode, *steps, encode))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,246 @@
+"""Scripts that were written for batches on the CPU."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+from device.loaders import (
+    epochs,
+)
+from device.support import (
+    two_devices,
+)
+from PIL import Image
+from torch.utils.data import DataLoader, default_collate
+from torchvision import transforms as T
+from torchvision import tv_tensors
+from torchvision.datasets import ImageFolder
+from torchvision.transforms import InterpolationMode, v2
+from torchvision.transforms import functional as F1
+
+from torchvision_npu import keep_on_cpu, profile
+
+pytestmark = [
+    pytest.mark.usefixtures("dvpp"),
+    pytest.mark.filterwarnings("ignore:This DataLoader will create"),
+]
+
+
+EXACT = T.Compose([T.CenterCrop(32), T.PILToTensor()])
+
+
+def stock_pixels(folder):
+    return torch.cat(
+        [images for images, _ in epochs("PIL", lambda: ImageFolder(folder, EXACT), shuffle=False)[0]]
+    )
+
+
+def loader_of(folder, transform=EXACT, **options):
+    torchvision.set_image_backend("npu")
+    return DataLoader(ImageFolder(folder, transform), 4, **options)
+
+
+@contextmanager
+def setting(set_stream, stream):
+    previous = torch.npu.current_stream()
+    set_stream(stream)
+    yield
+    set_stream(previous)
+
+
+WAYS_TO_SWITCH = {
+    "stream": lambda side: torch.npu.stream(side),
+    "set_stream": lambda side: setting(torch.npu.set_stream, side),
+    **(
+        {"accelerator": lambda side: setting(torch.accelerator.set_stream, side)}
+        if hasattr(torch, "accelerator")
+        else {}
+    ),
+    **({"with": lambda side: side} if hasattr(torch.Stream, "__enter__") else {}),
+}
+
+
+@pytest.mark.parametrize("engine", ["auto", "dvpp"])
+@pytest.mark.parametrize("way", WAYS_TO_SWITCH)
+def test_a_prefetcher_reads_the_batch_on_a_side_stream(folder, way, engine, monkeypatch):
+    monkeypatch.setenv("TORCHVISION_NPU_ENGINE", engine)
+    side, training, results = torch.npu.Stream(), torch.npu.current_stream(), []
+    for images, _ in loader_of(folder, num_workers=1, pin_memory=True):
+        with WAYS_TO_SWITCH[way](side):
+            images = images.to("npu", non_blocking=True).float()
+        training.wait_stream(side)
+        images.record_stream(training)
+        results.append(images + 0)
+    assert torch.equal(torch.cat(results).cpu(), stock_pixels(folder).float())
+
+
+class Sample(dict):
+    def __setitem__(self, key, value):
+        super().__setitem__(key, value)
+
+
+def in_own_container(image):
+    return Sample(image=EXACT(image))
+
+
+def test_a_prefetcher_reads_a_batch_from_the_users_own_container(folder):
+    side, results = torch.npu.Stream(), []
+    for sample, _ in loader_of(folder, in_own_container):
+        assert (type(sample), sample["image"].device.type) == (Sample, "npu")
+        with torch.npu.stream(side):
+            results.append(sample.pop("image").float())
+    side.synchronize()
+    assert torch.equal(torch.cat(results).cpu(), stock_pixels(folder).float())
+
+
+def test_timms_prefetcher(folder):
+    from timm.data.loader import PrefetchLoader
+
+    plain = {"mean": (0.0,) * 3, "std": (1 / 255,) * 3}
+    prefetcher = PrefetchLoader(loader_of(folder, num_workers=1), **plain, device=torch.device("npu"))
+    assert torch.equal(torch.cat([images.cpu() for images, _ in prefetcher]), stock_pixels(folder).float())
+
+
+@two_devices
+@pytest.mark.parametrize("transform", [EXACT, in_own_container], ids=["tuple", "own container"])
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("made_in", ["main", "background"])
+def test_a_background_thread_builds_on_its_ranks_device(folder, made_in, workers, transform, monkeypatch):
+    monkeypatch.setattr("torchvision_npu.engines.selection._main_thread_devices", {})
+    loader = loader_of(folder, transform, num_workers=workers)
+    with torch.npu.device(1), ThreadPoolExecutor(1) as background:
+        model = torch.empty(torch.npu.memory_allocated(0) + 1, dtype=torch.uint8, device="npu")
+        batches = background.submit(list, iter(loader) if made_in == "main" else loader).result()
+    images = [batch["image"] if isinstance(batch, dict) else batch for batch, _ in batches]
+    assert {batch.device for batch in images} == {model.device}
+    assert torch.equal(torch.cat(images).cpu(), stock_pixels(folder))
+
+
+def why_on_cpu(seen):
+    (reason,) = {row.reason for row in seen.rows if row.operation == "batch"}
+    return reason
+
+
+@pytest.mark.parametrize("options", [{}, {"num_workers": 1, "persistent_workers": True}], ids=str)
+def test_keep_on_cpu(folder, options):
+    expected, loader, other = stock_pixels(folder), loader_of(folder, **options), loader_of(folder)
+    assert next(iter(loader))[0].device.type == "npu"
+    assert keep_on_cpu(loader) is loader
+    with profile() as seen:
+        assert np.array_equal(np.concatenate([images.numpy() for images, _ in loader]), expected)
+    assert seen.calls("decode", "host") == 12 and "keep_on_cpu" in why_on_cpu(seen)
+    assert next(iter(other))[0].device.type == "npu"
+
+
+@pytest.mark.filterwarnings("ignore:.*gain a dimension")
+def test_keep_on_cpu_covers_a_dataset_that_calls_the_loader(folder):
+    class Files(list):
+        def __getitem__(self, index):
+            return torchvision.datasets.folder.default_loader(folder / "class00/file0.jpg")
+
+    assert next(iter(keep_on_cpu(DataLoader(Files([0]))))).is_cpu
+
+
+def test_keep_on_cpu_refuses_a_wrapper(folder):
+    with pytest.raises(TypeError, match="takes a DataLoader, not enumerate"):
+        keep_on_cpu(enumerate(loader_of(folder)))
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"collate_fn": lambda samples: default_collate(samples)}, "its own collate_fn"),
+        ({"transform": T.Compose([EXACT, lambda x: x + 1])}, "no sample was still waiting"),
+        ({"transform": T.Compose([EXACT, T.ConvertImageDtype(torch.float64)])}, "float64"),
+    ],
+)
+@pytest.mark.parametrize("workers", [0, 1])
+def test_the_profile_says_why_batches_stay_on_the_cpu(folder, options, reason, workers):
+    with profile() as seen:
+        assert all(images.is_cpu for images, _ in loader_of(folder, num_workers=workers, **options))
+    assert reason in why_on_cpu(seen) and seen.calls("batch") == 3
+
+
+def test_the_profile_names_the_variable_that_keeps_them_there(folder, monkeypatch):
+    monkeypatch.setenv("TORCHVISION_NPU_ENGINE", "host")
+    with profile() as seen:
+        assert all(images.is_cpu for images, _ in loader_of(folder))
+    assert why_on_cpu(seen) == "TORCHVISION_NPU_ENGINE is host"
+
+
+@pytest.mark.filterwarnings("ignore:.*set_vital")
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_stateful_loaders_batches_stay_on_the_cpu(folder, workers):
+    stateful = pytest.importorskip("torchdata.stateful_dataloader")
+    expected = stock_pixels(folder)
+    with profile() as seen:
+        loader = stateful.StatefulDataLoader(loader_of(folder).dataset, 4, num_workers=workers)
+        assert torch.equal(torch.cat([images for images, _ in loader]), expected)
+    assert seen.calls("decode", "host") == 12 and "iterator of its own" in why_on_cpu(seen)
+
+
+class Segmentation:
+    """An RGB image, and fields of one channel."""
+
+    def __init__(self, folder):
+        self.path = folder / "class00/file0.jpg"
+        self.geometry = v2.Compose([v2.RandomResizedCrop(40, antialias=True), v2.RandomHorizontalFlip()])
+
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        labels = Image.fromarray(np.random.default_rng(index).integers(21, size=(130, 70), dtype=np.uint8))
+        image, mask = self.geometry(Image.open(self.path), tv_tensors.Mask(labels))
+        palette = F1.resize(labels.convert("P"), [33, 21], InterpolationMode.NEAREST)
+        gray = F1.center_crop(Image.open(self.path).convert("L"), [32, 32])
+        fields = mask, F1.pil_to_tensor(F1.hflip(palette)), F1.pil_to_tensor(labels), F1.to_tensor(gray)
+        return F1.to_tensor(image), *fields
+
+
+@pytest.mark.parametrize("precision", ["match", "fast"])
+def test_masks_and_gray_images_stay_on_the_cpu_and_are_exact(folder, precision, monkeypatch):
+    monkeypatch.setenv("TORCHVISION_NPU_PRECISION", precision)
+    ((_, *expected),), _ = epochs("PIL", lambda: Segmentation(folder), num_workers=1)
+    with profile() as seen:
+        ((images, *fields),), _ = epochs("npu", lambda: Segmentation(folder), num_workers=1)
+    assert (images.device.type, seen.calls("decode", "dvpp")) == ("npu", 4)
+    torch.testing.assert_close(fields, expected, rtol=0, atol=0)
+
+
+@two_devices
+def test_a_folder_datasets_accelerate_enable_and_device(folder):
+    on = ImageFolder(folder, EXACT)
+    torchvision.set_image_backend("PIL")
+    off = ImageFolder(folder, EXACT)
+    assert (on.accelerate_enable, on.device, off.accelerate_enable, off.device) == (
+        True,
+        "npu:0",
+        False,
+        "cpu",
+    )
+    with torch.npu.device(1):
+        assert on.device == "npu:1"
+    on.accelerate_enable = False
+    assert (on.device, next(iter(DataLoader(on)))[0].device.type) == ("cpu", "cpu")
+    on.set_accelerate_npu(1)
+    assert (on.accelerate_enable, on.device, str(next(iter(DataLoader(on)))[0].device)) == (
+        True,
+        "npu:1",
+        "npu:1",
+    )
+
+
+def test_a_datasets_own_device_attribute_wins(folder):
+    class Mixin:
+        device = "the mixin's"
+
+    class Mixed(ImageFolder, Mixin):
+        pass
+
+    dataset = ImageFolder(folder)
+    dataset.device = "its own"
+    assert (dataset.device, Mixed(folder).device) == ("its own", "the mixin's")
