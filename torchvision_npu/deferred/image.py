@@ -17,6 +17,7 @@ from .pixels import DeferredPixels, LatePixels
 
 # The attribute behind `Image.im`, which is a property from Pillow 11.
 SLOT = "im" if "im" in vars(Image.Image()) else "_im"
+MODES = ("RGB", "L", "P")
 
 is_supported = False  # whether Pillow is patched, without which a deferred image would be broken
 on_first_use: list[Callable[[], None]] = []  # applies the patches that wait until then
@@ -50,8 +51,8 @@ def pixels_of(image: Any) -> DeferredPixels | None:
     return pixels if type(pixels) is DeferredPixels and pixels.computed is None else None
 
 
-def of_source(source: Source, mode: str = "RGB") -> DeferredPixels:
-    return DeferredPixels(Record(source, ()), mode, source.size[::-1])
+def of_source(source: Source, mode: str = "RGB", swatch: Any = None) -> DeferredPixels:
+    return DeferredPixels(Record(source, ()), mode, source.size[::-1], swatch)
 
 
 def derived(image: Image.Image, pixels: Any) -> Image.Image:
@@ -66,17 +67,18 @@ def defer(image: Image.Image, box: Crop | None = None) -> Image.Image:
     """
     if not type(image).__module__.startswith("PIL."):
         raise Declined("the image is of the user's own class")
-    if image.mode != "RGB":
-        raise Declined("the image is not RGB")
-    if not pixels_of(image):
+    if image.mode in MODES and (image.palette or not pixels_of(image)):
         require_supported()
-        image.load()  # which defers a JPEG file
+        image.load()  # which defers a JPEG file, and puts a new palette in place
+    if image.mode not in MODES:  # loading may change it
+        raise Declined("the image is not RGB, L or P")
     if pixels_of(image):
         return image.crop((box.left, box.top, box.left + box.width, box.top + box.height)) if box else image
     source = host.engine.snapshot(image, (box.left, box.top, box.width, box.height) if box else None)
     if box:
         report.note(box.operation, "host")
-    return derived(image, of_source(source))
+    swatch = image.im.crop((0, 0, 1, 1)) if image.mode == "P" else None
+    return derived(image, of_source(source, image.mode, swatch))
 
 
 def deferred_pixels(image: Image.Image) -> DeferredPixels:

@@ -103,13 +103,13 @@ def read_opened(image: Any) -> DeferredPixels:
     data = bytes(stream.read(((metadata + 4 * image.width * image.height) // block + 2) * block))
     name = image.filename or getattr(stream, "name", None)
     file = jpeg.parse(data, os.fsdecode(name) if name and isinstance(name, (str, bytes)) else "<file>")
-    if file.size != image.size[::-1] or file.frame[5] != len(image.mode):
+    if file.size != image.size[::-1] or file.channels != len(image.mode):
         raise Declined("the file has changed since it was opened")
     file = host.engine.checked(file)
     position = len(file.data) + -len(file.data) % block
     if position < len(data):
         stream.seek(position)
-    return of_source(JpegSource(file), image.mode)
+    return of_source(JpegSource(file, file.channels), image.mode)
 
 
 def _tensor_on_host(image: Image.Image) -> torch.Tensor:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import operator
 import weakref
+from functools import partial
 from typing import Any, Callable
 
 import PIL
@@ -17,7 +18,8 @@ from PIL import Image, ImageFilter
 
 from .. import report
 from ..engines import host
-from ..engines.host.native import FILTERS
+from ..engines.host.native import DEPTHS, FILTERS
+from ..engines.host.sources import JpegSource
 from ..records import Declined, steps
 from ..records.record import Record
 from ..records.steps import Steps
@@ -26,12 +28,8 @@ from . import fetch
 UNUSUAL = "unusual arguments"
 FILTER_NAMES = {number: name for name, number in FILTERS.items()}
 
-_ACROSS, _DOWN, _SWAP, _GRAY = (
-    steps.HorizontalFlip(),
-    steps.VerticalFlip(),
-    steps.Transpose(),
-    steps.Grayscale(3),
-)
+_ACROSS, _DOWN, _SWAP = steps.HorizontalFlip(), steps.VerticalFlip(), steps.Transpose()
+_GRAY, _GRAY_AS_RGB = steps.Grayscale(1), steps.Grayscale(3)
 _SMOOTH = steps.Sharpness(0)
 _TURNS: dict[int, Steps] = {
     Image.Transpose.FLIP_LEFT_RIGHT: (_ACROSS,),
@@ -114,32 +112,42 @@ class SolidPixels(LatePixels):
 
     def __init__(self, mode: str, size: tuple[int, int], color: Any) -> None:
         super().__init__(mode, size)
-        self.color = color
+        self.color, self.levels = color, color if mode == "RGB" else (color,) * 3
 
     def _compute(self) -> Any:
         return Image.core.fill(self.mode, self.size, self.color)
 
     def convert(self, mode: str, *dither: Any) -> Any:
         if (self.mode, mode) == ("L", "RGB") and self.computed is None:
-            return SolidPixels(mode, self.size, (self.color,) * 3)
+            return SolidPixels(mode, self.size, self.levels)
         return self.compute().convert(mode, *dither)
+
+    def copy(self) -> Any:
+        return (
+            SolidPixels(self.mode, self.size, self.color) if self.computed is None else self.computed.copy()
+        )
 
 
 class DeferredPixels(LatePixels):
-    """In mode "L", the record's three channels are equal."""
+    """In mode "RGB", "L" or "P"."""
 
     _was_cropped = False
     _gray_of: tuple[weakref.ref[DeferredPixels], Record] | None = None
 
-    def __init__(self, record: Record, mode: str, size: tuple[int, int]) -> None:
-        self.mode, self.size, self.bands = mode, size, len(mode)
+    def __init__(self, record: Record, mode: str, size: tuple[int, int], swatch: Any = None) -> None:
+        """In mode "P", `swatch` is one pixel of Pillow's C object, which holds the palette."""
+        self.mode, self.size, self.bands, self._swatch = mode, size, len(mode), swatch
         self._record: Record | None = record
 
     def _compute(self) -> Any:
         record = self._record
         if record is None:
             return self.computed  # by another thread, just now
-        pixels = vars(self).setdefault("computed", host.engine.pillow_core(record, self.mode))
+        pixels = host.engine.pillow_core(record, self.mode)
+        if self._swatch is not None:
+            indices, pixels = pixels, self._swatch.crop((0, 0, *self.size))
+            pixels.paste(indices, (0, 0, *self.size))
+        pixels = vars(self).setdefault("computed", pixels)
         self._record = None
         return pixels
 
@@ -164,15 +172,17 @@ class DeferredPixels(LatePixels):
             self._settled(record)
 
     def then(self, new_steps: Steps, mode: str | None = None) -> DeferredPixels:
-        if new_steps and self.mode != "RGB":
-            raise Declined("the image is not RGB")
+        if self.mode == "P" and not all(step.keeps_values for step in new_steps):
+            raise Declined("the image has a palette")
         size = self.size[::-1]
         for step in new_steps:
             host.engine.require_runnable(step, size)
             size = step.size_after(size)
         source, image_steps, _ = self.record()
-        result = DeferredPixels(Record(source, image_steps + new_steps), mode or self.mode, size[::-1])
-        own_bytes = 4 * size[0] * size[1]
+        result = DeferredPixels(
+            Record(source, image_steps + new_steps), mode or self.mode, size[::-1], self._swatch
+        )
+        own_bytes = DEPTHS[result.bands] * size[0] * size[1]
         if len(image_steps) > _MOST_STEPS or (not source.jpeg and source.nbytes > _MOST_EXCESS * own_bytes):
             result.settle()
         elif source.jpeg and source.nbytes > own_bytes:
@@ -194,7 +204,7 @@ class DeferredPixels(LatePixels):
     def convert(self, mode: str, *dither: Any) -> Any:
         try:
             if (self.mode, mode) == ("L", "RGB"):
-                return self.then((), mode)
+                return self._in_color()
             if (self.mode, mode) == ("RGB", "L"):
                 gray = self.then((_GRAY,), mode)
                 gray._gray_of = weakref.ref(self), self.record()
@@ -202,6 +212,15 @@ class DeferredPixels(LatePixels):
         except Declined:
             pass
         return self.compute().convert(mode, *dither)
+
+    def _in_color(self) -> DeferredPixels:
+        """Keeps to three channels throughout where it can, since only such a record can go to a device."""
+        source, image_steps, _ = self.record()
+        if image_steps[-1:] == (_GRAY,):
+            return DeferredPixels(Record(source, (*image_steps[:-1], _GRAY_AS_RGB)), "RGB", self.size)
+        if source.jpeg and not image_steps:
+            return DeferredPixels(Record(JpegSource(source.jpeg), ()), "RGB", self.size)
+        return self.then((steps.GrayToRgb(),), "RGB")
 
     def crop(self, box: Any) -> Any:
         if self._was_cropped and (record := self._record):
@@ -231,7 +250,7 @@ class DeferredPixels(LatePixels):
         return self._attempt("transpose", "transpose", _turn_steps, method)
 
     def point(self, *args: Any) -> Any:
-        return self._attempt("point", "point", _point_steps, *args)
+        return self._attempt("point", "point", partial(_point_steps, self.bands), *args)
 
     def gaussian_blur(self, *args: Any) -> Any:
         return self._attempt(steps.BoxBlur.operation, "gaussian_blur", _blur_steps, *args)
@@ -246,24 +265,24 @@ class DeferredPixels(LatePixels):
 
     def histogram(self, *args: Any) -> list[int]:
         counts = None if args else self._read(host.engine.histogram)
-        return counts[: 256 * self.bands] if counts else self.compute().histogram(*args)
+        return counts or self.compute().histogram(*args)
 
     def rgb_bytes(self) -> bytes | None:
-        return self._read(host.engine.rgb_bytes) if self.mode == "RGB" else None
+        return self._read(host.engine.rgb_bytes)
 
     def blended_with(self, base: Any, factor: Any) -> DeferredPixels:
         """`Image.blend(base, self, factor)`, for the bases that `ImageEnhance` makes."""
         (factor,) = floats((factor,), 1)
         is_late = isinstance(base, LatePixels) and base.computed is None
-        if is_late and (base.mode, base.size) == ("RGB", self.size) and factor >= 0:
-            if isinstance(base, SolidPixels) and len(set(base.color)) == 1:
-                level = base.color[0]
+        if is_late and (base.mode, base.size) == (self.mode, self.size) and factor >= 0:
+            if isinstance(base, SolidPixels) and len(set(base.levels)) == 1:
+                level = base.levels[0]
                 return self.then(
                     (steps.ContrastAround(factor, level) if level else steps.Brightness(factor),)
                 )
             if isinstance(base, DeferredPixels):
                 source, image_steps, _ = self.record()
-                if base.record() == Record(source, (*image_steps, _GRAY)):
+                if base.record() == Record(source, (*image_steps, _GRAY_AS_RGB)):
                     return self.then((steps.Saturation(factor),))
                 if base.record() == Record(source, (*image_steps, _SMOOTH)):
                     return self.then((steps.Sharpness(factor),))
@@ -272,9 +291,9 @@ class DeferredPixels(LatePixels):
     def pasted_on(self, canvas: SolidPixels, corner: Any) -> DeferredPixels:
         left, top = ints(corner, 2)
         right, bottom = canvas.size[0] - left - self.size[0], canvas.size[1] - top - self.size[1]
-        if canvas.mode != "RGB" or canvas.computed is not None or min(left, top, right, bottom) < 0:
+        if canvas.mode != self.mode or canvas.computed is not None or min(left, top, right, bottom) < 0:
             raise Declined("negative padding")
-        return self.then((steps.Pad(left, top, right, bottom, "constant", canvas.color),))
+        return self.then((steps.Pad(left, top, right, bottom, "constant", canvas.levels),))
 
 
 def _turn_steps(method: Any) -> Steps:
@@ -283,11 +302,12 @@ def _turn_steps(method: Any) -> Steps:
     return _TURNS[method]
 
 
-def _point_steps(table: Any, mode: Any) -> Steps:
+def _point_steps(bands: int, table: Any, mode: Any) -> Steps:
     try:
-        if mode is None and isinstance(table, list) and len(table) == 3 * 256:
+        if mode is None and isinstance(table, list) and len(table) == bands * 256:
             overshoots = 255 < max(table) < 2**31  # as `ImageOps.equalize`'s often does; Pillow clips it
-            return (steps.LookUp(bytes([min(value, 255) for value in table] if overshoots else table)),)
+            levels = bytes([min(value, 255) for value in table] if overshoots else table)
+            return (steps.LookUp(levels * (3 // bands)),)
     except (TypeError, ValueError):
         pass
     raise Declined("a table that changes the mode, or leaves 0 to 255")

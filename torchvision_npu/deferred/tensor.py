@@ -237,8 +237,10 @@ def _call(func: Any, unwrap: Callable[[Any], Any], args: Any, kwargs: Any) -> An
 def from_image(pixels: DeferredPixels, tensor_steps: tuple[ToTensor, ...]) -> torch.Tensor:
     source, image_steps, _ = pixels.record()
     record, batch = Record(source, image_steps, tensor_steps), fetch.current()
-    shape, dtype = (3, pixels.size[1], pixels.size[0]), tensor_steps[0].dtype if tensor_steps else torch.uint8
-    if not (batch.defers_tensors and is_supported):
+    shape = pixels.bands, pixels.size[1], pixels.size[0]
+    dtype = tensor_steps[0].dtype if tensor_steps else torch.uint8
+    # Gray images and masks are ordinary tensors, so their batches stay exact and on the CPU.
+    if not (batch.defers_tensors and is_supported and pixels.bands == 3):
         return host.engine.compute(record, shape, dtype)
     # Pixels in memory are used now. Waiting would keep a full-sized image for each sample of the batch.
     if image_steps and (source.is_decoded or batch.settles_at_once):

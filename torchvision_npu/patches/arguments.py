@@ -179,12 +179,18 @@ def _for_masks(interpolation: Any) -> InterpolationMode:
     return InterpolationMode.NEAREST
 
 
-def resize_mask(image_size: Size, *, size: Any, interpolation: Any, max_size: Any, antialias: Any) -> Steps:
+def resize_mask(
+    image_size: Size, size: Any, *, interpolation: Any, max_size: Any = None, antialias: Any = None
+) -> Steps:
     return resize_v2(image_size, size, _for_masks(interpolation), max_size, False)
 
 
-def resized_crop_mask(image_size: Size, *, interpolation: Any, antialias: Any, **others: Any) -> Steps:
-    return resized_crop_v2(image_size, **others, interpolation=_for_masks(interpolation), antialias=False)
+def resized_crop_mask(
+    image_size: Size, *box: Any, interpolation: Any, antialias: Any = None, **others: Any
+) -> Steps:
+    return resized_crop_v2(
+        image_size, *box, **{**others, "interpolation": _for_masks(interpolation), "antialias": False}
+    )
 
 
 def of_size(translator: Translator) -> Translator:

@@ -13,15 +13,21 @@ from ..deferred.image import defer, deferred_pixels, pixels_of, with_step
 from ..deferred.pixels import DeferredPixels
 from ..deferred.tensor import DeferredTensor, from_image
 from ..records import Declined
-from ..records.steps import Crop, ToTensor
+from ..records.steps import Crop, GaussianBlur, Grayscale, Hue, Pad, Saturation, Step, ToTensor
 from . import arguments, arrays, tensors
 from .mechanics import intercepting
+from .pillow import is_large
 
 Maker = Callable[[Any], Any]
 
 
 def _is_ours(image: Any) -> bool:
     return isinstance(image, Image.Image) and (settings.backend() == "npu" or pixels_of(image) is not None)
+
+
+def _repays_recording(image: Image.Image) -> bool:
+    """An RGB image does at any size, since its batch may be built on a device."""
+    return image.mode == "RGB" or is_large(image.size) or pixels_of(image) is not None
 
 
 def _attempting(operation: str, attempt: Callable[..., Any]) -> Callable[..., Any]:
@@ -33,6 +39,9 @@ def _attempting(operation: str, attempt: Callable[..., Any]) -> Callable[..., An
         return original(image, *args, **kwargs)
 
     def handle_image(original: Any, image: Image.Image, *args: Any, **kwargs: Any) -> Any:
+        if not _repays_recording(image):
+            report.note(operation, report.STOCK, reason="the image is small, and not RGB")
+            return original(image, *args, **kwargs)
         try:
             return attempt(original, image, args, kwargs)
         except Declined as declined:
@@ -54,9 +63,32 @@ def deferring(operation: str) -> Maker:
     return intercepting(_attempting(operation, _on_deferred))
 
 
+def _resize(original: Any, image: Image.Image, args: Any, kwargs: Any) -> Image.Image:
+    """Pillow's own method knows whether a mask's resize repays a snapshot."""
+    if image.mode in ("L", "P"):
+        return original(image, *args, **kwargs)
+    return _on_deferred(original, image, args, kwargs)
+
+
+resize = intercepting(_attempting("resize", _resize))
+
+
+def _is_pillows_own(step: Step, image: Image.Image) -> bool:
+    """Where the mode or the transparency matters, stock code runs, and its own calls are recorded."""
+    if isinstance(step, GaussianBlur) or (isinstance(step, Pad) and step.mode != "constant"):
+        return False  # stock code leaves Pillow for these
+    if image.mode == "L" and isinstance(step, (Pad, Hue, Saturation, Grayscale)):
+        return True
+    return step.channels_after(3) == 1 or "transparency" in image.info
+
+
 def recording(operation: str, translator: arguments.Translator, keeps_info: bool) -> Maker:
     def attempt(original: Any, image: Image.Image, args: Any, kwargs: Any) -> Image.Image:
         (step,) = arguments.translate(translator, image.size[::-1], args, kwargs)
+        if image.mode == "P":
+            raise Declined("the image has a palette")
+        if _is_pillows_own(step, image):
+            return _on_deferred(original, image, args, kwargs)
         return with_step(image, step, keeps_info)
 
     return intercepting(_attempting(operation, attempt))

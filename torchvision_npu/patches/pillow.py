@@ -9,8 +9,10 @@ from __future__ import annotations
 import functools
 import io
 import sys
+from contextlib import suppress
 from typing import Any, Callable
 
+import numpy as np
 from PIL import Image, ImageFilter
 
 from .. import report, settings
@@ -18,6 +20,7 @@ from ..deferred import image as deferred
 from ..deferred import loading
 from ..deferred.image import SLOT, derived, living, pixels_of
 from ..deferred.pixels import FILTER_NAMES, UNUSUAL, DeferredPixels, SolidPixels, floats, ints
+from ..engines import host
 from ..records import Declined, steps
 from .arguments import require
 from .mechanics import Group, Moved, Patch, is_compiling, require_attributes
@@ -25,6 +28,8 @@ from .mechanics import Group, Moved, Patch, is_compiling, require_attributes
 _LATE = (DeferredPixels, SolidPixels)
 _COEFFICIENTS = {Image.Transform.AFFINE: 6, Image.Transform.PERSPECTIVE: 8}
 _MAKE_SOLIDS = ("PIL.ImageOps", "PIL.ImageEnhance")
+_LEAST_PIXELS = 128 * 128
+_MOST_SKIPPED = 6  # a nearest resize that keeps fewer than one pixel in this many is done before a copy is
 
 _jpeg_class: type | None = None  # its module is imported with the patches
 
@@ -50,11 +55,16 @@ def _im(original: Any) -> property:
     return property(get, set)
 
 
+def _has_new_palette(image: Any) -> bool:
+    """Loading gives it to the C object."""
+    return bool(image.palette and image.palette.dirty)
+
+
 def _load(original: Any) -> Any:
     @functools.wraps(original)
     def load(self: Any) -> Any:
         pixels = self.__dict__.get(SLOT)
-        if type(pixels) in _LATE and pixels.computed is None and not self.palette:
+        if type(pixels) in _LATE and pixels.computed is None and not _has_new_palette(self):
             return pixels.pixel_access(self.readonly)
         return original(self)
 
@@ -99,7 +109,7 @@ class _Recorder(Image.Image):
         self.image, self.__dict__ = image, image.__dict__
 
     def load(self) -> Any:
-        if type(self.__dict__.get(SLOT)) not in _LATE:
+        if type(self.__dict__.get(SLOT)) not in _LATE or _has_new_palette(self):
             self.image.load()
 
     @property
@@ -132,6 +142,52 @@ def _recording(accepts: Callable[..., object] | None = None) -> Callable[[Any], 
         return method
 
     return make
+
+
+def is_large(size: tuple[int, ...]) -> bool:
+    """Whether the core saves more on an ordinary image than a snapshot and a record cost."""
+    return size[0] * size[1] >= _LEAST_PIXELS
+
+
+def _repays_snapshot(
+    image: Any, /, size: Any = None, resample: Any = None, *others: Any, **options: Any
+) -> bool:
+    if image.mode not in deferred.MODES or not is_large(image.size) or settings.backend() != "npu":
+        return False
+    if any(value is not None for value in (*others, *options.values())):
+        return False  # a box may be a small part
+    width, height = ints(size, 2)
+    is_nearest = image.mode == "P" or (isinstance(resample, int) and resample == 0)
+    return not is_nearest or image.width * image.height <= _MOST_SKIPPED * width * height
+
+
+def _resize(original: Any) -> Any:
+    recording = _recording()(original)
+
+    @functools.wraps(original)
+    def resize(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if not (is_compiling() or _can_record(self)):
+            with suppress(Declined):
+                if _repays_snapshot(self, *args, **kwargs):
+                    self = deferred.defer(self)
+        return recording(self, *args, **kwargs)
+
+    return resize
+
+
+def _fromarray(original: Any) -> Any:
+    """Pillow copies an RGB array too. It shares the memory of a gray one, which is left to it."""
+
+    @functools.wraps(original)
+    def fromarray(obj: Any, *args: Any, **kwargs: Any) -> Any:
+        is_rgb = not is_compiling() and type(obj) is np.ndarray and obj.shape[2:] == (3,)
+        if is_rgb and is_large(obj.shape) and obj.dtype == np.uint8 and settings.backend() == "npu":
+            with suppress(Declined):
+                require((args, kwargs) in (((), {}), ((None,), {}), ((), {"mode": None})))
+                return derived(Image.Image(), deferred.of_source(host.engine.snapshot_array(obj)))
+        return original(obj, *args, **kwargs)
+
+    return fromarray
 
 
 def _is_plain_conversion(*args: Any, mode: Any = None, **options: Any) -> bool:
@@ -181,8 +237,12 @@ def _loaded_pixels(image: Image.Image) -> DeferredPixels:
     return pixels
 
 
-def _rgb(color: Any) -> tuple[int, int, int]:
+def _levels(color: Any, mode: str) -> tuple[int, int, int]:
     levels = (0, 0, 0) if color is None else color
+    if mode != "RGB" and color is not None:
+        (level,) = ints(color if type(color) is tuple and mode == "L" else (color,), 1)
+        require(0 <= level < 256 and type(color) in (int, tuple))
+        return level, level, level
     if not (
         type(levels) is tuple and len(levels) == 3 and all(type(v) is int and 0 <= v < 256 for v in levels)
     ):
@@ -206,7 +266,7 @@ def _transform(
     require(min(width, height) > 0 and isinstance(method, int) and method in _COEFFICIENTS)
     require(isinstance(resample, int) and resample in (0, 2, 3))
     matrix = floats(data, _COEFFICIENTS[method])
-    step = steps.Warp(height, width, matrix, FILTER_NAMES[resample], _rgb(fillcolor))
+    step = steps.Warp(height, width, matrix, FILTER_NAMES[resample], _levels(fillcolor, self.mode))
     return derived(self, _loaded_pixels(self).then((step,)))
 
 
@@ -311,10 +371,9 @@ DEFERRAL = _PillowGroup(
             "Reads and checks a baseline JPEG file, and defers its decoding",
             is_addition=True,
         ),
-        *(
-            Patch(f"{_IMAGE}.{name}", _recording(), _RECORDS)
-            for name in ("copy", "crop", "resize", "transpose")
-        ),
+        *(Patch(f"{_IMAGE}.{name}", _recording(), _RECORDS) for name in ("copy", "crop", "transpose")),
+        Patch(f"{_IMAGE}.resize", _resize, f"{_RECORDS}, or on a copy of a large ordinary one"),
+        Patch("PIL.Image.fromarray", _fromarray, "Copies a large RGB array into a deferred image"),
         Patch(f"{_IMAGE}.convert", _recording(_is_plain_conversion), _RECORDS),
         Patch(f"{_IMAGE}.point", _recording(_is_table), _RECORDS),
         Patch(f"{_IMAGE}.filter", _recording(_is_known_filter), _RECORDS),

@@ -167,9 +167,10 @@ def open_with_pillow(data: bytes | IO[bytes], name: str) -> Image.Image:
         return Image.open(io.BytesIO(data) if isinstance(data, bytes) else data).convert("RGB")
 
 
-def decode_with_pillow(jpeg: Jpeg) -> Image.Image:
+def decode_with_pillow(jpeg: Jpeg, channels: int = 3) -> Image.Image:
     """Leaves out Pillow's reading of the header, whose warnings were given when the file was opened."""
+    mode = "RGB" if channels == 3 else "L"
     try:
-        return Image.frombytes("RGB", jpeg.size[::-1], jpeg.data, "jpeg", "RGB", "")
+        return Image.frombytes(mode, jpeg.size[::-1], jpeg.data, "jpeg", mode, "")
     except ValueError:
-        return open_with_pillow(jpeg.data, jpeg.name)  # for its error
+        return open_with_pillow(jpeg.data, jpeg.name).convert(mode)  # for its error

@@ -18,8 +18,16 @@ class Stages(NamedTuple):
 
 class Record(NamedTuple):
     source: Source
-    image_steps: Steps  # with Pillow's meaning; they give uint8 RGB
+    image_steps: Steps  # with Pillow's meaning; they give uint8, which is RGB wherever a tensor is deferred
     tensor_steps: Steps = ()
+
+    @property
+    def channels(self) -> int:
+        """After the image steps."""
+        channels = self.source.channels
+        for step in self.image_steps:
+            channels = step.channels_after(channels)
+        return channels
 
     def then(self, step: Step) -> Record:
         """Adds a tensor step. Crops and flips move forward, where they can spare decoding."""

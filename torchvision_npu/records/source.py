@@ -14,6 +14,7 @@ class Source(Protocol):
     """Its pixels never change, and the user holds no reference through which to change them."""
 
     size: Size
+    channels: int  # of the pictures that `read` gives: 3, or 1 for gray levels and palette indices
     nbytes: int  # the memory that it keeps alive
     has_many_crops: bool  # a hint from the image: decoding all of it once will be cheaper
 

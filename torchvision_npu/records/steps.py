@@ -32,6 +32,11 @@ class Step:
     flipped_axis: ClassVar[int | None] = None
     is_recorded_on_tensors: ClassVar[bool] = False  # a deferred tensor stays deferred through it
 
+    @property
+    def keeps_values(self) -> bool:
+        """Whether it never mixes or changes values, and so suits a palette's indices."""
+        return self.selects_pixels or getattr(self, "interpolation", None) == "nearest"
+
     def size_after(self, size: Size) -> Size:
         return size
 
@@ -200,6 +205,13 @@ class Grayscale(_Recoloring):
 
     def error_after(self, error: float) -> float:
         return error + 1
+
+
+class GrayToRgb(_Recoloring):
+    operation = "gray_to_rgb"
+
+    def channels_after(self, channels: int) -> int:
+        return 3
 
 
 class _Thresholding(_Recoloring):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 
@@ -20,6 +21,11 @@ from .rendering import detached, render
 from .sources import JpegSource, PixelSource
 
 _DIFFERS = "the installed Pillow computes it differently"
+
+
+def _require_size(size: tuple[int, ...]) -> None:
+    if not 0 < min(size) <= max(size) <= core.LONGEST_SIDE:
+        raise Declined("the image is empty or too long")
 
 
 class CoreEngine(PillowEngine):
@@ -70,9 +76,12 @@ class CoreEngine(PillowEngine):
                 raise Declined(reason)
 
     def snapshot(self, image: Image.Image, region: Region | None = None) -> Source:
-        if not 0 < min(image.size) <= max(image.size) <= core.LONGEST_SIDE:
-            raise Declined("the image is empty or too long")
+        _require_size(image.size)
         return PixelSource(from_pillow(image, region))
+
+    def snapshot_array(self, array: np.ndarray) -> Source:
+        _require_size(array.shape[:2])
+        return PixelSource(core.load(array.ctypes.data, array.shape, array.strides))
 
     def settled(self, record: Record) -> Record:
         source, image_steps, tensor_steps = record
@@ -85,9 +94,9 @@ class CoreEngine(PillowEngine):
         if isinstance(source, JpegSource) and not (image_steps or source.is_decoded):
             return source.decode_for_pillow(mode)
         picture = render(source, image_steps)
-        pixels, rows = pillow_memory.allocate("RGB", picture.size)
+        pixels, rows = pillow_memory.allocate(mode, picture.size)
         picture.store_pixels(rows)
-        return pixels if mode == "RGB" else pixels.getband(0)
+        return pixels
 
     def rgb_bytes(self, record: Record) -> bytes:
         return render(record.source, record.image_steps).rgb_bytes()
@@ -101,7 +110,10 @@ class CoreEngine(PillowEngine):
     def compute(self, record: Record, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         if not (record.tensor_steps and isinstance(record.tensor_steps[0], ToTensor)):
             return self._compute_stepwise(record)
-        out = torch.empty(shape, dtype=dtype, device="cpu")
+        plane = (
+            shape[1] * shape[2] if shape[0] > 1 else 1
+        )  # stock's one channel stays last, being contiguous so
+        out = torch.empty_strided(shape, (plane, shape[2], 1), dtype=dtype, device="cpu")
         self.write(record, out)
         return out
 

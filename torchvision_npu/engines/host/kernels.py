@@ -35,6 +35,9 @@ class Kernel(NamedTuple):
     measured_tables: Callable[[core.Picture, Any], bytes] | None = None
     limits: tuple[Limit, ...] = ()
     bound: int = 0  # the most levels from stock's result
+    has_gray_twin: bool = (
+        False  # Pillow has other code for one-byte images, so the self-check tries those too
+    )
 
 
 @lru_cache(maxsize=512)
@@ -108,11 +111,13 @@ KERNELS: dict[type[Step], Kernel] = {
         _resize_with_pillow,
         tuple(steps.Resize(*size, name) for name in FILTERS for size in _SIZES),
         limits=(_FITS, _NOT_TALL),
+        has_gray_twin=True,
     ),
     steps.ResizeBox: Kernel(
         _resize_with_pillow,
         tuple(steps.ResizeBox(17, 45, name, (2.3, 4.1, 41.7, 38)) for name in ("nearest", "bicubic")),
         limits=(_FITS, _NOT_TALL, Limit("the box is empty or leaves the image", _box_is_inside)),
+        has_gray_twin=True,
     ),
     steps.Pad: Kernel(
         lambda image, step: F.pad(image, _sides(step), step.fill, step.mode),
@@ -128,6 +133,7 @@ KERNELS: dict[type[Step], Kernel] = {
             for matrix in (_MATRIX[:6], _MATRIX)
         ),
         run=_warp,
+        has_gray_twin=True,
         limits=(_FITS,),
     ),
     steps.Brightness: _enhancing(
@@ -147,7 +153,10 @@ KERNELS: dict[type[Step], Kernel] = {
         ImageEnhance.Color, steps.Saturation, run=lambda picture, step: picture.saturate(step.factor)
     ),
     steps.Sharpness: _enhancing(
-        ImageEnhance.Sharpness, steps.Sharpness, run=lambda picture, step: picture.sharpen(step.factor)
+        ImageEnhance.Sharpness,
+        steps.Sharpness,
+        run=lambda picture, step: picture.sharpen(step.factor),
+        has_gray_twin=True,
     ),
     steps.Hue: Kernel(
         lambda image, step: F.adjust_hue(image, step.factor),
@@ -155,10 +164,14 @@ KERNELS: dict[type[Step], Kernel] = {
         run=lambda picture, step: picture.turn_hue(int(step.factor * 255) % 256),
     ),
     steps.Grayscale: Kernel(
-        lambda image, step: image.convert("L").convert("RGB"),
-        (steps.Grayscale(3),),
-        run=lambda picture, step: picture.saturate(0),
-        limits=(Limit("the result is not RGB", lambda step, size: step.channels == 3),),
+        lambda image, step: image.convert("L").convert("RGB" if step.channels == 3 else "L"),
+        (steps.Grayscale(3), steps.Grayscale(1)),
+        run=lambda picture, step: picture.saturate(0) if step.channels == 3 else picture.with_channels(1),
+    ),
+    steps.GrayToRgb: Kernel(
+        lambda image, step: image.convert("RGB"),
+        (steps.GrayToRgb(),),
+        run=lambda picture, step: picture.with_channels(3),
     ),
     steps.Posterize: Kernel(
         lambda image, step: ImageOps.posterize(image, step.bits),
@@ -206,6 +219,7 @@ KERNELS: dict[type[Step], Kernel] = {
         lambda image, step: image.filter(ImageFilter.GaussianBlur(step.radius[0])),
         tuple(steps.BoxBlur((radius, radius)) for radius in (0.3, 1.7, 5.1)),
         run=lambda picture, step: picture.box_blur(*step.radius),
+        has_gray_twin=True,
         limits=(
             Limit(
                 "a negative or enormous radius",

@@ -20,18 +20,24 @@ except ImportError as error:
 
 # Pillow's numbers for its filters, which the core shares.
 FILTERS = {"nearest": 0, "lanczos": 1, "bilinear": 2, "bicubic": 3, "box": 4, "hamming": 5}
+DEPTHS = {1: 1, 3: 4}  # a pixel's bytes, by its channels, in Pillow's memory as in the core's
+
+
+def copied(picture: core.Picture) -> core.Picture:
+    return core.Picture(picture.tobytes(), *picture.size, DEPTHS[picture.channels])
 
 
 def from_pillow(image: Image.Image, box: tuple[int, int, int, int] | None = None) -> core.Picture:
-    """A copy of a loaded RGB image, or of (left, top, width, height) within it."""
+    """A copy of a loaded RGB, L or P image, or of (left, top, width, height) within it."""
     left, top, width, height = box or (0, 0, *image.size)
+    depth = DEPTHS[len(image.mode)]
     try:
         # From Pillow 11.2, an image that owns one block of unpadded rows lends it, which spares two copies.
-        is_dense = not image.readonly and Image.core.get_alignment() <= 4
-        lent = core.borrow(image.im.__arrow_c_array__(), *image.size) if is_dense else None
+        is_dense = not image.readonly and Image.core.get_alignment() <= depth
+        lent = core.borrow(image.im.__arrow_c_array__(), *image.size, depth) if is_dense else None
     except (AttributeError, ValueError):
         lent = None
     if lent:
-        return core.Picture(lent.crop(left, top, width, height).tobytes(), width, height)
+        return copied(lent.crop(left, top, width, height))
     part = image.crop((left, top, left + width, top + height)) if box else image
-    return core.Picture(part.tobytes("raw", "RGBX"), width, height)
+    return core.Picture(part.tobytes("raw", "RGBX" if depth == 4 else image.mode), width, height, depth)

@@ -56,7 +56,11 @@ class PillowEngine:
             raise Declined(self.reason)
 
     def snapshot(self, image: Image.Image, region: Region | None = None) -> Source:
-        """A copy of a loaded RGB image, or of a region in it."""
+        """A copy of a loaded RGB, L or P image, or of a region in it."""
+        raise Declined(self.reason)
+
+    def snapshot_array(self, array: np.ndarray) -> Source:
+        """A copy of uint8 [H, W, 3], with any strides."""
         raise Declined(self.reason)
 
     def settled(self, record: Record) -> Record:
@@ -66,16 +70,15 @@ class PillowEngine:
     def _image(self, record: Record) -> Image.Image:
         assert record.source.jpeg, "every other source needs the core"
         with report.declined("decode", self.reason):
-            image = decode_with_pillow(record.source.jpeg)
+            image = decode_with_pillow(record.source.jpeg, record.source.channels)
         for step in record.image_steps:
             with report.declined(step.operation, self.reason):
                 image = stock.call(KERNELS[type(step)].with_pillow, image, step)
         return image
 
     def pillow_core(self, record: Record, mode: str) -> Any:
-        """A value for `Image.im`. For "L", the record's three channels are equal."""
-        pixels = self._image(record).im
-        return pixels if mode == "RGB" else pixels.getband(0)
+        """A value for `Image.im`, without a palette."""
+        return self._image(record).im
 
     def rgb_bytes(self, record: Record) -> bytes:
         return self._image(record).tobytes()
@@ -84,7 +87,7 @@ class PillowEngine:
         return self._image(record).histogram()
 
     def _channels_last(self, record: Record) -> torch.Tensor:
-        return torch.from_numpy(np.array(self._image(record)))
+        return torch.from_numpy(np.atleast_3d(np.array(self._image(record))))
 
     def _compute_stepwise(self, record: Record) -> torch.Tensor:
         """Starts channels-last like `pil_to_tensor`, because torch's rounding depends on the layout."""
@@ -106,7 +109,7 @@ class PillowEngine:
         return self._compute_stepwise(record)
 
     def write(self, record: Record, out: torch.Tensor) -> None:
-        """Computes a record into contiguous [3, H, W] of its own dtype."""
+        """Computes a record into contiguous [C, H, W] of its own dtype."""
         out.copy_(self._compute_stepwise(record))
 
     def expand(self, pixels: torch.Tensor, per_value: Steps, out: torch.Tensor) -> None:

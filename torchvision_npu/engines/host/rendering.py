@@ -10,7 +10,7 @@ from ...records.source import Source
 from ...records.steps import Steps
 from .geometry import Geometry
 from .kernels import KERNELS
-from .native import core
+from .native import copied, core
 from .sources import PixelSource
 
 
@@ -56,5 +56,5 @@ def detached(source: Source, image_steps: Steps) -> PixelSource:
     picture = render(source, image_steps)
     is_view = source.is_decoded and all(step.selects_pixels for step in image_steps)
     if is_view and picture.size[0] * picture.size[1] < math.prod(source.size):
-        picture = core.Picture(picture.tobytes(), *picture.size)
+        picture = copied(picture)
     return PixelSource(picture)

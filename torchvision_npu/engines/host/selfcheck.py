@@ -73,12 +73,12 @@ def _decodes_alike(jpeg: Jpeg) -> bool:
 def withdrawn() -> frozenset[str]:
     """The operations that Pillow must do."""
     with settings.using("PIL"), report.muted():  # or we would be compared with ourselves
-        image = _noise()
-        source = PixelSource(from_pillow(image))
+        images = [(image, PixelSource(from_pillow(image))) for image in (_noise(), _noise().convert("L"))]
         differing = {
             step.operation
             for kernel in KERNELS.values()
             for step in kernel.examples
+            for image, source in images[: 1 + kernel.has_gray_twin]
             if _levels_between(render(source, (step,)), kernel.with_pillow(image, step)) > kernel.bound
         }
         *files, file_440 = example_files()

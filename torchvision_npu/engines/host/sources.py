@@ -12,7 +12,7 @@ from ... import report
 from ...records.jpeg import DAMAGED, Jpeg, decode_with_pillow
 from ...records.source import Region
 from . import pillow_memory
-from .native import core, from_pillow
+from .native import DEPTHS, core, from_pillow
 
 
 class PixelSource:
@@ -22,7 +22,8 @@ class PixelSource:
     def __init__(self, picture: core.Picture) -> None:
         self.picture = picture
         self.size = picture.size[::-1]
-        self.nbytes = 4 * self.size[0] * self.size[1]
+        self.channels = picture.channels
+        self.nbytes = DEPTHS[self.channels] * self.size[0] * self.size[1]
 
     def read(self, region: Region, shrink: int) -> core.Picture:
         return self.picture.crop(*region)
@@ -43,8 +44,8 @@ _latest = _Latest()
 class JpegSource:
     """Decodes only the region asked for, unless several crops are expected: then all of it, once."""
 
-    def __init__(self, jpeg: Jpeg) -> None:
-        self.jpeg = jpeg
+    def __init__(self, jpeg: Jpeg, channels: int = 3) -> None:
+        self.jpeg, self.channels = jpeg, channels
         self.size = jpeg.size
         self.nbytes = len(jpeg.data)
         self.has_many_crops = False
@@ -74,12 +75,12 @@ class JpegSource:
 
     def _with_pillow(self) -> Image.Image:
         with report.declined("decode", DAMAGED):
-            return decode_with_pillow(self.jpeg)
+            return decode_with_pillow(self.jpeg, self.channels)
 
     def _decode(self, region: Region, shrink: int) -> core.Picture:
         started = perf_counter()
         try:
-            picture = core.decode_jpeg(self.jpeg.data, region, shrink)
+            picture = core.decode_jpeg(self.jpeg.data, region, shrink, DEPTHS[self.channels])
         except core.JpegError:
             return from_pillow(self._with_pillow().reduce(shrink)).crop(*region)
         report.note("decode", "host", started)
@@ -88,11 +89,11 @@ class JpegSource:
     def decode_for_pillow(self, mode: str) -> Any:
         """The whole image as a value for `Image.im`, with no copy in between."""
         started = perf_counter()
-        pixels, rows = pillow_memory.allocate("RGB", self.size[::-1])
+        pixels, rows = pillow_memory.allocate(mode, self.size[::-1])
         try:
-            core.decode_into(self.jpeg.data, 4, rows)
+            core.decode_into(self.jpeg.data, DEPTHS[self.channels], rows)
         except core.JpegError:
             pixels = self._with_pillow().im
         else:
             report.note("decode", "host", started)
-        return pixels if mode == "RGB" else pixels.getband(0)
+        return pixels

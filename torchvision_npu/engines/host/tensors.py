@@ -22,9 +22,9 @@ def _memory(tensor: torch.Tensor) -> tuple[int, int]:
 
 
 @lru_cache(maxsize=64)
-def _tables(per_value: Steps) -> bytes:
+def _tables(per_value: Steps, channels: int = 3) -> bytes:
     """torchvision's own result for each of the 256 values of each channel."""
-    values = torch.arange(256, dtype=torch.uint8, device="cpu").repeat(3, 1, 1)
+    values = torch.arange(256, dtype=torch.uint8, device="cpu").repeat(channels, 1, 1)
     for step in per_value:
         values = stock.run(values, step)
     return values.contiguous().view(torch.uint8).numpy().tobytes()
@@ -52,13 +52,13 @@ def erase(tensor: torch.Tensor, erasures: Steps) -> None:
 
 
 def channels_last(picture: core.Picture) -> torch.Tensor:
-    pixels = torch.empty((*picture.size[::-1], 3), dtype=torch.uint8, device="cpu")
+    pixels = torch.empty((*picture.size[::-1], picture.channels), dtype=torch.uint8, device="cpu")
     picture.store_interleaved(_memory(pixels))
     return pixels
 
 
 def store(picture: core.Picture, per_value: Steps, out: torch.Tensor) -> None:
-    """Writes the picture to contiguous [3, H, W], through steps that convert values."""
+    """Writes the picture to contiguous [C, H, W], through steps that convert values."""
     started = perf_counter()
-    picture.store_planes(_memory(out), _tables(per_value) if per_value else None)
+    picture.store_planes(_memory(out), _tables(per_value, picture.channels) if per_value else None)
     _note_per_value(per_value, started, 1)
