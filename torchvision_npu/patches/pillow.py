@@ -85,12 +85,13 @@ def _load_jpeg(original: Any) -> Any:
         stock_load = original.__get__(self) if original else super(_jpeg_class, self).load  # type: ignore[arg-type]
         if is_compiling() or not (_is_unread_jpeg(self) and self.tile and self.fp):
             return stock_load()
+        self.map = None
         try:
             self.im = loading.read_opened(self)
         except Declined as declined:
             reason = str(declined)
         else:
-            self.tile, self.readonly, self.map = [], 0, None
+            self.tile, self.readonly = [], 0
             self.__exit__(None, None, None)  # closes the file if Pillow opened it
             return stock_load()
         with report.declined("decode", reason):
@@ -263,6 +264,7 @@ def _transform(
     fillcolor: Any = None,
 ) -> Image.Image:
     width, height = ints(size, 2)
+    require(isinstance(size, tuple))  # older releases refuse a list
     require(min(width, height) > 0 and isinstance(method, int) and method in _COEFFICIENTS)
     require(isinstance(resample, int) and resample in (0, 2, 3))
     matrix = floats(data, _COEFFICIENTS[method])
@@ -271,10 +273,9 @@ def _transform(
 
 
 def _blend(im1: Any, im2: Any, alpha: Any) -> Image.Image:
-    pixels = pixels_of(im2)
-    if pixels is None or type(im1) is not Image.Image:
+    if type(im1) is not Image.Image or not _is_deferrable(im2):
         raise Declined("a blend of two pictures")
-    return derived(im1, pixels.blended_with(vars(im1).get(SLOT), alpha))
+    return derived(im1, _loaded_pixels(im2).blended_with(vars(im1).get(SLOT), alpha))
 
 
 def _paste(original: Any) -> Any:

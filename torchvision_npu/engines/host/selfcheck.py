@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import io
 import random
+import warnings
 from functools import cache
 
 import numpy as np
@@ -72,7 +73,9 @@ def _decodes_alike(jpeg: Jpeg) -> bool:
 @cache
 def withdrawn() -> frozenset[str]:
     """The operations that Pillow must do."""
-    with settings.using("PIL"), report.muted():  # or we would be compared with ourselves
+    # Under 'npu' we would be compared with ourselves.
+    with settings.using("PIL"), report.muted(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # they would be about calls that the script never made
         images = [(image, PixelSource(from_pillow(image))) for image in (_noise(), _noise().convert("L"))]
         differing = {
             step.operation
