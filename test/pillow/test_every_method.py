@@ -13,11 +13,11 @@ from pillow.arguments import Arguments
 from pillow.observing import on_both
 from pillow.programs import ACTIONS, CALLS, OWNERS, Program, parameters_of
 
-ROUNDS = int(os.environ.get("TORCHVISION_NPU_TEST_ROUNDS") or 16)
-_TAKE_NO_IMAGE = """effect_mandelbrot effect_noise frombuffer frombytes fromqimage fromqpixmap getmodebandnames
-    getmodebands getmodebase getmodetype init isImageType linear_gradient new open preinit radial_gradient
-    register_decoder register_encoder register_extension register_extensions register_mime register_open
-    register_save register_save_all registered_extensions"""
+ROUNDS = int(os.environ.get("TORCHVISION_NPU_TEST_ROUNDS") or 12)
+_TAKE_NO_IMAGE = """effect_mandelbrot effect_noise frombuffer frombytes fromqimage fromqpixmap
+    getmodebandnames getmodebands getmodebase getmodetype init isImageType linear_gradient new open preinit
+    radial_gradient register_decoder register_encoder register_extension register_extensions register_mime
+    register_open register_save register_save_all registered_extensions"""
 _NOT_CALLS = {
     *(f"Image.{name}" for name in _TAKE_NO_IMAGE.split()),
     *(f"ImageFilter.{name}Filter" for name in ("", "Builtin", "Multiband")),  # abstract

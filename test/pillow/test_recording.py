@@ -59,6 +59,7 @@ def test_a_call_is_recorded(name, start):
 
 def test_names_imported_before_the_package_record_too():
     script = f"""
+        import warnings
         from PIL import Image
         from PIL.Image import open
         from PIL.ImageEnhance import *
@@ -73,13 +74,14 @@ def test_names_imported_before_the_package_record_too():
         from torchvision_npu.deferred.image import pixels_of
 
         torchvision_npu.set_image_backend("npu")
+        warnings.simplefilter("error")
         with torchvision_npu.profile() as profile:
             images = results()
             assert all(map(pixels_of, images))
             assert [image.tobytes() for image in images] == expected
         assert not profile.calls(engine="stock"), profile
     """
-    assert "Warning" not in python(script).stderr.replace("UserWarning: torchvision_npu: using the host", "")
+    python(script)
 
 
 @pytest.mark.parametrize("to_array", [np.array, np.asarray])
