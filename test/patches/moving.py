@@ -1,0 +1,236 @@
+"""Renames one internal of torch, torchvision or Pillow in a forked child, and only then imports the package.
+
+Run as a script, it reads a scope and a name from each line, and answers with a line of JSON.
+"""
+
+import gc
+import io
+import json
+import os
+import signal
+import sys
+import traceback
+import warnings
+from collections import defaultdict
+from pathlib import Path
+from types import CodeType, FunctionType
+
+import numpy as np
+import torch
+import torchvision
+from PIL import Image, ImageEnhance, ImageFilter, ImageOps
+from torchvision import transforms as v1
+from torchvision.transforms import v2
+
+NOISE = np.random.default_rng(0).integers(0, 256, (60, 70, 3), dtype=np.uint8)
+
+
+def _jpeg():
+    file = io.BytesIO()
+    Image.fromarray(NOISE).save(file, "JPEG", quality=100, subsampling=0)
+    return file.getvalue()
+
+
+JPEG = _jpeg()
+
+
+class Samples(torch.utils.data.Dataset):
+    def __init__(self, t, *to_tensor):
+        steps = t.RandomResizedCrop(24, antialias=True), t.RandomHorizontalFlip(), t.RandAugment()
+        self.transform = t.Compose([*steps, *to_tensor, t.Normalize([0.4] * 3, [0.2] * 3)])
+
+    def __len__(self):
+        return 6
+
+    def __getitem__(self, index):
+        sample = self.transform(Image.open(io.BytesIO(JPEG)).convert("RGB"))
+        return sample if index else sample.mul_(2)
+
+
+class Stream(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        return map(Samples(v1, v1.ToTensor()).__getitem__, range(3))
+
+
+def _loaders():
+    from_v2 = Samples(v2, v2.ToImage(), v2.ToDtype(torch.float32, scale=True))
+    for dataset, workers in (Samples(v1, v1.ToTensor()), 0), (from_v2, 1), (Stream(), 0):
+        for batch in torch.utils.data.DataLoader(dataset, 2, num_workers=workers):
+            yield batch.cpu().clone()
+
+
+def _functionals():
+    for t in v1, v2:
+        warps = t.RandomRotation(9, expand=True), t.RandomAffine(9), t.RandomPerspective(p=1)
+        rest = t.Resize(20, antialias=True), t.ColorJitter(0.3, 0.3, 0.3, 0.1), t.Pad(2), t.CenterCrop(9)
+        for transform in (*warps, *rest):
+            yield np.asarray(transform(Image.open(io.BytesIO(JPEG))))
+            yield transform(torch.from_numpy(NOISE).permute(2, 0, 1))
+
+
+def _pillow():
+    with Image.open(io.BytesIO(JPEG)) as image:
+        image = ImageOps.expand(image.rotate(9).resize((30, 20)).filter(ImageFilter.GaussianBlur(1)), 2)
+    for enhancer in ImageEnhance.Contrast, ImageEnhance.Sharpness:
+        image = enhancer(ImageOps.mirror(image)).enhance(1.2)
+    yield np.asarray(image)
+    yield np.asarray(image.getchannel(1))
+
+
+def _codecs():
+    image = torchvision.io.decode_image(torch.frombuffer(bytearray(JPEG), dtype=torch.uint8))
+    yield torchvision.io.decode_jpeg(torchvision.io.encode_jpeg(image, 100))
+
+
+WORK = {work.__name__[1:]: work for work in (_loaders, _functionals, _pillow, _codecs)}
+
+
+def results(part):
+    torch.manual_seed(0)
+    arrays = [(type(result), np.asarray(result)) for result in WORK[part]()]
+    return [(cls, array.shape, array.dtype, array.tobytes()) for cls, array in arrays]
+
+
+def _names_in(code):
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)
+        elif isinstance(constant, str) and constant.isidentifier():
+            yield constant
+    for name in code.co_names:
+        yield from name.split(".")
+
+
+class _Gone:
+    """Hides what a class inherits from a C type."""
+
+    def __get__(self, instance, owner=None):
+        raise AttributeError("it has moved")
+
+
+class Libraries:
+    """Where each name is defined and used. The parent makes this, which spares each child the search."""
+
+    def __init__(self):
+        self.users, self.owners = defaultdict(list), defaultdict(list)
+        for module_name, module in list(sys.modules.items()):
+            if module_name.partition(".")[0] in ("torch", "torchvision", "PIL"):
+                self._add_owner(module_name, module)
+        for value in gc.get_objects():
+            if type(value) is FunctionType:
+                for name in set(_names_in(value.__code__)):
+                    self.users[name].append((str(value.__globals__.get("__name__")), value))
+            elif issubclass(type(value), type):
+                self._add_owner(str(vars(value).get("__module__")), value)
+        self._add_owner("torch._ops", torch.ops.image.decode_jpeg)
+        self._add_owner("torch._ops", torch.ops.image.decode_image)
+
+    def _add_owner(self, module_name, owner):
+        for name in vars(owner):
+            self.owners[name].append((module_name, owner))
+
+    def rename(self, scope, old):
+        """Wherever the modules under `scope` define or use it. Returns whether they do."""
+        new = f"{old}_moved"
+
+        def within(places):
+            return [value for module, value in places if f"{module}.".startswith(f"{scope}.")]
+
+        def renamed(dotted):
+            return ".".join(new if part == old else part for part in dotted.split("."))
+
+        def rewritten(code):
+            constants = (
+                rewritten(c) if isinstance(c, CodeType) else new if isinstance(c, str) and c == old else c
+                for c in code.co_consts
+            )
+            return code.replace(co_names=tuple(map(renamed, code.co_names)), co_consts=tuple(constants))
+
+        functions, owners = within(self.users[old]), within(self.owners[old])
+        for function in functions:
+            function.__code__ = rewritten(function.__code__)
+        for owner in owners:
+            if old in vars(owner) and not _is_from_c(owner):
+                setattr(owner, new, vars(owner)[old])
+                delattr(owner, old)
+        for cls in (torch.Tensor, torch.UntypedStorage) if scope == "torch" else ():
+            if base := next((base for base in cls.__mro__ if old in vars(base)), None):
+                owners.append(cls)
+                setattr(cls, new, vars(base)[old])
+                setattr(cls, old, _Gone())
+        for name in within((name, name) for name in sys.modules if renamed(name) != name):
+            sys.modules[renamed(name)] = sys.modules.pop(name)
+            for value in vars(sys.modules[renamed(name)]).values():
+                if isinstance(value, type) and value.__module__ == name:  # for pickle
+                    value.__module__ = renamed(name)
+        return bool(functions or owners)
+
+
+def _is_from_c(owner):
+    return isinstance(owner, type) and owner.__module__ == "torch._C"
+
+
+def _remove_codecs(names):
+    for name in names:
+        for module in torchvision.io, torchvision.io.image:
+            delattr(module, name)
+    return True
+
+
+def _after_moving(libraries, expected, scope, name):
+    removes = scope == "torchvision.io"
+    if name and not (_remove_codecs(name.split(",")) if removes else libraries.rename(scope, name)):
+        return {"is_absent": True}
+    parts = [part for part in WORK if not (removes and part == "codecs")]
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        import torchvision_npu
+
+        torchvision_npu.set_image_backend("npu")
+        with torchvision_npu.profile() as profile:
+            differing = [part for part in parts if results(part) != expected[part]]
+        groups = _applied_in_each_group()
+        torchvision_npu.unpatch()
+    messages = [str(warning.message) for warning in caught]
+    return {
+        "differing": differing,
+        "warnings": [text for text in messages if "torchvision_npu" in text and "host engine" not in text],
+        "groups": groups,
+        "decoded": profile.calls("decode", "host"),
+    }
+
+
+def _applied_in_each_group():
+    from torchvision_npu.patches import dataloader, mechanics, table
+
+    return [
+        [bool(patch._undo) for patch in row.patches if not isinstance(patch, dataloader._OnFirstUse)]
+        for row in (*table.PATCHES, *table.ON_FIRST_USE)
+        if isinstance(row, mechanics.Group)
+    ]
+
+
+def serve():
+    sys.path.remove(str(Path(__file__).parent))
+    torch.set_num_threads(1)
+    Image.init()
+    expected = {part: results(part) for part in WORK}
+    libraries = Libraries()
+    gc.freeze()
+    assert "torchvision_npu" not in sys.modules
+    for line in sys.stdin:
+        if child := os.fork():
+            if status := os.waitpid(child, 0)[1]:
+                print(json.dumps({"error": f"the child ended with status {status}"}), flush=True)
+            continue
+        signal.alarm(60)
+        try:
+            answer = _after_moving(libraries, expected, *json.loads(line))
+        except BaseException:
+            answer = {"error": traceback.format_exc()}
+        print(json.dumps(answer), flush=True)
+        os._exit(0)
+
+
+if __name__ == "__main__":
+    serve()

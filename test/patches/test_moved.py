@@ -1,0 +1,101 @@
+"""An internal that has moved in torch, torchvision or Pillow costs only speed, and one warning."""
+
+import ast
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import ROOT
+
+from torchvision_npu.patches import mechanics, table
+
+
+def _cases(names_by_scope):
+    return [(scope, name) for scope, names in names_by_scope.items() for name in names.split()]
+
+
+# By the package within which each is renamed. Those of torchvision.io are deprecated, and are removed.
+WARNED_OF = _cases(
+    {
+        "torch": """_DisableAutocast _DisableFuncTorch _DisableTorchDispatch DisableTorchFunctionSubclass
+            _VariableFunctions _are_functorch_transforms_active _builtins _cdata _current_level
+            _disable_dynamo _dispatch_has_kernel_for_dispatch_key _functorch _get_shared_fd _is_tracing
+            _len_torch_dispatch_stack _len_torch_function_stack _make_subclass _make_wrapper_subclass
+            _new_shared _qualified_op_name _register_builtin _storage_Use_Count fd_id
+            is_functorch_wrapped_tensor shared_cache""",
+        "torch.utils.data": """_BaseDataLoaderIter _IterableDatasetFetcher _MapDatasetFetcher
+            _MultiProcessingDataLoaderIter _collate_fn _iterator _next_data _num_workers _pin_memory
+            _pin_memory_device _prefetch_factor _process_data _rcvd_idx _send_idx _task_info _utils collate
+            default_collate_fn_map fetch pin_memory""",
+        "torchvision": """_KERNEL_REGISTRY _RandomApplyTransform _augmentation_space
+            _compute_affine_output_size _compute_resized_output_size _functional_pil _functional_tensor
+            _get_inverse_affine_matrix _get_params _get_perspective_coeffs _transform""",
+        "torchvision.transforms.v2": "_utils",
+        "torchvision.io": """ImageReadMode decode_jpeg encode_jpeg write_file write_jpeg
+            ImageReadMode,decode_image,decode_jpeg,encode_jpeg,read_file,read_image,write_file,write_jpeg""",
+        "PIL": "_im _new applist core decoderconfig decodermaxblock filterargs fp map_buffer new_block tile",
+        "PIL._imaging": "",
+    }
+)
+# The package does without these, in the releases that lack them too.
+OPTIONAL = _cases(
+    {
+        "torch": "_destroy _set_throw_on_mutable_data_ptr _swap_tensor_impl _use_count",
+        "torch.utils.data": "_in_order",
+        "torchvision": "_image_backend _loader _log_ratio _video_opt",
+        "PIL": "get_alignment",
+    }
+)
+IN_SOME_RELEASES = """_destroy _get_params _im _in_order _set_throw_on_mutable_data_ptr _swap_tensor_impl
+    _use_count _video_opt new_block"""
+NOT_MOVED = {
+    "Python's own": "_asdict _at_fork_reinit _config _fields _getframe _inheriting _make _replace",
+    "symbols of other libraries": "_ZdaPv _mp4toannexb",
+    "supplied by the package": "_check_av_available _swiglu_group_backward",
+    "torch is nothing without it, and each name in it is moved": "_C",
+    "only the package's own operators use it, which have no stock code": "_AutoDispatchBelowAutograd",
+}
+
+
+@pytest.fixture(scope="module")
+def after_moving():
+    command = [sys.executable, Path(__file__).with_name("moving.py")]
+    environment = {**os.environ, "TORCHVISION_NPU_ENGINE": "host", "TORCHVISION_NPU_ENABLE": ""}
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
+    ) as server:
+
+        def ask(scope, name):
+            print(json.dumps([scope, name]), file=server.stdin, flush=True)
+            answer = json.loads(server.stdout.readline())
+            if "error" in answer:
+                pytest.fail(answer["error"], pytrace=False)
+            if "is_absent" in answer:
+                assert name in IN_SOME_RELEASES.split()
+                pytest.skip("this release lacks it")
+            assert not answer["differing"]
+            assert all(all(applied) or not any(applied) for applied in answer["groups"])
+            return answer
+
+        yield ask
+
+
+def test_with_nothing_moved_all_applies(after_moving):
+    answer = after_moving("", "")
+    assert answer["decoded"] > 25 and all(map(all, answer["groups"])) and not answer["warnings"]
+
+
+@pytest.mark.parametrize(("scope", "name"), WARNED_OF)
+def test_one_warning_names_what_has_moved(after_moving, scope, name):
+    (warning,) = after_moving(scope, name)["warnings"]
+    assert re.search(rf"could not find .*\b({name.replace(',', '|')})\b", warning)
+
+
+@pytest.mark.parametrize(("scope", "name"), OPTIONAL)
+def test_an_optional_name_is_not_missed(after_moving, scope, name):
+    answer = after_moving(scope, name)
+    assert answer["decoded"] > 25 and not answer["warnings"]
