@@ -68,9 +68,8 @@ class CudaEngine:
         self._created_in = os.getpid()
 
     def is_open_to_this_process(self) -> bool:
-        return not self.runtime._is_in_bad_fork() and (
-            os.getpid() == self._created_in or self.runtime.is_initialized()
-        )
+        is_in_bad_fork = getattr(self.runtime, "_is_in_bad_fork", bool)  # the process id tells most forks too
+        return not is_in_bad_fork() and (os.getpid() == self._created_in or self.runtime.is_initialized())
 
     def _decode(self, files: list[torch.Tensor], mode: str) -> list[torch.Tensor]:
         started = perf_counter()

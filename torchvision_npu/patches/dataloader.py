@@ -14,7 +14,16 @@ from ..deferred import fetch
 from ..engines import DeviceEngine, selection
 from ..loader import device_run, iterator, script_streams
 from ..loader.collate import Collator
-from .mechanics import Group, Moved, Patch, is_compiling, require_attributes, warn_of_moved
+from .mechanics import (
+    Group,
+    Moved,
+    Patch,
+    is_compiling,
+    require_attributes,
+    require_used,
+    resolve,
+    warn_of_moved,
+)
 
 _DATA = "torch.utils.data"
 _BASE, _WITH_WORKERS = (f"{_DATA}.dataloader._{kind}DataLoaderIter" for kind in ("Base", "MultiProcessing"))
@@ -102,14 +111,13 @@ def _fetching(original: Any) -> Any:
     return functools.update_wrapper(fetch_batch, original)
 
 
-def _require_look_ahead_state() -> None:
-    """These are set only after our hook has run, so they are looked for in the code that uses them."""
-    cls = dataloader._MultiProcessingDataLoaderIter
-    methods = map(inspect.unwrap, filter(inspect.isfunction, vars(cls).values()))
-    used = {name for method in methods for name in method.__code__.co_names}
-    for name in "_task_info", "_rcvd_idx", "_send_idx", "_prefetch_factor":
-        if name not in used:
-            raise Moved(f"{cls.__name__}.{name}")
+def _require_iterator_state() -> None:
+    require_used(dataloader.DataLoader, "_iterator")
+    base, with_workers = resolve(_BASE), resolve(_WITH_WORKERS)
+    require_used(base, "_collate_fn", "_pin_memory", "_pin_memory_device", "_num_workers")
+    require_used(with_workers, "_task_info", "_rcvd_idx", "_send_idx", "_prefetch_factor")
+    if "in_order" in inspect.signature(dataloader.DataLoader).parameters:  # from torch 2.6
+        require_used(with_workers, "_in_order")
 
 
 _PURPOSE = "Lets a record run on until the batch is made"
@@ -131,5 +139,5 @@ HOOKS = Group(
         f"{_DATA}._utils.collate.default_collate_fn_map",
         f"{_DATA}._utils.pin_memory.pin_memory",
     ),
-    start=_require_look_ahead_state,
+    start=_require_iterator_state,
 )

@@ -22,7 +22,7 @@ from torchvision.transforms import v2
 
 from .. import settings
 from . import tensors
-from .mechanics import Patch, intercepting
+from .mechanics import Patch, intercepting, require_used
 
 # Of the functions below in torchvision 0.16 to 0.29. Another version might use its draws as tensors.
 _KNOWN_FINGERPRINTS = frozenset((0x23EF1920, 0xE9B22477, 0x304011FB, 0xCD554BE9, 0xA7ABD1A0, 0x9FDFC229))
@@ -125,6 +125,8 @@ def _with_scalar_draws(adapt: Callable[[Any], Any] | None = None) -> Callable[[A
 
     def make(attribute: Any) -> Any:
         stock = getattr(attribute, "__func__", attribute)
+        if adapt is _with_plain_ratios:
+            require_used(v2.RandomResizedCrop, "_log_ratio")
         if not isinstance(stock, FunctionType) or fingerprint(stock) not in _KNOWN_FINGERPRINTS:
             return attribute
         namespace = stock.__globals__

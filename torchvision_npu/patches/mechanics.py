@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -37,6 +38,15 @@ def require_attributes(value: Any, *names: str) -> None:
     for name in names:
         if not hasattr(value, name):
             raise Moved(f"{type(value).__name__}.{name}")
+
+
+def require_used(cls: type, *names: str) -> None:
+    """For attributes that only instances have, which are looked for in the class's code."""
+    methods = map(inspect.unwrap, filter(inspect.isfunction, vars(cls).values()))
+    used = {name for method in methods for name in method.__code__.co_names}
+    for name in names:
+        if name not in used:
+            raise Moved(f"{cls.__name__}.{name}")
 
 
 @dataclass

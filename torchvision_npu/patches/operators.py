@@ -8,7 +8,13 @@ from typing import Any, Callable
 
 import torch
 
-from .mechanics import Patch
+from .mechanics import Patch, resolve
+
+_NEEDS = (
+    "torch._C._dispatch_has_kernel_for_dispatch_key",
+    "torch._C._DisableAutocast",
+    "torch._disable_dynamo",
+)
 
 
 @dataclass
@@ -18,6 +24,8 @@ class Kernel(Patch):
     key: str = "PrivateUse1"
 
     def apply(self) -> None:
+        for need in _NEEDS:
+            resolve(need)
         name = self.path.rpartition(".")[2]
         getattr(torch.ops.torchvision, name)  # AttributeError if torchvision was built without it
         # Either this one, or that of a library which knows the device better.

@@ -21,6 +21,7 @@ from ..deferred import loading
 from ..deferred.image import SLOT, derived, living, pixels_of
 from ..deferred.pixels import FILTER_NAMES, UNUSUAL, DeferredPixels, SolidPixels, floats, ints
 from ..engines import host
+from ..engines.host.pillow_memory import ALLOCATOR
 from ..records import Declined, steps
 from .arguments import require
 from .mechanics import Group, Moved, Patch, is_compiling, require_attributes
@@ -137,7 +138,11 @@ def _recording(accepts: Callable[..., object] | None = None) -> Callable[[Any], 
         @functools.wraps(original)
         def method(self: Any, *args: Any, **kwargs: Any) -> Any:
             if _can_record(self) and (accepts is None or accepts(*args, **kwargs)):
-                return original(_Recorder(self), *args, **kwargs)
+                # Another release may call its C code in a way that deferred pixels do not answer.
+                with suppress(TypeError):
+                    return original(_Recorder(self), *args, **kwargs)
+                with report.declined(original.__name__, UNUSUAL):
+                    return original(self, *args, **kwargs)
             return original(self, *args, **kwargs)
 
         return method
@@ -385,7 +390,7 @@ DEFERRAL = _PillowGroup(
         Patch(f"{_IMAGE}.histogram", _recording(), _READS),
         Patch(f"{_IMAGE}.tobytes", _tobytes, _READS),
     ],
-    needs=tuple(f"PIL.Image.core.{name}" for name in ("new", "fill", "map_buffer")),
+    needs=("PIL.Image.core.new", "PIL.Image.core.fill", "PIL.ImageFilter.SMOOTH.filterargs", ALLOCATOR),
     start=_start,
     stop=_stop,
 )

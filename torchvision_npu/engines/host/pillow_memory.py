@@ -12,6 +12,7 @@ from .native import core
 Memory = tuple[int, int]  # address, size in bytes
 PIXEL_SIZES = {"RGB": 4, "L": 1, "P": 1}
 _HAS_ARROW = hasattr(Image, "fromarrow")  # from Pillow 11.2
+ALLOCATOR = "PIL.Image.core.new_block" if _HAS_ARROW else "PIL.Image.core.map_buffer"
 
 
 def allocate(mode: str, size: tuple[int, int]) -> tuple[Any, Memory]:
