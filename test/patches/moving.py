@@ -75,6 +75,9 @@ def _pillow():
         image = enhancer(ImageOps.mirror(image)).enhance(1.2)
     yield np.asarray(image)
     yield np.asarray(image.getchannel(1))
+    large = Image.fromarray(np.tile(NOISE, (3, 2, 1)))
+    for mode in "RGB", "L", "P":
+        yield np.asarray(large.convert(mode).resize((99, 99)).convert("RGB"))
 
 
 def _codecs():
@@ -153,6 +156,9 @@ class Libraries:
             if old in vars(owner) and not _is_from_c(owner):
                 setattr(owner, new, vars(owner)[old])
                 delattr(owner, old)
+        for _, owner in self.owners[old]:
+            if old in vars(owner) and not _is_from_c(owner):  # a namesake, which the scope's code may use too
+                setattr(owner, new, vars(owner)[old])
         for cls in (torch.Tensor, torch.UntypedStorage) if scope == "torch" else ():
             if base := next((base for base in cls.__mro__ if old in vars(base)), None):
                 owners.append(cls)
@@ -174,14 +180,30 @@ def _remove_codecs(names):
     for name in names:
         for module in torchvision.io, torchvision.io.image:
             delattr(module, name)
-    return True
+
+
+def _remove_operators(namespace, names):
+    find = type(namespace).__getattr__
+
+    def find_the_rest(self, name):
+        if self is namespace and name in names:
+            raise AttributeError(name)
+        return find(self, name)
+
+    for name in names:
+        getattr(namespace, name)
+        delattr(namespace, name)
+    type(namespace).__getattr__ = find_the_rest
 
 
 def _after_moving(libraries, expected, scope, name):
-    removes = scope == "torchvision.io"
-    if name and not (_remove_codecs(name.split(",")) if removes else libraries.rename(scope, name)):
+    parts = [part for part in WORK if part != "codecs" or scope not in ("torchvision.io", "torch.ops.image")]
+    if scope == "torchvision.io":
+        _remove_codecs(name.split(","))
+    elif scope.startswith("torch.ops."):
+        _remove_operators(getattr(torch.ops, scope.rpartition(".")[2]), name.split(","))
+    elif name and not libraries.rename(scope, name):
         return {"is_absent": True}
-    parts = [part for part in WORK if not (removes and part == "codecs")]
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         import torchvision_npu

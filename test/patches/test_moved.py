@@ -9,9 +9,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from PIL import Image
 from support import ROOT
 
-from torchvision_npu.patches import mechanics, table
+ALLOCATOR, OTHER_ALLOCATOR = ("new_block", "map_buffer")[:: 1 if hasattr(Image, "fromarrow") else -1]
 
 
 def _cases(names_by_scope):
@@ -28,37 +29,98 @@ WARNED_OF = _cases(
             _new_shared _qualified_op_name _register_builtin _storage_Use_Count fd_id
             is_functorch_wrapped_tensor shared_cache""",
         "torch.utils.data": """_BaseDataLoaderIter _IterableDatasetFetcher _MapDatasetFetcher
-            _MultiProcessingDataLoaderIter _collate_fn _iterator _next_data _num_workers _pin_memory
+            _MultiProcessingDataLoaderIter _collate_fn _in_order _iterator _next_data _num_workers _pin_memory
             _pin_memory_device _prefetch_factor _process_data _rcvd_idx _send_idx _task_info _utils collate
             default_collate_fn_map fetch pin_memory""",
         "torchvision": """_KERNEL_REGISTRY _RandomApplyTransform _augmentation_space
             _compute_affine_output_size _compute_resized_output_size _functional_pil _functional_tensor
-            _get_inverse_affine_matrix _get_params _get_perspective_coeffs _transform""",
+            _get_inverse_affine_matrix _get_params _get_perspective_coeffs _log_ratio _transform""",
         "torchvision.transforms.v2": "_utils",
         "torchvision.io": """ImageReadMode decode_jpeg encode_jpeg write_file write_jpeg
             ImageReadMode,decode_image,decode_jpeg,encode_jpeg,read_file,read_image,write_file,write_jpeg""",
-        "PIL": "_im _new applist core decoderconfig decodermaxblock filterargs fp map_buffer new_block tile",
-        "PIL._imaging": "",
+        "torch.ops.image": "decode_image,decode_jpeg",
+        "torch.ops.torchvision": """_roi_align_backward
+            _deform_conv2d_backward,_ps_roi_align_backward,_ps_roi_pool_backward,_roi_pool_backward""",
+        "PIL": f"_im _new applist core decoderconfig decodermaxblock fill filterargs fp tile {ALLOCATOR}",
     }
 )
 # The package does without these, in the releases that lack them too.
 OPTIONAL = _cases(
     {
-        "torch": "_destroy _set_throw_on_mutable_data_ptr _swap_tensor_impl _use_count",
-        "torch.utils.data": "_in_order",
-        "torchvision": "_image_backend _loader _log_ratio _video_opt",
-        "PIL": "get_alignment",
+        "torch": "_destroy _is_in_bad_fork _set_throw_on_mutable_data_ptr _swap_tensor_impl _use_count",
+        "torchvision": "_image_backend _loader _video_opt",
+        "PIL": f"get_alignment {OTHER_ALLOCATOR}",
     }
 )
 IN_SOME_RELEASES = """_destroy _get_params _im _in_order _set_throw_on_mutable_data_ptr _swap_tensor_impl
-    _use_count _video_opt new_block"""
+    _use_count _video_opt"""
 NOT_MOVED = {
     "Python's own": "_asdict _at_fork_reinit _config _fields _getframe _inheriting _make _replace",
     "symbols of other libraries": "_ZdaPv _mp4toannexb",
     "supplied by the package": "_check_av_available _swiglu_group_backward",
+    "the package's own C module": "_core",
+    "only looked for in sys.modules": "_dynamo",
+    "the end of the operators' names above": "_backward",
+    "renaming it would rename the public Image.new too": "new",
     "torch is nothing without it, and each name in it is moved": "_C",
     "only the package's own operators use it, which have no stock code": "_AutoDispatchBelowAutograd",
 }
+
+
+def _is_private(name):
+    return bool(re.match(r"_[A-Za-z]", name))
+
+
+def _dotted_names(tree):
+    """Each as a list of its parts. Strings count, since `getattr` and the patch table take them."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Attribute):
+            owner = re.search(r"[\w.]*$", ast.unparse(node.value)).group()
+            yield [*owner.split("."), node.attr]
+        elif isinstance(node, ast.Constant) and re.fullmatch(r"[\w.]+", str(node.value)):
+            yield ["", *str(node.value).split(".")]
+        elif isinstance(node, (ast.Import, ast.ImportFrom)) and not getattr(node, "level", 0):
+            yield from (f"{getattr(node, 'module', '')}.{alias.name}".split(".") for alias in node.names)
+
+
+def _foreign_private_names(sources):
+    """Private names that the sources use and do not define, and whatever they take from a C module."""
+    trees = [ast.parse(source) for source in sources]
+    own, used = set(), set()
+    for tree in trees:
+        for node in ast.walk(tree):
+            if isinstance(node, ast.ClassDef):
+                own.update(getattr(member, "name", None) for member in node.body)
+                own.update(
+                    n.id for n in ast.walk(node) if isinstance(n, ast.Name) and n.ctx.__class__ is ast.Store
+                )
+            elif isinstance(node, ast.Attribute) and ast.unparse(node.value) == "self":
+                own.add(node.attr)
+        for parts in _dotted_names(tree):
+            for owner, name in zip(parts, parts[1:]):
+                in_c_module = owner in ("_C", "_functorch", "reductions") or parts[-3:] == [
+                    "Image",
+                    "core",
+                    name,
+                ]
+                if _is_private(name) or (in_c_module and name):
+                    used.add(name)
+    return {name for name in used - own if not name.startswith("_torchvision_npu")}
+
+
+def test_every_private_name_in_the_source_is_moved_here():
+    # The checkers in `testing` are imported only on request, and have no stock code to fall back on.
+    files = [path for path in (ROOT / "torchvision_npu").rglob("*.py") if path.parent.name != "testing"]
+    moved = {name for _, names in (*WARNED_OF, *OPTIONAL) for name in names.split(",")}
+    covered = moved | set(" ".join(NOT_MOVED.values()).split())
+    assert _foreign_private_names(path.read_text() for path in files) - covered == set()
+
+
+def test_the_scan_finds_each_way_to_use_a_name():
+    source = (
+        "from torch._a import _b; x._c = getattr(x, '_d'); f'{y}._e.f'; torch._C.g; Image.core.h; self._own"
+    )
+    assert _foreign_private_names([source]) == {"_a", "_b", "_c", "_d", "_e", "_C", "g", "h"}
 
 
 @pytest.fixture(scope="module")

@@ -140,6 +140,14 @@ class Arguments:
             self._method
         ]
 
+    def array(self):
+        """The script changes it later."""
+        array = np.frombuffer(bytearray(self.random.randbytes(40 * 33 * 3)), np.uint8).reshape(40, 33, 3)
+        self.later.append(lambda: array.fill(7))
+        return self.choice(
+            [array, array, array[::-1], array[..., ::-1], array[1:, 2:], array[..., 0], self.target]
+        )
+
     def file(self):
         self.written.append(io.BytesIO())
         return self.written[-1]
@@ -206,7 +214,7 @@ _BY_NAME = {
     "filter": _one_of(ImageFilter.SMOOTH, ImageFilter.GaussianBlur, ImageFilter.BLUR, _UsersFilter(1)),
     "format": _one_of("JPEG", "JPEG", "PNG", "BMP", "GIF", "PPM"),
     "kernel": lambda draw: draw.choice([draw.numbers(9, 0, 2), ImageFilter.SMOOTH.filterargs[3]]),
-    "matrix": lambda draw: draw.numbers(draw.choice([4, 12]), 0, 0.6),
+    "matrix": lambda draw: draw.numbers(12, 0, 0.6),
     "mode": _one_of(*["RGB", "L"] * 6, "RGBA", "P", "1", "F", "I", "LA", "HSV", "YCbCr", "CMYK", None),
     "palette": _one_of(*Image.Palette),
     "params": _one_of({}, {"quality": "keep"}, {"quality": 60}),
@@ -231,6 +239,8 @@ _FOR_ONE_CALL = {
     "image.putalpha:alpha": lambda draw: draw.choice([9, draw.mask()]),
     "image.putpalette:data": lambda draw: draw.random.randbytes(768),
     "image.frombytes:data": lambda draw: draw.random.randbytes(4 * draw.width * draw.height),
+    "Image.fromarray:obj": Arguments.array,
+    "Image.fromarray:mode": _one_of(None, "RGB"),
     "Image.eval:args": lambda draw: [lambda level: level // 2],
     "Image.merge:bands": lambda draw: [draw.image() for _ in range(draw.choice([1, 3]))],
     "Image.fromarrow:mode": lambda draw: draw.target.mode,

@@ -13,6 +13,8 @@ from pillow.arguments import Arguments
 from pillow.observing import on_both
 from pillow.programs import ACTIONS, CALLS, OWNERS, Program, parameters_of
 
+from torchvision_npu.patches import pillow as pillow_patches
+
 ROUNDS = int(os.environ.get("TORCHVISION_NPU_TEST_ROUNDS") or 12)
 _TAKE_NO_IMAGE = """effect_mandelbrot effect_noise frombuffer frombytes fromqimage fromqpixmap
     getmodebandnames getmodebands getmodebase getmodetype init isImageType linear_gradient new open preinit
@@ -28,7 +30,8 @@ _NOT_CALLS = {
 }
 _RECORDED = """image.convert image.copy image.crop image.point image.resize image.rotate image.transform
     image.transpose ImageOps.autocontrast ImageOps.expand ImageOps.fit ImageOps.pad ImageEnhance.Brightness
-    ImageEnhance.Color ImageEnhance.Contrast ImageEnhance.Sharpness ImageFilter.GaussianBlur"""
+    ImageEnhance.Color ImageEnhance.Contrast ImageEnhance.Sharpness ImageFilter.GaussianBlur
+    Image.fromarray"""
 
 
 def public_names():
@@ -79,6 +82,9 @@ def run_round(number, folder):
 
 
 def test_random_programs_see_no_difference(folder, monkeypatch):
+    monkeypatch.setattr(
+        pillow_patches, "_LEAST_PIXELS", 32 * 32
+    )  # so that some of these images count as large
     monkeypatch.setattr(ImageShow, "_viewers", [_Viewer()])
     done_to_deferred, gave_deferred = set(), set()
     for number in range(ROUNDS):

@@ -4,6 +4,7 @@ import copy
 import io
 import operator
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -95,6 +96,19 @@ def test_an_array_is_made_straight_from_the_record(to_array):
         return array, array.flags.writeable, array.strides, image
 
     compare(job, ["decode", "resize"])
+
+
+def test_a_release_may_hand_the_pixels_to_its_c_code_in_another_way():
+    def transpose(self, method):
+        self.load()
+        return self._new(type(Image.core.new("L", (1, 1))).transpose(self.im, method))
+
+    torchvision_npu.unpatch()
+    with mock.patch.object(Image.Image, "transpose", transpose):
+        try:
+            compare(lambda: ImageOps.mirror(opened()), ["decode"], declines={"transpose"})
+        finally:
+            torchvision_npu.unpatch()
 
 
 def _loaded():
