@@ -90,7 +90,8 @@ def hugging_face(root: Path, **options: Any) -> DataLoader:
 def web_dataset(root: Path, **options: Any) -> DataLoader:
     from webdataset import WebDataset
 
-    samples = WebDataset(sorted(map(str, root.glob("*.tar"))), shardshuffle=False).decode("pil")
+    shards = sorted(map(str, root.glob("*.tar")))
+    samples = WebDataset(shards, shardshuffle=False, empty_check=False).decode("pil")
     return DataLoader(samples.to_tuple("jpg", "cls").map_tuple(training_recipe(), int), **options)
 
 

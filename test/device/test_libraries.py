@@ -57,6 +57,15 @@ def test_dvpp_decodes_every_file(dvpp, name, workers, tmp_path):
     assert (report.calls("decode", "dvpp"), report.calls("decode", "host")) == (IMAGES, 0), str(report)
 
 
+@pytest.mark.parametrize("name", ON_DEVICE)
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
+def test_under_auto_many_workers_make_exact_crops(auto, name, tmp_path):
+    make_loader = lay_out(name, tmp_path)
+    expected, actual, report = both_ways(lambda: list(make_loader(8)))
+    assert_images_arrive_on_the_device(expected, actual, levels=0)
+    assert (report.calls("decode", "dvpp"), report.calls("decode", "host")) == (0, IMAGES), str(report)
+
+
 def test_dinos_views_arrive_on_the_device(dvpp, tmp_path):
     make_loader = lay_out("dino", tmp_path)
     expected, actual, report = both_ways(lambda: list(make_loader()))
@@ -80,7 +89,7 @@ def test_batches_that_stay_on_the_cpu_are_exact_and_the_profile_says_why(dvpp, n
     (batches,) = (row for row in report.rows if row.operation == "batch")
     assert ON_CPU[name] in batches.reason and batches.calls == IMAGES // BATCH_SIZE
     assert not report.calls(engine="dvpp"), str(report)
-    assert name == "decode-image" or report.calls("decode", "host") == IMAGES, str(report)
+    assert report.calls("decode", "host") == IMAGES, str(report)
 
 
 @pytest.mark.parametrize("workers", [0, 2])

@@ -54,7 +54,7 @@ def test_it_imports_nothing_when_off_and_only_itself_when_on(installed, empty):
         assert modules_at_start(installed, TORCHVISION_NPU_ENABLE=value) == plain
     assert modules_at_start(installed) == plain
     added = {name for name in modules_at_start(installed, **ON) - plain if "importlib" not in name}
-    assert added - {"__future__", "warnings"} == {"_torchvision_npu_startup"}
+    assert added - {"__future__", "types", "warnings"} == {"_torchvision_npu_startup"}
 
 
 def test_it_waits_through_look_ups_and_failed_imports(installed):

@@ -14,6 +14,12 @@ def test_the_demo_runs_from_a_wheel(wheel, installed):
     assert "Samples match: identical" in shown and "decode              host" in shown
 
 
+def test_doctor_says_whether_the_startup_hook_is_there(installed, empty):
+    assert "start-up hook     installed" in installed.run("torchvision-npu", "doctor").stdout
+    on_path = empty.run("python", "-m", "torchvision_npu", "doctor", PYTHONPATH=str(installed.packages))
+    assert "start-up hook     missing" in on_path.stdout
+
+
 def test_without_a_compiler_pillow_does_the_work_and_the_user_is_told_once(sdist, empty):
     empty.install(sdist, CC="false")
     assert not list(empty.packages.rglob("*.so"))

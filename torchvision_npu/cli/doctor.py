@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import platform
+import site
+from pathlib import Path
 
 import numpy
 import PIL
@@ -12,6 +14,7 @@ import torchvision
 
 from .. import __version__, settings
 from ..engines import Unusable, dvpp, host, selection
+from . import ENABLE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,12 +25,20 @@ def _show(lines: dict[str, str]) -> None:
     print("\n".join(f"{name:<18}{text}" for name, text in lines.items()), end="\n\n")
 
 
+def _startup_hook() -> str:
+    folders = site.getsitepackages() + ([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])
+    if any(Path(folder, "_torchvision_npu_startup.pth").exists() for folder in folders):
+        return "installed"
+    return f"missing, so {ENABLE} does nothing. `pip install` adds it, except with --target"
+
+
 def run(options: argparse.Namespace) -> int:
     _show(
         {
             "torchvision_npu": __version__,
             "Python": f"{platform.python_version()} on {platform.machine()}",
             **{module.__name__: module.__version__ for module in (torch, torchvision, PIL, numpy)},
+            "start-up hook": _startup_hook(),
             **dvpp.describe(),
         }
     )
