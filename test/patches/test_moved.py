@@ -53,7 +53,7 @@ OPTIONAL = _cases(
     }
 )
 IN_SOME_RELEASES = """_destroy _get_params _im _in_order _set_throw_on_mutable_data_ptr _swap_tensor_impl
-    _use_count _video_opt"""
+    _use_count _video_opt new_block"""
 NOT_MOVED = {
     "Python's own": "_asdict _at_fork_reinit _config _fields _getframe _inheriting _make _replace",
     "symbols of other libraries": "_ZdaPv _mp4toannexb",
@@ -154,7 +154,8 @@ def test_with_nothing_moved_all_applies(after_moving):
 @pytest.mark.parametrize(("scope", "name"), WARNED_OF)
 def test_one_warning_names_what_has_moved(after_moving, scope, name):
     (warning,) = after_moving(scope, name)["warnings"]
-    assert re.search(rf"could not find .*\b({name.replace(',', '|')})\b", warning)
+    names = name.replace(",", "|").replace("_get_params", "make_params")  # which later releases call it
+    assert re.search(rf"could not find .*\b({names})\b", warning)
 
 
 @pytest.mark.parametrize(("scope", "name"), OPTIONAL)

@@ -58,7 +58,7 @@ def seen(value):
         return type(value), "closed" if value.closed else value.seekable() and value.tell()
     if isinstance(value, torch.Tensor):
         return type(value), seen(value.numpy())
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray) and value.dtype != object:
         return value.shape, value.dtype, value.strides, value.flags.writeable, _digest(value.tobytes())
     if isinstance(value, (bytes, bytearray)):
         return type(value), _digest(value)
@@ -69,7 +69,7 @@ def seen(value):
             return repr(value)
         return type(value), [seen(item) for item in value]
     if isinstance(value, ImagePalette.ImagePalette):
-        return type(value), value.mode, seen(bytes(value.palette))
+        return type(value), value.mode, seen(value.palette)
     if hasattr(type(value), "getpixel"):  # Pillow's C object
         return type(value), value.mode, value.size, seen(list(value))
     return type(value), _text(repr(value))

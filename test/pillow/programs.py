@@ -193,7 +193,7 @@ class Program:
             self.later.append(partial(result.enhance, draw.alpha()))
             return result.enhance(draw.alpha())
         if name == "image.load":
-            return result is None  # the class of pixel access differs, as the manual says
+            return result is None  # a deferred image's pixel access has a class of its own
         return [file.getvalue() for file in draw.written] or result
 
     def _number(self, image):
