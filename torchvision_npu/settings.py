@@ -1,17 +1,19 @@
-"""The image backend, and the two environment variables."""
+"""The image backend, and the environment variables."""
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 STOCK_BACKENDS = ("PIL", "accimage")
 ADDED_BACKENDS = ("npu", "cv2", "moal")
 BACKENDS = STOCK_BACKENDS + ADDED_BACKENDS
 ENGINES = ("auto", "dvpp", "cuda", "host")
 PRECISIONS = ("match", "fast")
+CACHE, CACHE_GB = "TORCHVISION_NPU_CACHE", "TORCHVISION_NPU_CACHE_GB"
 
 
 class _ThreadState(threading.local):
@@ -53,3 +55,18 @@ def requested_engine() -> str:
 
 def precision() -> str:
     return _choice("TORCHVISION_NPU_PRECISION", PRECISIONS)
+
+
+def cache_folder() -> str | None:
+    folder = os.environ.get(CACHE)
+    return os.path.abspath(os.path.expanduser(folder)) if folder else None
+
+
+def cache_bound() -> int | None:
+    """In bytes."""
+    if not (os.environ.get(CACHE) and (value := os.environ.get(CACHE_GB))):
+        return None
+    with suppress(ValueError):
+        if 0 <= float(value) < math.inf:
+            return round(min(float(value), 1e9) * 1e9)
+    raise ValueError(f"{CACHE_GB} is {value!r}; it must be a number of gigabytes, such as 40 or 0.5")

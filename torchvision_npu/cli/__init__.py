@@ -14,7 +14,7 @@ from .. import __version__, settings
 from ..engines import Unusable
 
 ENABLE = "TORCHVISION_NPU_ENABLE"
-_COMMANDS = ("demo", "doctor", "check", "bench", "run")
+_COMMANDS = ("demo", "doctor", "check", "bench", "run", "cache")
 
 
 class UserError(Exception):

@@ -14,7 +14,7 @@ import torchvision
 
 from .. import __version__, settings
 from ..engines import Unusable, dvpp, host, selection
-from . import ENABLE
+from . import ENABLE, cache
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,7 +42,7 @@ def run(options: argparse.Namespace) -> int:
             **dvpp.describe(),
         }
     )
-    _show(host.engine.describe())
+    _show({**host.engine.describe(), "cache": cache.describe()})
     try:
         choice, precision = selection.choice(), settings.precision()
     except (Unusable, ValueError) as error:

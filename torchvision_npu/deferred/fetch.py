@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import threading
+import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Protocol
 from weakref import WeakValueDictionary
@@ -76,3 +78,20 @@ _thread = _Thread()
 
 def current() -> Fetch:
     return _thread.fetch
+
+
+_given_warnings: set[str] = set()
+
+
+def warn_once(messages: Iterable[str]) -> None:
+    for message in set(messages) - _given_warnings:
+        _given_warnings.add(message)
+        warnings.warn(f"torchvision_npu: {message}", stacklevel=2)
+
+
+def warn(message: str) -> None:
+    """Inside a DataLoader, the training process gives it once for all workers."""
+    if _thread.fetch.is_idle:
+        warn_once([message])
+    else:
+        _thread.fetch.warnings.add(message)

@@ -12,9 +12,8 @@ from PIL import Image
 
 from .. import report
 from ..engines import host, selection
-from ..engines.host.sources import JpegSource
 from ..records import Declined, jpeg
-from . import fetch
+from . import cached, fetch
 from .image import derived, of_source, pixels_of, require_supported
 from .pixels import DeferredPixels
 
@@ -49,6 +48,8 @@ def _info(file: jpeg.Jpeg, data: bytes) -> dict[Any, Any]:
 
 
 def _decode_now(data: bytes | IO[bytes], name: str, reason: str) -> Image.Image:
+    if cached.current():
+        return cached.open_as_rgb(data, name, reason)
     with report.declined("decode", reason):
         return jpeg.open_with_pillow(data, name)
 
@@ -80,7 +81,7 @@ def _open_bytes(data: bytes, name: str) -> Image.Image:
     except Declined as declined:
         reason = str(declined)
     else:
-        image = derived(_BLANK, of_source(JpegSource(file)))
+        image = derived(_BLANK, of_source(cached.jpeg_source(file)))
         image.info = _info(file, data)
         return image
     return _decode_now(data, name, reason)
@@ -109,7 +110,7 @@ def read_opened(image: Any) -> DeferredPixels:
     position = len(file.data) + -len(file.data) % block
     if position < len(data):
         stream.seek(position)
-    return of_source(JpegSource(file, file.channels), image.mode)
+    return of_source(cached.jpeg_source(file, file.channels), image.mode)
 
 
 def _tensor_on_host(image: Image.Image) -> torch.Tensor:

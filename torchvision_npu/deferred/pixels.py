@@ -218,8 +218,8 @@ class DeferredPixels(LatePixels):
         source, image_steps, _ = self.record()
         if image_steps[-1:] == (_GRAY,):
             return DeferredPixels(Record(source, (*image_steps[:-1], _GRAY_AS_RGB)), "RGB", self.size)
-        if source.jpeg and not image_steps:
-            return DeferredPixels(Record(JpegSource(source.jpeg), ()), "RGB", self.size)
+        if isinstance(source, JpegSource) and not image_steps:
+            return DeferredPixels(Record(source.in_color(), ()), "RGB", self.size)
         return self.then((steps.GrayToRgb(),), "RGB")
 
     def crop(self, box: Any) -> Any:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Callable
@@ -25,14 +24,6 @@ _OWN_COLLATE = "the loader has its own collate_fn, which is given CPU tensors"
 _UNBATCHED = "the loader does not batch, since its batch_size is None"
 _NOT_DEFERRED = "no sample was still waiting for its pixels"
 
-_given_warnings: set[str] = set()
-
-
-def _warn_once(messages: Iterable[str]) -> None:
-    for message in set(messages) - _given_warnings:
-        _given_warnings.add(message)
-        warnings.warn(f"torchvision_npu: {message}", stacklevel=2)
-
 
 class _WorkerResult:
     """It unpickles as the data alone, so the training process's iterator never sees it."""
@@ -46,7 +37,7 @@ class _WorkerResult:
 
 def _received(data: Any, rows: list[report.Row], messages: set[str]) -> Any:
     report.add(rows)
-    _warn_once(messages)
+    fetch.warn_once(messages)
     return data
 
 
@@ -90,7 +81,7 @@ class Collator:
             data = stock_fetch()
         if profile:
             return _WorkerResult(data, profile.rows, batch.warnings)
-        _warn_once(batch.warnings)
+        fetch.warn_once(batch.warnings)
         return data
 
     def __call__(self, samples: Any) -> Any:

@@ -53,6 +53,7 @@ def prepare_npu() -> None:
     """Raises if the environment asks for something impossible. Says once if the user gets less than DVPP."""
     global _has_warned
     settings.precision()
+    settings.cache_bound()
     choice = selection.choice()
     _begin_using_npu()
     inherited_state()["torchvision_npu"] = _Inheritance()

@@ -18,15 +18,17 @@ from PIL import Image, ImageFilter
 from .. import report, settings
 from ..deferred import image as deferred
 from ..deferred import loading
+from ..deferred.cached import CachedPixels
 from ..deferred.image import SLOT, derived, living, pixels_of
 from ..deferred.pixels import FILTER_NAMES, UNUSUAL, DeferredPixels, SolidPixels, floats, ints
 from ..engines import host
 from ..engines.host.pillow_memory import ALLOCATOR
 from ..records import Declined, steps
+from . import cached_files
 from .arguments import require
 from .mechanics import Group, Moved, Patch, is_compiling, require_attributes
 
-_LATE = (DeferredPixels, SolidPixels)
+_LATE = (DeferredPixels, SolidPixels, CachedPixels)
 _COEFFICIENTS = {Image.Transform.AFFINE: 6, Image.Transform.PERSPECTIVE: 8}
 _MAKE_SOLIDS = ("PIL.ImageOps", "PIL.ImageEnhance")
 _LEAST_PIXELS = 128 * 128
@@ -88,7 +90,7 @@ def _load_jpeg(original: Any) -> Any:
             return stock_load()
         self.map = None
         try:
-            self.im = loading.read_opened(self)
+            self.im = cached_files.read_progressive(self) or loading.read_opened(self)
         except Declined as declined:
             reason = str(declined)
         else:
@@ -127,8 +129,11 @@ class _Recorder(Image.Image):
 def _can_record(image: Any) -> bool:
     """A user's subclass has to see the image itself."""
     if type(image.__dict__.get(SLOT)) in _LATE:
-        return (type(image) is Image.Image or type(image) is _jpeg_class) and not is_compiling()
-    return _is_unread_jpeg(image) and not is_compiling()
+        kind = type(image)
+        return (
+            kind is Image.Image or kind is _jpeg_class or kind in cached_files.classes
+        ) and not is_compiling()
+    return (_is_unread_jpeg(image) or cached_files.is_unread(image)) and not is_compiling()
 
 
 def _recording(accepts: Callable[..., object] | None = None) -> Callable[[Any], Any]:

@@ -11,6 +11,7 @@ from . import (
     arrays,
     augmentation,
     backend,
+    cached_files,
     dataloader,
     datasets,
     decoding,
@@ -70,7 +71,13 @@ PATCHES: list[Row] = [
     *video.PATCHES,
 ]
 # These reach beyond torchvision or read its source, so they wait until something is to be deferred.
-ON_FIRST_USE: list[Row] = [pillow.DEFERRAL, tensor_guards.GUARDS, *draws.PATCHES, *decoding.PATCHES]
+ON_FIRST_USE: list[Row] = [
+    pillow.DEFERRAL,
+    cached_files.PATCHES,
+    tensor_guards.GUARDS,
+    *draws.PATCHES,
+    *decoding.PATCHES,
+]
 
 
 def patch() -> None:

@@ -51,6 +51,9 @@ class JpegSource:
         self.has_many_crops = False
         self._was_read = False
 
+    def in_color(self) -> JpegSource:
+        return JpegSource(self.jpeg)
+
     @property
     def is_decoded(self) -> bool:
         return _latest.source is self and bool(_latest.decoded)

@@ -36,7 +36,7 @@ static inline int parse_memory(PyObject *object, void *address) {
 extern PyType_Spec picture_spec;
 extern PyTypeObject *picture_type;
 extern PyObject *jpeg_error;
-extern PyMethodDef picture_functions[], tensor_functions[], jpeg_functions[];
+extern PyMethodDef picture_functions[], tensor_functions[], jpeg_functions[], cache_functions[];
 
 /* A Picture object, which frees `memory` and keeps `owner` alive. Either may be NULL. */
 PyObject *wrap(Picture picture, void *memory, PyObject *owner);

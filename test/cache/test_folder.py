@@ -1,0 +1,306 @@
+"""One bound for all, and whatever happens to the folder costs only speed."""
+
+import errno
+import fcntl
+import os
+import shutil
+import signal
+import stat
+import struct
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torchvision
+from cache.files import as_new_process, counts, entries, make, read, use
+from support import pillow
+from torch.utils.data import DataLoader
+from torchvision import transforms as T
+from torchvision.datasets import ImageFolder
+
+import torchvision_npu
+from torchvision_npu.cli import main
+from torchvision_npu.engines.host.cache import folder, store
+
+pytestmark = pytest.mark.filterwarnings("error:torchvision_npu. the cache")
+both = pytest.mark.parametrize("kind", ["baseline", "png"])
+CHARGE = 16384  # for 83 x 61 RGB pixels
+
+
+def files(kind, count):
+    return [make(kind, seed=number) for number in range(count)]
+
+
+def ledger(cache):
+    with folder.Folder(str(cache / folder.name())) as opened:
+        return opened.read_ledger()
+
+
+def in_child(job):
+    pid = os.fork()
+    if not pid:
+        try:
+            job()
+            os._exit(0)
+        finally:
+            os._exit(1)
+    return lambda: os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+def one_warning(job):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        result = job()
+    (warning,) = caught
+    return result, str(warning.message)
+
+
+def test_the_format_is_as_documented_and_private(cache):
+    data = make("png")
+    read(data)
+    (path,) = entries(cache)
+    stored = path.read_bytes()
+    assert path.parent.name == f"torchvision_npu-{os.geteuid()}-v1" and path.name[32:] == f"-{len(stored)}"
+    assert struct.unpack_from("<8sIIIIQ", stored) == (b"TVNPUPIX", 1, 83, 61, 3, len(data) - 16)
+    assert stored[64 + 8 * 8 :] == pillow(data).tobytes()
+    account = (path.parent / "ledger").read_bytes()
+    assert struct.unpack_from("<8sI36xQQ", account) == (b"TVNPULDG", 1, 10**8, CHARGE) and len(account) == 104
+    modes = [stat.S_IMODE(each.stat().st_mode) for each in (path.parent, path, path.parent / "ledger")]
+    assert modes == [0o700, 0o600, 0o600]
+
+
+@both
+def test_when_full_it_keeps_what_it_has_for_later_runs_too(cache, monkeypatch, kind):
+    monkeypatch.setenv("TORCHVISION_NPU_CACHE_GB", str(3.5 * CHARGE / 1e9))
+    data = files(kind, 6)
+    assert read(*data) == (0, 6)
+    monkeypatch.delenv("TORCHVISION_NPU_CACHE_GB")
+    with torchvision_npu.profile() as profile:
+        assert read(*data[3:]) == (0, 3) and read(*data[:3]) == (3, 0)
+    assert store.FULL in str(profile) and use(cache) == 3 * CHARGE
+    entries(cache)[0].unlink()
+    os.utime(cache / folder.name(), ns=(1, 1))  # a coarse clock might not have moved yet
+    assert read(data[5], data[5]) == (1, 1)
+    monkeypatch.setenv("TORCHVISION_NPU_CACHE_GB", "1")
+    read(*data)
+    assert read(*data) == (6, 0)
+
+
+def test_processes_and_threads_keep_one_bound(cache, monkeypatch):
+    monkeypatch.setenv("TORCHVISION_NPU_CACHE_GB", str(25 * CHARGE / 1e9))
+    data = files("baseline", 40)
+
+    def job(order):
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(read, order))
+
+    children = [in_child(lambda order=order: job(order)) for order in (data, data, data[::-1], data[20:])]
+    assert [wait() for wait in children] == [0] * 4
+    assert use(cache) == ledger(cache).used == 25 * CHARGE and read(*data) == (25, 15)
+
+
+@pytest.mark.parametrize("call", ["pwrite", "pwritev"])
+def test_a_killed_writer_loses_no_space(cache, monkeypatch, call):
+    monkeypatch.setenv("TORCHVISION_NPU_CACHE_GB", str(2 * CHARGE / 1e9))
+    data, write = files("png", 3), getattr(os, call)
+
+    def job():
+        def die_once_it_exists(*arguments):
+            return os.kill(os.getpid(), signal.SIGKILL) if entries(cache) else write(*arguments)
+
+        setattr(os, call, die_once_it_exists)
+        read(data[0])
+
+    assert in_child(job)() == -signal.SIGKILL
+    assert read(*data) == (0, 3) and read(*data) == (2, 1) and use(cache) == ledger(cache).used
+
+
+def _flipped(at):
+    return lambda stored: stored[:at] + bytes([stored[at] ^ 1]) + stored[at:][1:]
+
+
+BAND = 8 * 83 * 3
+DAMAGE = {
+    "empty": lambda stored: b"",
+    "cut in the header": lambda stored: stored[:20],
+    "cut in the rows": lambda stored: stored[:-1],
+    "zeros": lambda stored: bytes(len(stored)),
+    "bands swapped with their sums": lambda s: (
+        s[:64]
+        + s[72:80]
+        + s[64:72]
+        + s[80:128]
+        + s[128 + BAND :][:BAND]
+        + s[128:][:BAND]
+        + s[128 + 2 * BAND :]
+    ),
+    **{f"byte {at}": _flipped(at) for at in (12, 24, 40, 70, 128, 5000, -1)},
+}
+
+
+@both
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_entry_is_written_again(cache, kind, damage):
+    data = make(kind)
+    read(data)
+    (path,) = entries(cache)
+    sound = path.read_bytes()
+    path.write_bytes(DAMAGE[damage](sound))
+    assert read(data)[1] == 1 and path.read_bytes() == sound and ledger(cache).used == CHARGE
+
+
+@both
+def test_a_crop_reads_only_its_bands(cache, kind):
+    data = make(kind)
+    read(data)
+    (path,) = entries(cache)
+    stored = bytearray(path.read_bytes())
+    stored[128 + 2 * BAND - 1] ^= 1
+    stored[128 + 4 * BAND] ^= 1
+    path.write_bytes(stored)
+    for box, misses in ((5, 16, 50, 32), 0), ((5, 16, 50, 33), 1):
+        with torchvision_npu.profile() as profile:
+            assert np.array_equal(torchvision_npu.open_image(data).crop(box), pillow(data).crop(box))
+        assert counts(profile)[1] == misses
+
+
+@both
+def test_another_images_entry_is_not_believed(cache, kind):
+    data = files(kind, 2)
+    read(*data)
+    first, second = entries(cache)
+    stored = first.read_bytes(), second.read_bytes()
+    first.write_bytes(stored[1]), second.write_bytes(stored[1][:64] + stored[0][64:])
+    assert read(*data)[1] == 2
+
+
+@pytest.mark.parametrize("what", ["version", "text", "link", "pipe", "folder"])
+def test_a_foreign_entry_is_ignored_and_left_alone(cache, tmp_path, what):
+    data, target = make("baseline"), tmp_path / "target"
+    read(data)
+    (path,) = entries(cache)
+    stored = path.read_bytes()
+    content = {"version": stored[:8] + b"\2" + stored[9:], "text": b"notes"}.get(what)
+    path.unlink(), target.touch()
+    if content:
+        path.write_bytes(content)
+    else:
+        {"link": lambda: path.symlink_to(target), "pipe": lambda: os.mkfifo(path), "folder": path.mkdir}[
+            what
+        ]()
+    assert read(data, data) == (0, 2) and not target.read_bytes()
+    assert not content or path.read_bytes() == content
+    assert main(["cache", "clear"]) == 0 and os.path.lexists(path) == (what != "version")
+
+
+@both
+def test_a_deleted_folder_fills_again(cache, kind):
+    data = make(kind)
+    read(data)
+    opened = torchvision_npu.open_image(data)
+    shutil.rmtree(cache)
+    assert np.array_equal(opened, pillow(data)) and read(data) == (1, 0)
+
+
+def test_a_process_follows_a_new_ledger(cache):
+    data = make("png")
+    read(data)
+    (cache / folder.name() / "ledger").write_bytes(b"junk")
+    assert in_child(lambda: (as_new_process(), read(data)))() == 0
+    assert read(data, data) == (1, 1) and use(cache) == ledger(cache).used == CHARGE
+
+
+def _failing(number):
+    def fail(*arguments, **options):
+        raise OSError(number, os.strerror(number))
+
+    return fail
+
+
+@both
+@pytest.mark.parametrize("write", [_failing(errno.ENOSPC), lambda *_: 100])
+def test_a_full_disk(cache, monkeypatch, kind, write):
+    data = files(kind, 4)
+    read(data[0])
+    monkeypatch.setattr(os, "pwritev", write)
+    result, message = one_warning(lambda: read(*data))
+    assert result == (1, 3) and "No space" in message and use(cache) == ledger(cache).used == CHARGE
+
+
+def test_a_read_only_folder_still_serves(cache, monkeypatch):
+    data, stock_open = files("png", 3), os.open
+    read(data[0])
+    as_new_process()
+    monkeypatch.setattr(  # permissions would not stop root
+        os,
+        "open",
+        lambda path, flags, *rest, **options: (_failing(errno.EROFS) if flags & os.O_WRONLY else stock_open)(
+            path, flags, *rest, **options
+        ),
+    )
+    result, message = one_warning(lambda: read(*data, data[0]))
+    assert result == (2, 2) and "Read-only" in message
+
+
+@pytest.mark.parametrize("what", ["file", "link", "shared"])
+def test_an_unusable_folder_warns_once_for_all_workers(cache, tmp_path, what):
+    own = cache / folder.name()
+    (tmp_path / "data/a").mkdir(parents=True)
+    for number, data in enumerate(files("png", 4)):
+        (tmp_path / f"data/a/{number}.png").write_bytes(data)
+    if what == "file":
+        cache.touch()
+    elif what == "link":
+        cache.mkdir(), own.symlink_to(tmp_path / "data")
+    else:
+        own.mkdir(parents=True), own.chmod(0o777)
+    loader = DataLoader(ImageFolder(tmp_path / "data", T.ToTensor()), num_workers=2)
+    batches, message = one_warning(lambda: [*loader, *loader])
+    assert len(batches) == 8 and str(cache) in message and not list(tmp_path.rglob("ledger"))
+
+
+def test_a_suspended_holder_of_the_lock_does_not_stop_the_run(cache, monkeypatch):
+    data = files("png", 3)
+    read(data[0])
+    monkeypatch.setattr(folder, "_LONGEST_WAIT", 0.01)
+    with folder.Folder(str(cache / folder.name())) as holder:
+        fcntl.flock(holder.fd, fcntl.LOCK_EX)
+        assert one_warning(lambda: read(*data))[0] == (1, 2)
+
+
+def test_no_file_stays_open(cache):
+    data = [*files("png", 3), *files("baseline", 3)]
+    before = len(os.listdir("/proc/self/fd"))
+    read(*data)
+    held = [torchvision_npu.open_image(each) for each in data]
+    assert len(os.listdir("/proc/self/fd")) <= before and len(held) == 6
+
+
+@pytest.mark.parametrize("value", ["lots", "-1", "nan", "inf"])
+def test_a_bad_bound_is_refused_at_once(cache, monkeypatch, value):
+    monkeypatch.setenv("TORCHVISION_NPU_CACHE_GB", value)
+    with pytest.raises(ValueError, match="TORCHVISION_NPU_CACHE_GB"):
+        torchvision.set_image_backend("npu")
+
+
+def test_doctor_and_clear(cache, capsys, monkeypatch):
+    def says(*command):
+        assert main(command) == 0
+        return capsys.readouterr().out
+
+    assert (
+        f"{cache}: empty" in says("doctor") and "Removed 0" in says("cache", "clear") and not cache.exists()
+    )
+    read(make("png", (1000, 1000)), make("webp"))
+    assert f"{cache}: 2 images, 0.003 GB of 0.100 GB" in says("doctor")
+    mine = [cache / "notes", cache / folder.name() / "notes", cache / folder.name() / f"{0:032}-4"]
+    for path in mine:
+        path.write_text("mine")
+    assert "Removed 2 images" in says("cache", "clear")
+    assert {path for path in cache.rglob("*") if path.is_file()} == set(mine)
+    mine[1].unlink(), mine[2].unlink()
+    says("cache", "clear")
+    assert list(cache.iterdir()) == mine[:1]
+    monkeypatch.delenv("TORCHVISION_NPU_CACHE")
+    assert "off" in says("doctor") and main(["cache", "clear"]) == 2

@@ -1,0 +1,1 @@
+"""The opt-in cache of decoded pixels. docs/cache.md describes its use and its format."""
