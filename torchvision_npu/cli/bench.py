@@ -8,15 +8,17 @@ from pathlib import Path
 
 import torch
 
-from ..engines import selection
-from . import UserError, timing
+from ..engines import DeviceEngine, selection
+from . import UserError, bench_engines, timing
 from .recipes import RECIPES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, help="an ImageFolder: one folder of images for each class")
     parser.add_argument("--recipe", nargs="+", choices=RECIPES, default=["train", "eval"])
-    parser.add_argument("--workers", nargs="+", type=int, default=[0, 2], metavar="N")
+    parser.add_argument(
+        "--workers", nargs="+", type=int, default=[0, 2], metavar="N", help="your loader's (default: 0 2)"
+    )
     parser.add_argument("--images", type=int, default=1024, help="in one epoch (default: %(default)s)")
     parser.add_argument("--rounds", type=int, default=5, help="timed epochs (default: %(default)s)")
 
@@ -28,7 +30,28 @@ def run(options: argparse.Namespace) -> int:
     torch.set_num_threads(1)
     print(
         f"{selection.choice().name} engine, batch {timing.BATCH_SIZE}, one thread, {options.images} "
-        f"images an epoch. Medians of {options.rounds} interleaved rounds (lowest-highest).\n\n"
+        f"images an epoch. Medians of {options.rounds} interleaved rounds (lowest-highest).\n"
+    )
+    if engine := selection.choice().device_engine:
+        _compare_engines(engine, options)
+    else:
+        _compare_with_stock(options)
+    return 0
+
+
+def _compare_engines(engine: DeviceEngine, options: argparse.Namespace) -> None:
+    settings = bench_engines.settings_for(engine)
+    for name in options.recipe:
+        for workers in options.workers:
+            times = bench_engines.measure(
+                settings, engine.device_type, options.folder, name, workers, options.images, options.rounds
+            )
+            table, advice = bench_engines.table(times, options.images), bench_engines.advice(times)
+            print(f"The {name} recipe with num_workers={workers}\n{table}\n{advice}\n", flush=True)
+
+
+def _compare_with_stock(options: argparse.Namespace) -> None:
+    print(
         f"{'recipe':<10}{'workers':>7}{'stock/s':>9}{'v2/s':>8}{'ours/s':>8}  {'over stock PIL':<20}over v2"
     )
     for name in options.recipe:
@@ -50,7 +73,6 @@ def run(options: argparse.Namespace) -> int:
                 f"{ratios.get(timing.V2, 'decode_image cannot read these files')}",
                 flush=True,
             )
-    return 0
 
 
 def _v2_reads_them(epoch: timing.Epoch) -> bool:

@@ -65,11 +65,11 @@ def image_folder(folder: Path, transform: Any, **options: Any) -> ImageFolder:
         raise UserError(f"{folder} must hold one folder of images for each class ({error})") from error
 
 
-def repeating_loader(dataset: Any, images: int, workers: int) -> DataLoader[Any]:
+def repeating_loader(dataset: Any, images: int, workers: int, **options: Any) -> DataLoader[Any]:
     """Exactly `images` samples, spread over a large dataset or going round a small one."""
     stride = max(1, len(dataset) // images)
     subset = Subset(dataset, [index * stride % len(dataset) for index in range(images)])
-    return DataLoader(subset, BATCH_SIZE, num_workers=workers, persistent_workers=workers > 0)
+    return DataLoader(subset, BATCH_SIZE, num_workers=workers, persistent_workers=workers > 0, **options)
 
 
 def epoch_of(
