@@ -2,8 +2,9 @@
 
     python benchmarks/worker_cpu.py FOLDER
 
-The worker does what it does for DVPP: it reads the files, records the ImageNet training recipe, and packs and
-sends each batch. The training process throws the batches away, so this needs no device.
+The worker does what it does under TORCHVISION_NPU_ENGINE=dvpp: it reads the files, records the ImageNet
+training recipe, and plans, packs and sends each batch. The training process throws the batches away, so this
+needs no device. `--check` adds the check for damage that `auto` makes, which the target does not allow for.
 """
 
 from __future__ import annotations
@@ -13,10 +14,10 @@ import os
 import statistics
 import sys
 import time
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 from unittest import mock
-
-os.environ["TORCHVISION_NPU_ENGINE"] = "host"
 
 import torch
 import torchvision
@@ -26,8 +27,9 @@ from torchvision.datasets import ImageFolder
 import torchvision_npu
 from torchvision_npu.cli.recipes import recipe
 from torchvision_npu.cli.timing import Spread
-from torchvision_npu.engines.dvpp import limits
-from torchvision_npu.loader import device_pack, device_run
+from torchvision_npu.engines import selection
+from torchvision_npu.engines.dvpp import cann, limits, planning
+from torchvision_npu.loader import device_run
 from torchvision_npu.patches import dataloader
 
 TARGET = 0.1
@@ -60,24 +62,32 @@ def main() -> int:
     parser.add_argument("--api", choices=("v1", "v2"), default="v1")
     parser.add_argument("--batches", type=int, default=20)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--check", action="store_true")
     options = parser.parse_args()
 
-    destination = device_pack.Destination(limits.require_decodable, is_fast=False)
+    engine = SimpleNamespace(
+        name="dvpp",
+        require_decodable=limits.require_decodable,
+        plan=partial(planning.plan, frozenset(cann.OPERATORS)),
+        runtime=SimpleNamespace(is_initialized=lambda: False),
+        is_open_to_this_process=lambda: True,
+    )
+    # Any other named engine is sent every file too, but checked.
+    os.environ["TORCHVISION_NPU_ENGINE"] = "cuda" if options.check else "dvpp"
+    mock.patch.object(selection, "choice", lambda: selection.Choice(engine, {})).start()
+    mock.patch.object(dataloader, "_watch_device").start()
+    mock.patch.multiple(device_run.DeviceBuild, start=lambda *_: None, finish=lambda *_: None).start()
     stock, ours = [], []
     for _ in range(options.rounds):
         torchvision_npu.unpatch()
         stock.append(microseconds_per_image(options.folder, "PIL", options.api, options.batches))
         torchvision_npu.patch()
-        discarding = mock.patch.multiple(
-            device_run.DeviceBuild, start=lambda *_: None, finish=lambda *_: None
-        )
-        with mock.patch.object(dataloader, "_destination", lambda: destination), discarding:
-            ours.append(microseconds_per_image(options.folder, "npu", options.api, options.batches))
+        ours.append(microseconds_per_image(options.folder, "npu", options.api, options.batches))
     share, lowest, highest = Spread.of([part / whole for part, whole in zip(ours, stock)])
     print(f"stock worker   {statistics.median(stock):7.0f} us of CPU per image")
     print(f"device worker  {statistics.median(ours):7.0f} us")
     print(f"{share:.3f} of stock's ({lowest:.3f}-{highest:.3f}); the target is {TARGET}")
-    return int(share > TARGET)
+    return int(share > TARGET and not options.check)
 
 
 if __name__ == "__main__":

@@ -22,13 +22,14 @@ from ..records.steps import Size, Steps
 from . import device_plan
 from .device_plan import SamplePlan
 
-# In nanoseconds. They come from `benchmarks/kernels.py` on one Zen 3 core, over ImageNet photographs that
-# average 112 kB and 220,000 pixels. None was measured on an Ascend host, and DVPP's own time counts as 0.
-_HUFFMAN_PER_BYTE = 3.7  # 417 us a file
-_CHECK_PER_BYTE = 2.9  # a third of the instructions of a whole decode, which takes 986 us
-_DECODE_PER_PIXEL = 1.0  # what is left of the 646 us that a training crop takes to decode
-_STEP_PER_PIXEL = 1.6  # 81 us for one pass over 224x224
-# A third of the 200 us that `benchmarks/dvpp_overhead.py` allows for a decode, a crop and a resize.
+# In nanoseconds. `benchmarks/placement.py` measures the first four: these are for one Zen 3 core and ImageNet
+# photographs. None was measured on an Ascend host, and DVPP's own time counts as 0.
+_HUFFMAN_PER_BYTE = 3.7
+_CHECK_PER_BYTE = 2.9  # the same Huffman codes, read for damage and thrown away
+_DECODE_PER_PIXEL = 1.0  # the rest of decoding a training crop, over the whole file's pixels
+_STEP_PER_PIXEL = 1.6  # a resize, over its input's pixels
+# A judgement, since no cost of torch_npu's own is published: a third of the 200 us that
+# `benchmarks/dvpp_overhead.py FOLDER` allows the training thread for a decode, a crop and a resize.
 _LAUNCH = 67_000
 
 
