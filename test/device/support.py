@@ -25,6 +25,9 @@ else:
 simulated = pytest.mark.skipif(not IS_SIMULATED, reason="needs the simulated device's counters or switches")
 two_devices = pytest.mark.skipif(torch.npu.device_count() < 2, reason="needs two devices")
 
+# DataLoader's options. Before torch 2.7, `pin_memory=True` alone means CUDA.
+PINNED = {"pin_memory": True, **({"pin_memory_device": "npu"} if torch.__version__ < (2, 7) else {})}
+
 ROOT = Path(__file__).parents[2]
 
 

@@ -27,7 +27,7 @@ from device.loaders import (
     worst_level,
     write_folder,
 )
-from device.support import reasons, run_script, simulated, simulator, two_devices
+from device.support import PINNED, reasons, run_script, simulated, simulator, two_devices
 from PIL import ImageFilter
 from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, Subset, default_collate
 from torchvision import transforms as T
@@ -78,10 +78,10 @@ def test_the_imagenet_recipe(root):
     "options",
     [
         {},
-        {"pin_memory": True},
+        PINNED,
         {"num_workers": 1, "prefetch_factor": 1},
         {"num_workers": 2},
-        {"num_workers": 2, "pin_memory": True, "persistent_workers": True},
+        {"num_workers": 2, **PINNED, "persistent_workers": True},
         {"num_workers": 1, "multiprocessing_context": "spawn", "persistent_workers": True},
         {"num_workers": 1, "multiprocessing_context": "forkserver", "persistent_workers": True},
     ],
@@ -218,7 +218,7 @@ def test_many_crops_in_a_dictionary_decode_their_file_once(folder):
     def views(image):
         return {"global": TwoViews(TRAIN)(image), "local": small(image), "width": image.width}
 
-    assert on_dvpp(compare(lambda: ImageFolder(folder, views), num_workers=2, pin_memory=True)) == 12
+    assert on_dvpp(compare(lambda: ImageFolder(folder, views), num_workers=2, **PINNED)) == 12
 
 
 class Stream(IterableDataset):
@@ -296,7 +296,7 @@ def test_indexing_gives_an_ordinary_sample(folder):
 
 
 @pytest.mark.parametrize(
-    ("options", "device"), [({}, "npu"), ({"pin_memory": True}, "cpu"), ({"num_workers": 1}, "cpu")], ids=str
+    ("options", "device"), [({}, "npu"), (PINNED, "cpu"), ({"num_workers": 1}, "cpu")], ids=str
 )
 def test_a_dataset_that_calls_the_loader_itself(folder, options, device):
     class Files:
@@ -367,7 +367,7 @@ def test_abandoned_iterators_leave_nothing_behind(folder, tmp_path):
             memory=torch.npu.memory_allocated(),
         )
 
-    healthy = DataLoader(ImageFolder(folder, TRAIN), 4, num_workers=2, pin_memory=True)
+    healthy = DataLoader(ImageFolder(folder, TRAIN), 4, num_workers=2, **PINNED)
     failing = DataLoader(ImageFolder(write_folder(tmp_path, [WHOLE, b""]), TRAIN), num_workers=2)
     gc.collect()
     before = held()

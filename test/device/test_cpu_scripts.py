@@ -11,6 +11,7 @@ from device.loaders import (
     epochs,
 )
 from device.support import (
+    PINNED,
     two_devices,
 )
 from PIL import Image
@@ -68,7 +69,7 @@ WAYS_TO_SWITCH = {
 def test_a_prefetcher_reads_the_batch_on_a_side_stream(folder, way, engine, monkeypatch):
     monkeypatch.setenv("TORCHVISION_NPU_ENGINE", engine)
     side, training, results = torch.npu.Stream(), torch.npu.current_stream(), []
-    for images, _ in loader_of(folder, num_workers=1, pin_memory=True):
+    for images, _ in loader_of(folder, num_workers=1, **PINNED):
         with WAYS_TO_SWITCH[way](side):
             images = images.to("npu", non_blocking=True).float()
         training.wait_stream(side)

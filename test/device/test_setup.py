@@ -11,10 +11,12 @@ import zipfile
 import pytest
 from device.support import ROOT, run_script, simulated, simulator
 
-from torchvision_npu import cli
+from torchvision_npu import cli, profile
+from torchvision_npu.cli import bench_engines
 from torchvision_npu.engines import Unusable
 from torchvision_npu.engines import dvpp as engine
 from torchvision_npu.engines.dvpp import cann, environment, runtime, support, table
+from torchvision_npu.loader import device_plan, device_run
 from torchvision_npu.testing import parity_questions
 
 pytestmark = pytest.mark.usefixtures("dvpp")
@@ -149,3 +151,34 @@ def test_check_fails_on_a_breach(capsys, monkeypatch):
     monkeypatch.setitem(table.INTERPOLATIONS, "bilinear", 1)
     assert cli.main(["check"]) == 1
     assert re.search(r"^resize up \(uint8\) +dvpp .* FAILED", capsys.readouterr().out, re.MULTILINE)
+
+
+def test_the_manual_gives_the_loaders_bound():
+    assert f"within {device_plan.MOST_LEVELS} levels" in (ROOT / "docs/device-batches.md").read_text()
+
+
+def test_bench_times_each_engine_and_says_which_to_use(auto, capsys):
+    options = ["--recipe", "eval", "--images", "4", "--rounds", "1", "--workers", "1"]
+    with profile() as seen:
+        assert cli.main(["bench", str(ROOT / "Data"), *options]) == 0
+    printed = capsys.readouterr().out
+    assert re.findall(r"^(\w+) +\d+ +[\d.]+x \(.*\) +\d+$", printed, re.M) == [
+        "stock",
+        "host",
+        "dvpp",
+        "auto",
+    ]
+    assert re.search("^Use ", printed, re.M)
+    assert seen.calls("batch", "host") == 2
+    assert ("sample", "dvpp", "TORCHVISION_NPU_ENGINE is dvpp", 8) in [row[:4] for row in seen.rows]
+    assert "with 1 worker" in str(seen)
+    assert len(device_run._devices) == 1 or not simulator  # `auto` and `dvpp` share their streams
+
+
+@pytest.mark.parametrize(
+    ("seconds", "advice"),
+    [((9, 3, 2.0, 2.05), "the default"), ((9, 3, 2, 2.5), "ENGINE=dvpp if"), ((9, 1, 2, 2), "ENGINE=host")],
+)
+def test_bench_advises_the_default_unless_another_is_clearly_quicker(seconds, advice):
+    names = "stock", "host", "dvpp", "auto"
+    assert advice in bench_engines.advice({n: bench_engines.Times([s], [0]) for n, s in zip(names, seconds)})

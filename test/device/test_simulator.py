@@ -27,6 +27,7 @@ if "NPU_SIMULATOR_BUILD" not in os.environ:
 
 import npu_simulator as simulator
 import torch_npu
+from device.support import PINNED
 
 from torchvision_npu.testing.parity_cases import as_440
 
@@ -628,7 +629,7 @@ def tries_the_device(samples):
 
 class TestProcesses:
     def test_workers_that_keep_off_the_device_yield_pinned_batches(self):
-        [batch] = DataLoader(torch.ones(2, 3), batch_size=2, num_workers=1, pin_memory=True, timeout=120)
+        [batch] = DataLoader(torch.ones(2, 3), batch_size=2, num_workers=1, **PINNED, timeout=120)
         assert batch.is_pinned()
         assert simulator.children_that_used_device() == []
 
