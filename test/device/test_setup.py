@@ -116,7 +116,12 @@ def test_only_one_module_imports_torch_npu():
 def test_the_real_wheel_has_every_name():
     source = (ROOT / "torchvision_npu/engines/dvpp/runtime.py").read_text()
     with zipfile.ZipFile(os.environ["TORCH_NPU_WHEEL"]) as wheel:
-        module = ast.parse(wheel.read("torch_npu/npu/__init__.py"))
+        package = wheel.read("torch_npu/npu/__init__.py").decode()
+        starred = re.findall(r"^from \.(\w+) import \*", package, re.MULTILINE)
+        module = ast.parse(
+            "\n".join([package, *(wheel.read(f"torch_npu/npu/{name}.py").decode() for name in starred)])
+        )
+        utilities = wheel.read("torch_npu/npu/utils.py").decode()
         streams = wheel.read("torch_npu/npu/streams.py").decode()
         schemas = "".join(wheel.read(name).decode() for name in wheel.namelist() if name.endswith(".yaml"))
     defined = {node.name for node in ast.walk(module) if isinstance(node, (ast.FunctionDef, ast.alias))}
@@ -125,6 +130,7 @@ def test_the_real_wheel_has_every_name():
         assert re.search(rf"func: {operator}[.(]", schemas), operator
     for member in "def wait_event", "def record_event", "def synchronize", "self.npu_stream":
         assert member in streams
+    assert "torch.npu.set_stream(cur_stream)" in utilities  # so `with stream(...)` passes through our patch
 
 
 def test_check_passes_and_answers_the_open_questions(capsys, auto):
