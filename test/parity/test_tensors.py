@@ -23,6 +23,11 @@ pytestmark = [pytest.mark.usefixtures("npu"), pytest.mark.filterwarnings("ignore
 MODES = InterpolationMode.BILINEAR, InterpolationMode.BICUBIC, InterpolationMode.NEAREST
 
 
+@pytest.fixture(autouse=True)
+def any_size_wins(monkeypatch):
+    monkeypatch.setattr(tensor_kernels, "_LEAST_VALUES", 0)
+
+
 def outcome(job):
     try:
         result = job()
@@ -176,7 +181,12 @@ def test_odd_arguments_get_stocks_result_or_error(options):
 
 @pytest.fixture
 def unchecked():
-    caches = tensor_kernels._plan, tensor_kernels._arithmetics, tensor_decoder._agreeing_samplings
+    caches = (
+        tensor_kernels._plan,
+        tensor_kernels._plan_for,
+        tensor_kernels._arithmetics,
+        tensor_decoder._agreeing_samplings,
+    )
     for cache in caches:
         cache.cache_clear()
     yield
@@ -198,6 +208,15 @@ def test_a_torch_that_differs_in_the_last_bit_keeps_its_resize(unchecked, monkey
         lambda *args, **kwargs: interpolate(*args, **kwargs) * (1 + 2**-23),
     )
     assert not runs_on_host(lambda: v1.resize(tensor, [9, 8], antialias=True), "resize")
+
+
+def test_tiny_tensors_go_straight_to_torch(monkeypatch):
+    monkeypatch.undo()
+    for side in 32, 96:
+        image = v1.pil_to_tensor(noise(side, side))
+        with torchvision_npu.profile() as profile:
+            v2.to_dtype(v2.horizontal_flip(v2.resize(image[None].clone(), [side, side + 1], antialias=True)))
+        assert {row.engine for row in profile.rows} == ({"host"} if side > 32 else set())
 
 
 def test_many_threads_keep_large_tensors(monkeypatch):

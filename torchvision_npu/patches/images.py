@@ -9,9 +9,11 @@ from PIL import Image
 from torchvision import tv_tensors
 
 from .. import report, settings
+from ..deferred import fetch
 from ..deferred.image import defer, deferred_pixels, pixels_of, with_step
 from ..deferred.pixels import DeferredPixels
 from ..deferred.tensor import DeferredTensor, from_image
+from ..engines import stock
 from ..records import Declined
 from ..records.steps import Crop, GaussianBlur, Grayscale, Hue, Pad, Saturation, Step, ToTensor
 from . import arguments, arrays, tensors
@@ -41,7 +43,7 @@ def _attempting(operation: str, attempt: Callable[..., Any]) -> Callable[..., An
     def handle_image(original: Any, image: Image.Image, *args: Any, **kwargs: Any) -> Any:
         if not _repays_recording(image):
             report.note(operation, report.STOCK, reason="the image is small, and not RGB")
-            return original(image, *args, **kwargs)
+            return stock.call(original, image, *args, **kwargs)
         try:
             return attempt(original, image, args, kwargs)
         except Declined as declined:
@@ -139,10 +141,25 @@ def to_tensor(original: Any, pic: Any, *args: Any, **kwargs: Any) -> Any:
     return _image_to_tensor(original, pic, *args, **kwargs)
 
 
-pil_to_tensor = intercepting(_attempting("pil_to_tensor", _converting(lambda image: from_image(image, ()))))
-_image_to_image = _attempting(
-    "to_image", _converting(lambda image: from_image(image, ()).as_subclass(tv_tensors.Image))
-)
+def _to_uint8(operation: str, convert: Callable[[DeferredPixels], torch.Tensor]) -> Callable[..., Any]:
+    attempting = _attempting(operation, _converting(convert))
+
+    def handle(original: Any, image: Any, *args: Any, **kwargs: Any) -> Any:
+        """A small image's pixels exist already, and only a device would repay a record of them."""
+        if isinstance(image, Image.Image) and not (
+            is_large(image.size)
+            or fetch.current().is_for_device
+            or getattr(image, "tile", None)
+            or pixels_of(image)
+        ):
+            return stock.call(original, image, *args, **kwargs)
+        return attempting(original, image, *args, **kwargs)
+
+    return handle
+
+
+pil_to_tensor = intercepting(_to_uint8("pil_to_tensor", lambda image: from_image(image, ())))
+_image_to_image = _to_uint8("to_image", lambda image: from_image(image, ()).as_subclass(tv_tensors.Image))
 
 
 @intercepting

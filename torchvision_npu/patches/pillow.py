@@ -163,7 +163,7 @@ def is_large(size: tuple[int, ...]) -> bool:
 def _repays_snapshot(
     image: Any, /, size: Any = None, resample: Any = None, *others: Any, **options: Any
 ) -> bool:
-    if image.mode not in deferred.MODES or not is_large(image.size) or settings.backend() != "npu":
+    if image.mode not in deferred.MODES or settings.backend() != "npu":
         return False
     if any(value is not None for value in (*others, *options.values())):
         return False  # a box may be a small part
@@ -177,7 +177,7 @@ def _resize(original: Any) -> Any:
 
     @functools.wraps(original)
     def resize(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if not (is_compiling() or _can_record(self)):
+        if not is_compiling() and is_large(self.size) and not _can_record(self):
             with suppress(Declined):
                 if _repays_snapshot(self, *args, **kwargs):
                     self = deferred.defer(self)

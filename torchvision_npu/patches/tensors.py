@@ -27,8 +27,7 @@ NEEDS = (
 )
 
 _IMAGE_CLASSES = (torch.Tensor, tv_tensors.Image, tv_tensors.Video)
-# Asked first, so that the many calls which the host has no kernel for cost next to nothing.
-_HOST_DTYPES = {step.operation: kernel.takes for step, kernel in TENSOR_KERNELS.items()}
+_HOST_KERNELS = {step.operation: kernel for step, kernel in TENSOR_KERNELS.items()}
 
 
 def _run_on_host(tensor: torch.Tensor, steps: Steps) -> torch.Tensor:
@@ -52,28 +51,36 @@ def is_being_traced(tensor: torch.Tensor) -> bool:
     )
 
 
-def _suits_host(tensor: torch.Tensor, operation: str) -> bool:
-    """torch flips planes as fast as the core would."""
-    return tensor.dtype is _HOST_DTYPES.get(operation) and (operation != "hflip" or tensor.stride(-1) == 3)
+def _is_for_torch(tensor: torch.Tensor, operation: str) -> bool:
+    """Asked first, so that the many calls on CPU tensors where the core cannot win cost next to nothing."""
+    if not tensor.is_cpu:
+        return False
+    kernel = _HOST_KERNELS.get(operation)
+    return kernel is None or tensor.dtype is not kernel.takes or not kernel.wins(tensor)
 
 
 def _runner_for(tensor: Any, operation: str) -> Runner | None:
     """None means that no engine is concerned, which the profile does not count as declining."""
-    if settings.backend() in settings.STOCK_BACKENDS or type(tensor) not in _IMAGE_CLASSES:
+    cls, backend = type(tensor), settings.backend()
+    if backend in settings.STOCK_BACKENDS or cls not in _IMAGE_CLASSES:
         return None
+    if cls is torch.Tensor:
+        return None if _is_for_torch(tensor, operation) else _engine_for(tensor, backend)
     with torch._C.DisableTorchFunctionSubclass():  # which costs a TVTensor microseconds for each attribute
-        if tensor.ndim < 3 or tensor.layout != torch.strided or tensor.is_nested:
-            return None
-        if tensor.is_cpu:
-            runner: Runner | None = _run_on_host if _suits_host(tensor, operation) else None
-        elif settings.backend() != "npu":
-            return None
-        else:
-            engine = selection.choice().device_engine
-            runner = engine.run if engine and tensor.device.type == engine.device_type else None
-        if runner is None or tensor.requires_grad or is_being_traced(tensor):
-            return None
-        return runner if tensor.numel() else None
+        return None if _is_for_torch(tensor, operation) else _engine_for(tensor, backend)
+
+
+def _engine_for(tensor: torch.Tensor, backend: str) -> Runner | None:
+    if tensor.is_cpu:
+        runner: Runner | None = _run_on_host
+    elif backend != "npu":
+        return None
+    else:
+        engine = selection.choice().device_engine
+        runner = engine.run if engine and tensor.device.type == engine.device_type else None
+    if runner is None or tensor.requires_grad or tensor.layout != torch.strided or is_being_traced(tensor):
+        return None
+    return runner if tensor.ndim >= 3 and not tensor.is_nested and tensor.numel() else None
 
 
 def _plain(tensor: torch.Tensor) -> torch.Tensor:
@@ -87,7 +94,10 @@ def _run(runner: Runner, tensor: torch.Tensor, steps: Steps, cls: type) -> torch
 
 def dispatching(operation: str, translator: arguments.Translator, api: Api) -> Callable[[Any], Any]:
     def handle(original: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
-        cls = type(tensor) if api == "v2" else torch.Tensor  # only v2 keeps an Image an Image
+        cls = type(tensor)
+        if cls is torch.Tensor and _is_for_torch(tensor, operation):
+            return original(tensor, *args, **kwargs)
+        cls = cls if api == "v2" else torch.Tensor  # only v2 keeps an Image an Image
         try:
             if isinstance(tensor, DeferredTensor):
                 if pending(tensor):

@@ -22,8 +22,7 @@ class Layout(NamedTuple):
     is_unsqueezed: bool  # one interleaved image, whose batch axis has the stride of a pixel
 
 
-def layout_of(tensor: torch.Tensor) -> Layout:
-    shape, strides = tensor.shape, tensor.stride()
+def layout_of(shape: tuple[int, ...], strides: tuple[int, ...]) -> Layout:
     channels, height, width = shape[-3:]
     plane, row, pixel = strides[-3:]
     is_interleaved = plane == 1 and pixel == channels and channels <= _MANY_CHANNELS
@@ -69,7 +68,10 @@ def stride_rule(dense: torch.Tensor) -> StrideRule | None:
     return tuple(powers[stride] for stride in dense.stride())
 
 
-def empty(shape: tuple[int, ...], rule: StrideRule, dtype: torch.dtype) -> torch.Tensor:
+def strides_of(shape: tuple[int, ...], rule: StrideRule) -> list[int]:
     channels, height, width = shape[-3:]
-    strides = [channels**c * height**h * width**w for c, h, w in rule]
-    return torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
+    return [channels**c * height**h * width**w for c, h, w in rule]
+
+
+def empty(shape: tuple[int, ...], rule: StrideRule, dtype: torch.dtype) -> torch.Tensor:
+    return torch.empty_strided(shape, strides_of(shape, rule), dtype=dtype, device="cpu")

@@ -27,8 +27,10 @@ from .layouts import Layout, StrideRule
 from .native import FILTERS, core
 from .tensors import NO_TENSOR_KERNEL
 
+_CPU = torch.device("cpu")
 _DIFFERS = "the installed torch computes it, or lays it out, differently"
 _SIZES = (67, 41), (23, 53)  # of the examples, which a resize swaps
+_LEAST_VALUES = 1 << 14  # with fewer, choosing a kernel takes longer than torch does
 _VALUES_PER_THREAD = 1 << 17  # torch gains little from a thread that has fewer
 
 
@@ -38,6 +40,7 @@ class TensorKernel(NamedTuple):
     # A small step that stands for all that round alike. It declines the steps that the kernel cannot run.
     example: Callable[[Any, Layout], Step]
     variants: Callable[[Any], Iterable[Any]] = lambda step: [None]  # the ways in which torch may round
+    wins: Callable[[torch.Tensor], bool] = lambda tensor: tensor.numel() >= _LEAST_VALUES
     threads: Callable[[Any], float] = lambda variant: 2  # with more than these, torch is faster
 
 
@@ -144,7 +147,7 @@ def _resize_threads(arithmetic: Any) -> float:
 
 
 def _convert(tensor: torch.Tensor, step: steps.ToDtype, scaling: Any, out: torch.Tensor) -> None:
-    if tensor.stride()[-2:] != out.stride()[-2:] or any(layouts.layout_of(tensor).gaps):
+    if tensor.stride() != out.stride():
         tensor = torch.empty_like(out, dtype=torch.uint8).copy_(tensor)
     core.scale_bytes(_memory(tensor), scaling[0], scaling[1], _memory(out))
 
@@ -187,15 +190,26 @@ def _mirror_example(step: Step, layout: Layout) -> Step:
     return step
 
 
+def _has_many_pixels_to_mirror(tensor: torch.Tensor) -> bool:
+    is_dense = tensor.layout == torch.strided and not tensor.is_nested
+    return is_dense and tensor.numel() >= _LEAST_VALUES and tensor.stride(-1) == 3
+
+
 TENSOR_KERNELS: dict[type[Step], TensorKernel] = {
     steps.Resize: TensorKernel(
-        torch.uint8, _resize, _resize_example, lambda step: _arithmetics(step.interpolation), _resize_threads
+        torch.uint8,
+        _resize,
+        _resize_example,
+        lambda step: _arithmetics(step.interpolation),
+        threads=_resize_threads,
     ),
     steps.ToDtype: TensorKernel(
         torch.uint8, _convert, _convert_example, lambda step: [(1 / 255, False), (255, True), (1, False)]
     ),
-    steps.Normalize: TensorKernel(torch.float32, _normalize, _normalize_example),
-    steps.HorizontalFlip: TensorKernel(torch.uint8, _mirror, _mirror_example, threads=lambda variant: 4),
+    steps.Normalize: TensorKernel(torch.float32, _normalize, _normalize_example, wins=lambda tensor: True),
+    steps.HorizontalFlip: TensorKernel(
+        torch.uint8, _mirror, _mirror_example, wins=_has_many_pixels_to_mirror, threads=lambda variant: 4
+    ),
 }
 
 
@@ -239,6 +253,21 @@ def _plan(step: Step, api: steps.Api | None, layout: Layout) -> _Plan | None:
     return None
 
 
+@lru_cache(maxsize=16)
+def _plan_for(
+    step: Step, api: steps.Api | None, shape: tuple[int, ...], strides: tuple[int, ...]
+) -> tuple[_Plan, tuple[int, ...], list[int]]:
+    """With the result's shape and strides. Most pipelines repeat a few calls exactly."""
+    layout = layouts.layout_of(shape, strides)
+    if max(shape[-2:]) > core.LONGEST_SIDE:
+        raise Declined("the tensor is too long")
+    plan = _plan(TENSOR_KERNELS[type(step)].example(step, layout), api, layout)
+    if plan is None:
+        raise Declined(_DIFFERS)
+    after = (*shape[:-2], *step.size_after((shape[-2], shape[-1])))
+    return plan, after, layouts.strides_of(after, plan.strides)
+
+
 def run(tensor: torch.Tensor, step: Step) -> torch.Tensor:
     """Takes a plain CPU tensor, [C, H, W] or [N, C, H, W]."""
     if isinstance(step, steps.Crop):
@@ -247,15 +276,10 @@ def run(tensor: torch.Tensor, step: Step) -> torch.Tensor:
     kernel = TENSOR_KERNELS.get(type(step))
     if kernel is None:
         raise Declined(NO_TENSOR_KERNEL)
-    if tensor.dtype != kernel.takes or tensor.is_neg():
+    if tensor.dtype is not kernel.takes or tensor.is_neg():
         raise Declined(f"the tensor is not {str(kernel.takes).removeprefix('torch.')}")
-    layout, shape = layouts.layout_of(tensor), tuple(tensor.shape)
-    if max(shape[-2:]) > core.LONGEST_SIDE:
-        raise Declined("the tensor is too long")
-    plan = _plan(kernel.example(step, layout), getattr(step, "api", None), layout)
-    if plan is None:
-        raise Declined(_DIFFERS)
-    if min(torch.get_num_threads(), math.prod(shape) // _VALUES_PER_THREAD) > plan.threads:
+    plan, shape, strides = _plan_for(step, getattr(step, "api", None), tensor.shape, tensor.stride())
+    if min(torch.get_num_threads(), tensor.numel() // _VALUES_PER_THREAD) > plan.threads:
         raise Declined("torch's threads are faster on a tensor this large")
     started = perf_counter()
     if getattr(step, "inplace", False):
@@ -265,8 +289,7 @@ def run(tensor: torch.Tensor, step: Step) -> torch.Tensor:
             raise Declined("an in-place step on an inference tensor")
         out = tensor
     else:
-        size = step.size_after((shape[-2], shape[-1]))
-        out = layouts.empty(shape[:-2] + size, plan.strides, step.dtype_after(kernel.takes))
+        out = torch.empty_strided(shape, strides, dtype=step.dtype_after(kernel.takes), device=_CPU)
     kernel.run(tensor, step, plan.variant, out)
     report.note(step.operation, "host", started)
     return out
