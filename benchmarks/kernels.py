@@ -3,6 +3,7 @@
 python benchmarks/kernels.py FOLDER
 """
 
+import os
 import statistics
 import sys
 import warnings
@@ -13,6 +14,7 @@ import torch
 from PIL import Image
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms import functional as F
+from torchvision.transforms.v2 import functional as v2
 
 import torchvision_npu
 from torchvision_npu.cli import timing
@@ -41,6 +43,23 @@ KERNELS = {
     "rotate, bicubic": lambda image: F.rotate(image, 20, InterpolationMode.BICUBIC),
     "perspective": lambda image: F.perspective(image, *CORNERS),
 }
+TENSOR_SIDES = 32, 80, 224, 1024
+TENSOR_KERNELS = {
+    "resize": lambda x: v2.resize(x, x.shape[-1] * 2 // 3, antialias=True),
+    "resize, bicubic": lambda x: v2.resize(
+        x, x.shape[-1] * 2 // 3, InterpolationMode.BICUBIC, antialias=True
+    ),
+    "resize, v1": lambda x: F.resize(x, x.shape[-1] * 2 // 3, antialias=True),
+    "resize, declined": lambda x: v2.resize(x, x.shape[-1] * 2 // 3, antialias=False),
+    "flip": lambda x: v2.horizontal_flip(x),
+    "pad": lambda x: v2.pad(x, [16], [123, 117, 104]),
+    "brightness": lambda x: v2.adjust_brightness(x, 1.3),
+    "contrast": lambda x: v2.adjust_contrast(x, 1.3),
+    "saturation": lambda x: v2.adjust_saturation(x, 1.3),
+    "hue": lambda x: v2.adjust_hue(x, 0.1),
+    "convert": lambda x: v2.to_dtype(x, scale=True),
+    "convert, normalize": lambda x: v2.normalize(v2.to_dtype(x, scale=True), [0.4] * 3, [0.2] * 3),
+}
 
 
 def timed(pipeline, function, inputs):
@@ -65,6 +84,25 @@ def compare_kernels(paths):
         ]
         stock, ours = zip(*rounds)
         print(f"  {name:<18}{statistics.median(ours) * 1e6:>6.0f} us  {timing.speedup(stock, ours)}")
+
+
+def compare_tensor_kernels(paths, threads):
+    """Stock gets the same number of threads."""
+    torch.set_num_threads(threads)
+    print(f"Kernel on a channels-last uint8 tensor, with {threads} of torch's threads")
+    print(" " * 20, *(f"{f'{side}x{side}':<22}" for side in TENSOR_SIDES))
+    for name, kernel in TENSOR_KERNELS.items():
+        speedups = []
+        for side in TENSOR_SIDES:
+            tensors = [
+                F.pil_to_tensor(Image.open(path).convert("RGB").resize((side, side))) for path in paths[:8]
+            ]
+            rounds = [
+                [timed(who, kernel, tensors) for who in (timing.STOCK, timing.OURS)] for _ in range(ROUNDS)
+            ]
+            speedups.append(f"{timing.speedup(*zip(*rounds))!s:<22}")
+        print(f"  {name:<18}", *speedups)
+    torch.set_num_threads(1)
 
 
 def pillow_at_an_eighth(path):
@@ -109,3 +147,5 @@ if __name__ == "__main__":
     show_floor(photographs)
     show_sample(root)
     compare_kernels(photographs)
+    for threads in sorted({1, os.cpu_count() or 1}):
+        compare_tensor_kernels(photographs, threads)

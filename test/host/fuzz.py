@@ -114,6 +114,8 @@ def store(picture):
     picture.store_pixels((ctypes.addressof(pixels), len(picture.tobytes())))
     if item_size == 4:
         core.scale_bytes(small, real(), rng.random() < 0.5, large)
+    if channels == 3:
+        picture.store_grays((ctypes.addressof(pixels), 4 * area), rng.random() < 0.5)
     tables = bytes(256 * channels * item_size)
     picture.store_planes(large, rng.choice((None, tables)))
     core.look_up(small, rng.choice((area, integer())), tables, large, channels)
@@ -165,6 +167,8 @@ OPERATIONS = (
         rng.choice((p.stretch_tables(), p.equalize_tables(), core.blend_tables(7, real()), b"x"))
     ),
     lambda p: p.saturate(real() + p.mean_luma()),
+    lambda p: p.mix_with_gray(real(), real(), real(), rng.random() < 0.5),
+    lambda p: p.shift_hue(real() / 3),
     lambda p: p.turn_hue(integer()),
     lambda p: p.sharpen(real()),
     lambda p: p.blur(

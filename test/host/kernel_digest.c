@@ -60,11 +60,11 @@ static void resize_case(void) {
 }
 
 static const char *const NAMES[] = {"resample", "saturate", "hue", "sharpen", "blur", "mirror", "warp",
-                                    "transpose", "box_blur", "store", "load", "resize_tensor"};
+                                    "transpose", "box_blur", "store", "load", "resize_tensor", "tensor_color"};
 
 static void same_size_case(int kind) {
     int width = 3 + below(70), height = 3 + below(40);
-    if (kind < 3) depth = RGBX;
+    if (kind < 3 || kind == 12) depth = RGBX;
     Picture in = random_picture(width, height), out = random_picture(width, height);
     float factor = below(300) / 100.0f, weights[] = {0.4f, 0.25f, 0.05f}, pairs[] = {1, 3, 2, 5, 3, 7};
     double matrix[] = {factor, 0.2, -1.5, -0.3, 0.9, 2.25, 0.001, 0.002};
@@ -86,6 +86,11 @@ static void same_size_case(int kind) {
         load_pixels(bytes, height & 1 || depth == GRAY ? (Strides){count / height, smaller(depth, 3), 1} : (Strides){width, 1, width * height}, &out);
         Picture other = allocate_picture(width, height, GRAY + RGBX - depth);
         add_picture(&out), change_depth(&out, &other), change_depth(&other, &out), free(other.bytes);
+        break;
+    case 12:
+        list_grays(&in, width & 1, floats), add_bytes(floats, count / 3 * sizeof(float));
+        mix_with_gray(&in, (Mix){factor, 1 - factor, height & 1 ? -1 : 99.3f, width & 1}, &out), add_picture(&out);
+        shift_hue(&in, factor / 3 - 0.5f, &out);
         break;
     default:
         store_pixels(&in, out.bytes);

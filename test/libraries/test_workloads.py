@@ -32,7 +32,7 @@ ROUTES = {
     "detection-hflip-tensor": ("decode hflip to_dtype", ""),
     "detection-multiscale-tensor": ("decode resize to_dtype", ""),
     "detection-lsj-tensor": ("decode resize to_dtype", ""),
-    "detection-ssd-tensor": ("decode", ""),
+    "detection-ssd-tensor": ("decode adjust_contrast", ""),
     "detection-ssdlite-tensor": ("decode", ""),
     "every-pixel-array": ("decode", ""),
     "every-pixel-draw": ("decode", ""),

@@ -17,7 +17,7 @@ from torchvision.transforms.v2 import functional as v2
 
 import torchvision_npu
 from torchvision_npu import settings
-from torchvision_npu.engines.host import selfcheck, tensor_decoder, tensor_kernels
+from torchvision_npu.engines.host import selfcheck, tensor_decoder, tensor_kernels, tensor_resize
 
 pytestmark = [pytest.mark.usefixtures("npu"), pytest.mark.filterwarnings("ignore::DeprecationWarning")]
 MODES = InterpolationMode.BILINEAR, InterpolationMode.BICUBIC, InterpolationMode.NEAREST
@@ -121,6 +121,43 @@ def test_conversion_and_flip():
         assert runs_on_host(lambda: v2.horizontal_flip(tensor), "hflip") == (tensor.stride(-1) == 3)
 
 
+ADJUSTMENTS = "adjust_brightness", "adjust_contrast", "adjust_saturation", "adjust_hue"
+
+
+@pytest.mark.parametrize("name", ADJUSTMENTS)
+def test_colour(name):
+    rng = random.Random(0)
+    for _ in range(80):
+        tensor = as_any_class(rng, random_tensor(rng, channels=(3,), longest=rng.choice((20, 20, 400))))
+        factor = rng.choice((0.0, 0.5, rng.random() / 2, rng.random() / 2))
+        factor *= rng.choice((-1, 1) if name == "adjust_hue" else (1, 2, 4))
+        case = tensor.shape, tensor.stride(), factor
+        assert runs_on_host(lambda: getattr(v2, name)(tensor, factor), name, case), case
+
+
+@pytest.mark.parametrize("name", ADJUSTMENTS)
+def test_colour_on_grays_and_ties_and_with_odd_arguments(name):
+    levels = torch.tensor([*range(0, 256, 5), 1, 2, 254], dtype=torch.uint8)
+    tensor = torch.cartesian_prod(levels, levels, levels).view(len(levels), -1, 3).permute(2, 0, 1)
+    for factor in 1 / 3, 1 / 6, 1e-9, -1e-9, -1 / 3, 2, -1.0, 1e30, float("nan"):
+        is_ours = runs_on_host(lambda: getattr(v2, name)(tensor, factor), name, factor)
+        assert is_ours or not 0 < factor < 0.5
+    assert not runs_on_host(lambda: getattr(v1, name)(tensor, 0.3), name)
+    assert not runs_on_host(lambda: getattr(v2, name)(tensor[:2], 0.3), name)
+
+
+def test_pad():
+    rng = random.Random(0)
+    for _ in range(200):
+        tensor, sides = (
+            as_any_class(rng, random_tensor(rng, longest=30)),
+            [rng.randrange(5) for _ in range(4)],
+        )
+        fill = rng.choice((None, 7, 7.0, [9], [1, 2, 3], 7.5, 256, -1))
+        is_ours = runs_on_host(lambda: v2.pad(tensor, sides, fill), "pad", (tensor.stride(), sides, fill))
+        assert is_ours == (tensor.stride(-1) == 3 and any(sides) and fill not in (7.5, 256, -1))
+
+
 def test_normalize():
     rng = random.Random(0)
     for _ in range(300):
@@ -184,7 +221,7 @@ def unchecked():
     caches = (
         tensor_kernels._plan,
         tensor_kernels._plan_for,
-        tensor_kernels._arithmetics,
+        tensor_resize.arithmetics,
         tensor_decoder._agreeing_samplings,
     )
     for cache in caches:

@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import Any, Callable
 
 import numpy as np
-from PIL import Image, ImageFilter
+from PIL import Image, ImageFilter, ImagePalette
 
 from .. import report, settings
 from ..deferred import image as deferred
@@ -353,6 +353,7 @@ def _start() -> None:
         Image.new("RGB", (8, 8)).save(file, "JPEG")
         opened = Image.open(file)
         require_attributes(opened, SLOT, "_new", "tile", "decoderconfig", "decodermaxblock", "applist", "fp")
+    require_attributes(ImagePalette.ImagePalette(), "dirty")
     deferred.is_supported = True
 
 

@@ -93,9 +93,12 @@ def _run(runner: Runner, tensor: torch.Tensor, steps: Steps, cls: type) -> torch
 
 
 def dispatching(operation: str, translator: arguments.Translator, api: Api) -> Callable[[Any], Any]:
+    kernel = _HOST_KERNELS.get(operation)
+    on_host = operation if kernel and (api == "v2" or not kernel.is_v2_only) else ""
+
     def handle(original: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
         cls = type(tensor)
-        if cls is torch.Tensor and _is_for_torch(tensor, operation):
+        if cls is torch.Tensor and _is_for_torch(tensor, on_host):
             return original(tensor, *args, **kwargs)
         cls = cls if api == "v2" else torch.Tensor  # only v2 keeps an Image an Image
         try:
@@ -103,7 +106,7 @@ def dispatching(operation: str, translator: arguments.Translator, api: Api) -> C
                 if pending(tensor):
                     return with_steps(tensor, arguments.translate(translator, tensor, args, kwargs), cls)
                 return handle(original, computed(tensor), *args, **kwargs)
-            if runner := _runner_for(tensor, operation):
+            if runner := _runner_for(tensor, on_host):
                 plain = _plain(tensor)
                 if steps := arguments.translate(translator, plain, args, kwargs):
                     return _run(runner, plain, steps, cls)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import random
+from functools import cache
 from itertools import product
 from typing import NamedTuple
 
@@ -11,6 +13,7 @@ import torch
 from ...records import Declined
 from ...records.steps import Size
 
+EXAMPLE_SIZES = (67, 41), (23, 53)  # primes, for `stride_rule`; a resize swaps them
 _MANY_CHANNELS = 4  # torch treats more alike
 
 
@@ -39,8 +42,14 @@ def layout_of(shape: tuple[int, ...], strides: tuple[int, ...]) -> Layout:
     return Layout(images, min(channels, _MANY_CHANNELS), is_interleaved, gaps, is_unsqueezed)
 
 
-def example(layout: Layout, size: Size, values: torch.Tensor) -> torch.Tensor:
-    """A view of the flat `values` that has this layout."""
+@cache
+def _noise() -> torch.Tensor:
+    return torch.frombuffer(bytearray(random.Random(0).randbytes(1 << 15)), dtype=torch.uint8)
+
+
+def example(layout: Layout, size: Size, dtype: torch.dtype = torch.uint8) -> torch.Tensor:
+    """Random levels in this layout."""
+    values = _noise().to(dtype)
     images, channels, is_interleaved, (image_gap, plane_gap, row_gap), is_unsqueezed = layout
     pixel = channels if is_interleaved else 1
     row = (size[1] + row_gap) * pixel

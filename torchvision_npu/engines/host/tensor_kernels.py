@@ -6,8 +6,6 @@ layout, stock code runs on small examples of it. They decide both, or that the k
 
 from __future__ import annotations
 
-import math
-import random
 from array import array
 from collections.abc import Iterable
 from dataclasses import replace
@@ -22,14 +20,14 @@ from ... import report
 from ...records import Declined, steps
 from ...records.steps import Step
 from .. import stock
-from . import layouts
-from .layouts import Layout, StrideRule
-from .native import FILTERS, core
+from . import layouts, tensor_color, tensor_resize
+from .layouts import EXAMPLE_SIZES, Layout, StrideRule
+from .native import core
+from .tensor_pictures import memory, through_pictures
 from .tensors import NO_TENSOR_KERNEL
 
 _CPU = torch.device("cpu")
 _DIFFERS = "the installed torch computes it, or lays it out, differently"
-_SIZES = (67, 41), (23, 53)  # of the examples, which a resize swaps
 _LEAST_VALUES = 1 << 14  # with fewer, choosing a kernel takes longer than torch does
 _VALUES_PER_THREAD = 1 << 17  # torch gains little from a thread that has fewer
 
@@ -40,116 +38,15 @@ class TensorKernel(NamedTuple):
     # A small step that stands for all that round alike. It declines the steps that the kernel cannot run.
     example: Callable[[Any, Layout], Step]
     variants: Callable[[Any], Iterable[Any]] = lambda step: [None]  # the ways in which torch may round
+    is_v2_only: bool = False  # v1 computes it in another way
     wins: Callable[[torch.Tensor], bool] = lambda tensor: tensor.numel() >= _LEAST_VALUES
     threads: Callable[[Any], float] = lambda variant: 2  # with more than these, torch is faster
-
-
-def _memory(dense: torch.Tensor) -> tuple[int, int]:
-    return dense.data_ptr(), dense.nbytes
-
-
-def _images(tensor: torch.Tensor) -> Iterable[torch.Tensor]:
-    return tensor if tensor.ndim == 4 else (tensor,)
-
-
-def _load(image: torch.Tensor) -> core.Picture:
-    (channels, height, width), (plane, row, pixel) = image.shape, image.stride()
-    return core.load(image.data_ptr(), (height, width, channels), (row, pixel, plane))
-
-
-def _store(picture: core.Picture, out: torch.Tensor) -> None:
-    if layouts.is_interleaved(out):
-        picture.store_interleaved(_memory(out))
-    else:
-        picture.store_planes(_memory(out), None)
-
-
-def _planes(tensor: torch.Tensor) -> Any:
-    shape, strides = tensor.shape, tensor.stride()
-    height, width, depth = shape[-2], shape[-1], strides[-1]
-    count, spacing = tensor.numel() // (height * width * depth), strides[0 if depth > 1 else -3]
-    if shape[-3] == 1:
-        spacing = strides[0]
-    size = (count - 1) * spacing + (height - 1) * strides[-2] + width * depth
-    return (tensor.data_ptr(), size), (count, height, width, depth), (spacing, strides[-2])
-
-
-def _resize(tensor: torch.Tensor, step: steps.Resize, arithmetic: Any, out: torch.Tensor) -> None:
-    filter = FILTERS[step.interpolation]
-    if tensor.stride(-1) == out.stride(-1):
-        return core.resize_tensor(_planes(tensor), filter, arithmetic, _planes(out))
-    between = _empty_like(tensor, out.shape, torch.uint8)
-    core.resize_tensor(_planes(tensor), filter, arithmetic, _planes(between))
-    for image, place in zip(_images(between), _images(out)):
-        _store(_load(image), place)
-
-
-def _empty_like(tensor: torch.Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
-    """Dense, with the channels first or last as `tensor` has them."""
-    planar, interleaved = (
-        ((1, 1, 1), (0, 1, 1), (0, 0, 1), (0, 0, 0)),
-        ((1, 1, 1), (0, 0, 0), (1, 0, 1), (1, 0, 0)),
-    )
-    return layouts.empty(
-        shape, (interleaved if layouts.is_interleaved(tensor) else planar)[-len(shape) :], dtype
-    )
-
-
-def _resize_example(step: steps.Resize, layout: Layout) -> Step:
-    if not (
-        step.interpolation == "nearest" or (step.antialias and step.interpolation in ("bilinear", "bicubic"))
-    ):
-        raise Declined("a resize without antialiasing")
-    if layout.is_interleaved and layout.channels not in (1, 3):
-        raise Declined("two or four interleaved channels")
-    if not 1 < min(step.height, step.width) <= max(step.height, step.width) <= core.LONGEST_SIDE:
-        raise Declined("the result is one pixel thin, or too long")
-    return _small_resize(step.interpolation, step.antialias, step.api)
-
-
-@cache
-def _small_resize(*form: Any) -> Step:
-    return steps.Resize(*_SIZES[1], *form)
-
-
-def _resizes_floats_alike(interpolation: str, arithmetic: Any, is_interleaved: bool) -> bool:
-    """Compares before the rounding to levels, which hides nearly every difference."""
-    layout = Layout(1, 3, is_interleaved, (False, False, False), False)
-    for before, after in ((131, 17), (7, 29)), ((17, 131), (29, 7)):
-        image = layouts.example(layout, before, _noise())
-        expected = torch.nn.functional.interpolate(image.float(), after, mode=interpolation, antialias=True)
-        out = _empty_like(image, expected.shape, torch.float32)
-        _, shape, strides = _planes(_empty_like(image, (1, 3, after[0], 4 * after[1]), torch.uint8))
-        core.resize_tensor(
-            _planes(image), FILTERS[interpolation], arithmetic, (_memory(out), shape, strides), True
-        )
-        if not torch.equal(out, expected):
-            return False
-    return True
-
-
-@cache
-def _arithmetics(interpolation: str) -> list[tuple[bool, bool, int]]:
-    """With 16-bit weights, and then through single precision if any form of that matches this torch."""
-    if interpolation != "nearest":
-        for fused, group in (True, 4), (False, 0), (True, 0), (True, 2), (True, 8), (True, 16):
-            if all(
-                _resizes_floats_alike(interpolation, (True, fused, group), last) for last in (False, True)
-            ):
-                return [(False, fused, 0), (True, fused, group)]
-    return [(False, False, 0)]
-
-
-def _resize_threads(arithmetic: Any) -> float:
-    """On x86, torch's own uint8 kernel uses one thread however many it has."""
-    is_serial = not arithmetic[0] and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    return math.inf if is_serial else 4
 
 
 def _convert(tensor: torch.Tensor, step: steps.ToDtype, scaling: Any, out: torch.Tensor) -> None:
     if tensor.stride() != out.stride():
         tensor = torch.empty_like(out, dtype=torch.uint8).copy_(tensor)
-    core.scale_bytes(_memory(tensor), scaling[0], scaling[1], _memory(out))
+    core.scale_bytes(memory(tensor), scaling[0], scaling[1], memory(out))
 
 
 def _convert_example(step: steps.ToDtype, layout: Layout) -> Step:
@@ -165,7 +62,7 @@ def _pairs(means: tuple[float, ...], stds: tuple[float, ...]) -> bytes:
 
 def _normalize(tensor: torch.Tensor, step: steps.Normalize, variant: None, out: torch.Tensor) -> None:
     plane = 1 if layouts.is_interleaved(tensor) else tensor.shape[-2] * tensor.shape[-1]
-    core.normalize(_memory(tensor), plane, _pairs(step.mean, step.std), _memory(out))
+    core.normalize(memory(tensor), plane, _pairs(step.mean, step.std), memory(out))
 
 
 def _normalize_example(step: steps.Normalize, layout: Layout) -> Step:
@@ -179,43 +76,70 @@ def _small_normalize(channels: int, api: steps.Api) -> Step:
     return steps.Normalize((0.3, 0.4, 0.5, 0.6)[:channels], (0.21, 0.22, 0.23, 0.7)[:channels], False, api)
 
 
-def _mirror(tensor: torch.Tensor, step: Step, variant: None, out: torch.Tensor) -> None:
-    for image, place in zip(_images(tensor), _images(out)):
-        _store(_load(image).mirror(), place)
-
-
-def _mirror_example(step: Step, layout: Layout) -> Step:
+def _on_interleaved(step: Step, layout: Layout) -> Step:
     if not (layout.is_interleaved and layout.channels == 3):
         raise Declined("torch is as fast on planes")
     return step
 
 
-def _has_many_pixels_to_mirror(tensor: torch.Tensor) -> bool:
+def _is_large_and_interleaved(tensor: torch.Tensor) -> bool:
     is_dense = tensor.layout == torch.strided and not tensor.is_nested
     return is_dense and tensor.numel() >= _LEAST_VALUES and tensor.stride(-1) == 3
+
+
+def _pad_example(step: steps.Pad, layout: Layout) -> Step:
+    if step.mode != "constant" or not all(level in range(256) for level in step.fill):
+        raise Declined("padding that is not one colour of whole levels")
+    if not 0 < max(step.left, step.top, step.right, step.bottom) <= core.LONGEST_SIDE // 4:
+        raise Declined("no padding, or too much")
+    return _on_interleaved(steps.Pad(1, 2, 1, 4, "constant", (5, 6, 7)), layout)
+
+
+def _pad(picture: core.Picture, step: steps.Pad, variant: None) -> core.Picture:
+    return picture.pad((step.left, step.top, step.right, step.bottom), 0, [int(level) for level in step.fill])
+
+
+def _recoloring(run: Callable[..., None], step: Step, mixes: bool = False) -> TensorKernel:
+    def example(_: Step, layout: Layout) -> Step:
+        if layout.channels != 3:
+            raise Declined("the tensor is not RGB")
+        return step
+
+    def variants(_: Step) -> Iterable[Any]:
+        return tensor_color.fusings() if mixes else [None]
+
+    return TensorKernel(torch.uint8, run, example, variants, is_v2_only=True, threads=lambda variant: 4)
 
 
 TENSOR_KERNELS: dict[type[Step], TensorKernel] = {
     steps.Resize: TensorKernel(
         torch.uint8,
-        _resize,
-        _resize_example,
-        lambda step: _arithmetics(step.interpolation),
-        threads=_resize_threads,
+        tensor_resize.resize,
+        tensor_resize.example,
+        lambda step: tensor_resize.arithmetics(step.interpolation),
+        threads=tensor_resize.threads,
     ),
     steps.ToDtype: TensorKernel(
         torch.uint8, _convert, _convert_example, lambda step: [(1 / 255, False), (255, True), (1, False)]
     ),
     steps.Normalize: TensorKernel(torch.float32, _normalize, _normalize_example, wins=lambda tensor: True),
     steps.HorizontalFlip: TensorKernel(
-        torch.uint8, _mirror, _mirror_example, wins=_has_many_pixels_to_mirror, threads=lambda variant: 4
+        torch.uint8,
+        through_pictures(lambda picture, step, variant: picture.mirror()),
+        _on_interleaved,
+        wins=_is_large_and_interleaved,
+        threads=lambda variant: 4,
+    ),
+    steps.Pad: TensorKernel(
+        torch.uint8, through_pictures(_pad), _pad_example, is_v2_only=True, wins=_is_large_and_interleaved
+    ),
+    steps.Brightness: _recoloring(through_pictures(tensor_color.brighten), steps.Brightness(1.3)),
+    steps.Contrast: _recoloring(tensor_color.stretch_contrast, steps.Contrast(1.3), mixes=True),
+    steps.Saturation: _recoloring(through_pictures(tensor_color.saturate), steps.Saturation(1.3), mixes=True),
+    steps.Hue: _recoloring(
+        through_pictures(lambda picture, step, variant: picture.shift_hue(step.factor)), steps.Hue(0.1)
     ),
 }
-
-
-@cache
-def _noise() -> torch.Tensor:
-    return torch.frombuffer(bytearray(random.Random(0).randbytes(1 << 15)), dtype=torch.uint8)
 
 
 def _with_stock(tensor: torch.Tensor, step: Step) -> torch.Tensor:
@@ -234,8 +158,8 @@ class _Plan(NamedTuple):
 def _plan(step: Step, api: steps.Api | None, layout: Layout) -> _Plan | None:
     """`api` is here for the key, since steps that differ only in it may be equal."""
     kernel, cases = TENSOR_KERNELS[type(step)], []
-    for before, (height, width) in (_SIZES, _SIZES[::-1]):
-        tensor = layouts.example(layout, before, _noise().to(kernel.takes))
+    for before, (height, width) in (EXAMPLE_SIZES, EXAMPLE_SIZES[::-1]):
+        tensor = layouts.example(layout, before, kernel.takes)
         case = replace(step, height=height, width=width) if isinstance(step, steps.Resize) else step
         cases.append((tensor, case, _with_stock(tensor, case)))
     rule = layouts.stride_rule(cases[0][2])
@@ -259,7 +183,7 @@ def _plan_for(
 ) -> tuple[_Plan, tuple[int, ...], list[int]]:
     """With the result's shape and strides. Most pipelines repeat a few calls exactly."""
     layout = layouts.layout_of(shape, strides)
-    if max(shape[-2:]) > core.LONGEST_SIDE:
+    if max(shape[-2:]) > core.LONGEST_SIDE // 2:
         raise Declined("the tensor is too long")
     plan = _plan(TENSOR_KERNELS[type(step)].example(step, layout), api, layout)
     if plan is None:

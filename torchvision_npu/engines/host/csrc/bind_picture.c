@@ -241,6 +241,30 @@ static PyObject *picture_turn_hue(PyObject *self, PyObject *args) {
     RETURN_FILLED(IN->width, IN->height, turn_hue(IN, shift, out));
 }
 
+static PyObject *picture_store_grays(PyObject *self, PyObject *args) {
+    Memory out;
+    int fused;
+    PARSE("O&p", parse_memory, &out, &fused);
+    REQUIRE(IN->depth == RGBX && out.address && out.size == sizeof(float) * IN->width * IN->height);
+    UNLOCKED(list_grays(IN, fused, (float *)out.address))
+    Py_RETURN_NONE;
+}
+
+static PyObject *picture_mix_with_gray(PyObject *self, PyObject *args) {
+    float weight, gray_weight, gray;
+    int fused;
+    PARSE("fffp", &weight, &gray_weight, &gray, &fused);
+    REQUIRE(IN->depth == RGBX);
+    RETURN_FILLED(IN->width, IN->height, mix_with_gray(IN, (Mix){weight, gray_weight, gray, fused}, out));
+}
+
+static PyObject *picture_shift_hue(PyObject *self, PyObject *args) {
+    float shift;
+    PARSE("f", &shift);
+    REQUIRE(IN->depth == RGBX && fabsf(shift) <= 1);
+    RETURN_FILLED(IN->width, IN->height, shift_hue(IN, shift, out));
+}
+
 static PyObject *picture_sharpen(PyObject *self, PyObject *args) {
     float factor;
     PARSE("f", &factor);
@@ -322,7 +346,9 @@ static PyMethodDef picture_methods[] = {
     METHOD(box_blur, METH_VARARGS),          METHOD(pad, METH_VARARGS),
     METHOD(warp, METH_VARARGS),              METHOD(store_pixels, METH_VARARGS),
     METHOD(store_interleaved, METH_VARARGS), METHOD(store_planes, METH_VARARGS),
-    METHOD(rgb_bytes, METH_NOARGS),          {NULL}};
+    METHOD(rgb_bytes, METH_NOARGS),          METHOD(store_grays, METH_VARARGS),
+    METHOD(mix_with_gray, METH_VARARGS),     METHOD(shift_hue, METH_VARARGS),
+    {NULL}};
 static PyGetSetDef picture_properties[] = {
     {"size", picture_size, NULL, NULL, NULL}, {"channels", picture_channels, NULL, NULL, NULL}, {NULL}};
 static PyType_Slot picture_slots[] = {{Py_tp_new, picture_new},

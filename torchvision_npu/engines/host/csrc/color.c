@@ -4,16 +4,6 @@
 
 #include "picture.h"
 
-#define FOR_EACH_PIXEL(expression)                     \
-    for (int y = 0; y < in->height; y++) {             \
-        const uint32_t *restrict from = row_of(in, y); \
-        uint32_t *restrict to = row_of(out, y);        \
-        for (int x = 0, end = in->width; x < end; x++) { \
-            uint32_t pixel = from[x];                  \
-            to[x] = (expression);                      \
-        }                                              \
-    }
-
 INLINE int luma(uint32_t pixel) { return (red(pixel) * 19595 + green(pixel) * 38470 + blue(pixel) * 7471 + 32768) >> 16; }
 
 __attribute__((optimize("no-tree-vectorize"))) /* emulated gathers are slower than plain loads */
@@ -116,9 +106,6 @@ INLINE void saturate_body(const Picture *in, float factor, const Picture *out) {
     }
 }
 VECTORISED(saturate, (const Picture *in, float factor, const Picture *out), (in, factor, out))
-
-/* A mask, not `?:`, which the compiler turns into branches that it then cannot vectorise. */
-INLINE int pick(int condition, int yes, int no) { return no ^ ((yes ^ no) & -condition); }
 
 INLINE int faded(int value, int depth, int distance) {
     return value - (int)((unsigned)(depth * clamp(distance, 0, 255) + 255 * 255 / 2) / (255 * 255));

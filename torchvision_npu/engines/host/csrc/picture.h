@@ -51,6 +51,20 @@ INLINE int blue(uint32_t pixel) { return (pixel >> 16) & 255; }
 INLINE uint32_t rgb(int r, int g, int b) { return (uint32_t)(r | g << 8 | b << 16) | 0xFF000000u; }
 INLINE int clamp(int value, int low, int high) { return value < low ? low : value > high ? high : value; }
 
+/* A mask, not `?:`, which the compiler turns into branches that it then cannot vectorise. */
+INLINE int pick(int condition, int yes, int no) { return no ^ ((yes ^ no) & -condition); }
+
+/* Fills `out` from `in`, both RGBX. */
+#define FOR_EACH_PIXEL(expression)                     \
+    for (int y = 0; y < in->height; y++) {             \
+        const uint32_t *restrict from = row_of(in, y); \
+        uint32_t *restrict to = row_of(out, y);        \
+        for (int x = 0, end = in->width; x < end; x++) { \
+            uint32_t pixel = from[x];                  \
+            to[x] = (expression);                      \
+        }                                              \
+    }
+
 /* Pillow's blend: single precision, truncated. */
 INLINE int blend(int base, int value, float factor) {
     float mixed = (float)base + factor * (float)(value - base);
@@ -109,6 +123,17 @@ typedef struct {
 } Arithmetic;
 
 bool resize_tensor(const Planes *in, int filter, Arithmetic arithmetic, const Planes *out);
+
+/* tensor_color.c, of RGBX. */
+typedef struct {
+    float weight, gray_weight;
+    float gray; /* if negative, each pixel's own */
+    bool fused;
+} Mix;
+
+void list_grays(const Picture *in, bool fused, float *out);
+void mix_with_gray(const Picture *in, Mix mix, const Picture *out);
+void shift_hue(const Picture *in, float shift, const Picture *out);
 
 /* color.c. Tables hold 256 entries for each of three channels, of which a gray picture uses the first. */
 void change_depth(const Picture *in, const Picture *out); /* from GRAY to RGBX, or back by luma */

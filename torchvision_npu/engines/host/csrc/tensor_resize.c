@@ -1,23 +1,8 @@
 /* torch's antialiased resize of uint8 tensors, in both of the forms that torchvision uses: with 16-bit
-   weights, and through single precision. How torch was compiled decides the last bit, so each multiply-add
-   here is fused or not as the caller's `Arithmetic` says, and never as this compiler likes. */
-#if defined(__clang__)
-#pragma STDC FP_CONTRACT OFF
-#else
-#pragma GCC optimize("fp-contract=off")
-#endif
-
-#include <math.h>
-
+   weights, and through single precision. */
+#include "exact.h"
 #include "resample.h"
 
-#if defined(__x86_64__)
-#undef AVX2
-#define AVX2 __attribute__((target("avx2,bmi,bmi2,fma")))
-#endif
-
-/* a * b + c, in the precision of `a`. Needs `fused` in scope. */
-#define MULTIPLY_ADD(a, b, c) (fused ? _Generic(a, float: fmaf, double: fma)(a, b, c) : (a) * (b) + (c))
 #define FILTER_AT(x)                                                                        \
     (filter == BILINEAR ? (x < 1 ? 1 - x : 0)                                               \
      : x < 1            ? MULTIPLY_ADD(MULTIPLY_ADD(x, 1.5f, -2.5f) * x, x, 1)              \
