@@ -79,6 +79,11 @@ def pixels(image):
     return seen(image), seen(image.tobytes()), seen(image.getpalette())
 
 
+def _place(warning):
+    """Pillow 11.3's `fromarray` blames one on its caller, which is then our wrapper."""
+    return None if "'mode' parameter is deprecated" in str(warning.message) else warning.filename
+
+
 def outcome(call, describe=seen):
     """The result or the error, and the warnings."""
     with warnings.catch_warnings(record=True) as caught:
@@ -88,7 +93,7 @@ def outcome(call, describe=seen):
             result = "returned", describe(call())
         except Exception as error:
             result = "raised", type(error), _text(error)
-    return result, [(warning.category, _text(warning.message), warning.filename) for warning in caught]
+    return result, [(warning.category, _text(warning.message), _place(warning)) for warning in caught]
 
 
 def on_both(job):
