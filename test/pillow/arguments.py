@@ -72,7 +72,8 @@ class Arguments:
 
     def _perhaps_odd(self, parameter, value):
         chance = self.random.random()
-        if chance < 0.03 and parameter not in ("fp", "maxcolors"):  # Pillow never returns from getcolors(-1)
+        # Stock Pillow never returns from `getcolors(-1)`, and 10.0 crashes on a negative radius.
+        if chance < 0.03 and parameter not in ("radius", "fp", "maxcolors"):
             return copy.copy(self.choice(_WRONG))
         if chance < 0.12 and type(value) in (tuple, list) and all(type(v) in (int, float) for v in value):
             return self.choice([list, tuple, np.array, lambda v: tuple(np.array(v)), _floats])(value)

@@ -239,6 +239,14 @@ def test_max_image_pixels_warns_and_refuses_where_stock_does(monkeypatch, limit,
     assert bool(story.images) == (not is_set_first or limit not in (832, 20))
 
 
+def test_a_wrong_argument_is_refused_as_by_stock():
+    large = encode(picture(200, 200))
+    files = large[:-400], encode(picture(200, 200), "PNG"), deferred_files()["gray"]
+    calls = lambda image: image.resize((99, 99), 77), lambda image: image.rotate(9, fillcolor=(np.int64(1),))
+    stories = told_alike(lambda: {data: Story(io.BytesIO(data), *calls) for data in files})
+    assert all(errors(story)[:2] == [ValueError, TypeError] for story in stories.values())
+
+
 def test_a_warning_made_an_error_raises_at_the_same_call():
     def tell():
         with warnings.catch_warnings():

@@ -167,8 +167,10 @@ def _repays_snapshot(
         return False
     if any(value is not None for value in (*others, *options.values())):
         return False  # a box may be a small part
+    if resample is not None and not (isinstance(resample, int) and resample in FILTER_NAMES):
+        return False  # Pillow may refuse it before it reads the file
     width, height = ints(size, 2)
-    is_nearest = image.mode == "P" or (isinstance(resample, int) and resample == 0)
+    is_nearest = image.mode == "P" or resample == 0
     return not is_nearest or image.width * image.height <= _MOST_SKIPPED * width * height
 
 
@@ -251,8 +253,8 @@ def _loaded_pixels(image: Image.Image) -> DeferredPixels:
 def _levels(color: Any, mode: str) -> tuple[int, int, int]:
     levels = (0, 0, 0) if color is None else color
     if mode != "RGB" and color is not None:
-        (level,) = ints(color if type(color) is tuple and mode == "L" else (color,), 1)
-        require(0 <= level < 256 and type(color) in (int, tuple))
+        level = color[0] if type(color) is tuple and len(color) == 1 and mode == "L" else color
+        require(type(level) is int and 0 <= level < 256)
         return level, level, level
     if not (
         type(levels) is tuple and len(levels) == 3 and all(type(v) is int and 0 <= v < 256 for v in levels)
