@@ -7,6 +7,7 @@ import shutil
 import signal
 import stat
 import struct
+import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -22,6 +23,7 @@ from torchvision.datasets import ImageFolder
 import torchvision_npu
 from torchvision_npu.cli import main
 from torchvision_npu.engines.host.cache import folder, store
+from torchvision_npu.loader import host_batch
 
 pytestmark = pytest.mark.filterwarnings("error:torchvision_npu. the cache")
 both = pytest.mark.parametrize("kind", ["baseline", "png"])
@@ -304,3 +306,22 @@ def test_doctor_and_clear(cache, capsys, monkeypatch):
     assert list(cache.iterdir()) == mine[:1]
     monkeypatch.delenv("TORCHVISION_NPU_CACHE")
     assert "off" in says("doctor") and main(["cache", "clear"]) == 2
+
+
+@pytest.mark.parametrize("room", [100, 3])
+def test_a_loader_without_workers_writes_behind_within_the_bound(cache, tmp_path, monkeypatch, room):
+    monkeypatch.setenv("TORCHVISION_NPU_CACHE_GB", str(room * CHARGE / 1e9))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
+    monkeypatch.setattr(host_batch, "threads", lambda: 1)
+    data, writers, write = files("baseline", 7), set(), os.pwritev
+    monkeypatch.setattr(os, "pwritev", lambda *each: writers.add(threading.get_ident()) or write(*each))
+    (tmp_path / "data/a").mkdir(parents=True)
+    order = [data[0], data[1], *data[1:]]
+    for number, each in enumerate(order):
+        (tmp_path / f"data/a/{number}.jpg").write_bytes(each)
+    threads, kept = threading.active_count(), min(room, 7)
+    with torchvision_npu.profile() as profile:
+        ((batch, _),) = DataLoader(ImageFolder(tmp_path / "data", T.ToTensor()), 8)
+    assert threading.active_count() == threads and len(writers) == 2 and counts(profile) == (1, 7)
+    assert np.array_equal(batch, np.stack([T.ToTensor()(pillow(each)) for each in order]))
+    assert use(cache) == ledger(cache).used == kept * CHARGE and read(*data) == (kept, 7 - kept)

@@ -10,11 +10,13 @@ from typing import IO, Any, Callable
 
 import numpy as np
 from PIL import Image
+from torch.utils.data import get_worker_info
 
 from .. import report, settings
 from ..engines import host
 from ..engines.host.cache.sources import CachedJpegSource, EntrySource
 from ..engines.host.cache.store import HIT, Cache, Decoded
+from ..engines.host.cache.writer import Writer
 from ..engines.host.native import core
 from ..engines.host.sources import JpegSource
 from ..records import Declined
@@ -37,7 +39,19 @@ def current() -> Cache | None:
 def _cache(*variables: str | None) -> Cache | None:
     """Without the core there is none, and the user has been told what that costs."""
     parent = settings.cache_folder()
-    return Cache(parent, settings.cache_bound(), fetch.warn) if parent and host.engine.has_core else None
+    return (
+        Cache(parent, settings.cache_bound(), fetch.warn, _writer)
+        if parent and host.engine.has_core
+        else None
+    )
+
+
+def _writer() -> Writer | None:
+    """For a loader without workers. Workers use the spare cores themselves."""
+    batch = fetch.current()
+    if not (batch.cache_writer or batch.is_idle or get_worker_info()) and len(os.sched_getaffinity(0)) > 1:
+        batch.cache_writer = Writer()
+    return batch.cache_writer if batch.cache_writer and batch.cache_writer.is_usable else None
 
 
 def jpeg_source(file: Jpeg, channels: int = 3) -> JpegSource:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 from weakref import WeakValueDictionary
 
+from ..engines.host.cache.writer import Writer
 from ..engines.host.threads import spread
 from ..records.source import Source
 
@@ -34,6 +35,7 @@ class Fetch:
     device_index: int | None = None  # from `set_accelerate_npu`
     in_folder_dataset: bool = False
     warnings: set[str] = field(default_factory=set)  # for the training process, which gives each once
+    cache_writer: Writer | None = None
 
     # Samples that are smaller than the file which they keep alive, by the id of its source.
     _waiting: dict[int, WeakValueDictionary[int, Waiting]] = field(default_factory=dict)
@@ -46,6 +48,9 @@ class Fetch:
     def __exit__(self, *error: object) -> None:
         _thread.fetch = self._outer
         del self._outer
+        if self.cache_writer:
+            self.cache_writer.close()
+            self.cache_writer = None
         self._settle_waiting()  # what is still alive is in a user's cache
 
     def limit_wait(self, sample: Waiting, source: Source) -> None:

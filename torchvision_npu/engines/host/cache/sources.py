@@ -55,7 +55,7 @@ class CachedJpegSource(JpegSource):
             return None
         if picture := entry.read(region):
             report.note(HIT, "host", started)
-        elif decoded := self._cache.admit(entry, lambda: self._decode_all(entry.shape)):
+        elif decoded := self._cache.admit_behind(entry, lambda: self._decode_all(entry.shape)):
             picture = _picture(decoded.pixels, region)
         if picture and picture.channels != self.channels:
             return picture.with_channels(self.channels)

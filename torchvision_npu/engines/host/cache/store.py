@@ -20,6 +20,7 @@ from ....records import Declined
 from ..native import core
 from . import folder, space
 from .entry import HASH_KEY_SIZE, VERSION, Entry
+from .writer import Writer
 
 HIT, MISS = "cache hit", "cache miss"
 FULL = "the cache is full"
@@ -44,8 +45,11 @@ def decoders() -> tuple[object, ...]:
 class Cache:
     """Threads and forked children may share one."""
 
-    def __init__(self, parent: str, bound: int | None, warn: Callable[[str], None]) -> None:
-        self._parent, self._bound, self._warn = parent, bound, warn
+    def __init__(
+        self, parent: str, bound: int | None, warn: Callable[[str], None], writer: Callable[[], Writer | None]
+    ) -> None:
+        self._parent, self._bound, self._warn, self._writer = parent, bound, warn, writer
+        self._is_admitting = False  # the last miss was admitted, so the next probably will be
         self._path = os.path.join(parent, folder.name())
         self._secret: bytes | None = None
         self._keys: tuple[bytes, bytes] | None = None  # for the hash, and for all else that names an entry
@@ -122,7 +126,24 @@ class Cache:
         except OSError as error:
             reason = UNUSABLE
             self._pause(error)
+        self._is_admitting = not reason
         report.note(MISS, "host", started + decoding, reason)
+        return decoded
+
+    def admit_behind(self, entry: Entry, decode: Callable[[], Decoded]) -> Decoded | None:
+        """The same, but a spare core may do the writing."""
+        writer = self._writer() if self._is_admitting else None
+        if writer is None:
+            return self.admit(entry, decode)
+        if writer.latest and writer.latest[0] == entry.key:
+            report.note(HIT, "host")
+            return writer.latest[1]
+        try:
+            decoded = decode()
+        except Declined as declined:
+            report.note(MISS, "host", reason=str(declined))
+            return None
+        writer.submit(entry.key, decoded, lambda: self.admit(entry, lambda: decoded))
         return decoded
 
     def _reserve(self, entry: Entry) -> int:
