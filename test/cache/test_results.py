@@ -19,6 +19,7 @@ from torchvision.datasets import ImageFolder, folder
 import torchvision_npu
 from torchvision_npu import settings
 from torchvision_npu.cli.recipes import recipe
+from torchvision_npu.patches import cached_files, mechanics
 
 
 def outcome(file, before=lambda image: None):
@@ -295,3 +296,16 @@ def test_the_loaders_tensor(cache, tmp_path):
 def test_conformance_files(cache):
     paths = [path for path in (SHARED / "odd-files").rglob("*") if path.suffix in (".jpg", ".png")]
     assert sum(epochs(path.read_bytes()) for path in paths) > len(paths) // 4
+
+
+def test_a_name_that_has_moved_in_a_plugin_costs_only_speed(cache, monkeypatch):
+    monkeypatch.setattr(cached_files, "_WEBP_LOADED_FRAME", "_moved")
+    assert not epochs(make("webp")) and epochs(make("png"))
+    monkeypatch.setattr(cached_files, "_PNG_BYTES_LEFT", "_moved")
+    monkeypatch.setattr(mechanics, "_reported", set())
+    with pytest.warns(UserWarning, match="could not find PIL.PngImagePlugin"), stock():
+        pass
+    assert not epochs(make("png")) and epochs(make("baseline"))
+    monkeypatch.undo()
+    with stock():  # which applies every patch again
+        pass

@@ -10,6 +10,7 @@ import importlib.util
 import io
 import random
 import sys
+import tempfile
 
 from PIL import Image
 
@@ -151,7 +152,24 @@ def load(picture):
     return core.load(ctypes.addressof(buffer) + start, shape, strides)
 
 
+def through_an_entry(picture):
+    """The cache's hash and its reader, on a file that may be cut."""
+    key, pixel_size = rng.randbytes(rng.choice((4096, 4096, 4096, 5))), rng.choice((1, 3, 4, 2))
+    rows = rng.randbytes(min(picture.size[0] * picture.size[1] * pixel_size, LARGEST_AREA))
+    core.digest_blocks(rows, key)
+    bands, buffer = (*picture.size, pixel_size, key, 1), ctypes.create_string_buffer(rows, len(rows))
+    sums = core.sum_bands(bands, (ctypes.addressof(buffer), len(rows)))
+    left, top = (rng.randrange(side) for side in picture.size)
+    region = rng.choice(
+        ((left, top, picture.size[0] - left, picture.size[1] - top), (left, top, integer(), integer()))
+    )
+    with tempfile.TemporaryFile(buffering=0) as file:
+        file.write(rows[: rng.choice((None, -1))])
+        return core.read_bands(bands, file.fileno(), 0, sums, region) or picture
+
+
 OPERATIONS = (
+    through_an_entry,
     resize_tensor,
     load,
     lambda p: p.with_channels(rng.randint(0, 3)),

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "bands.h"
 #include "picture.h"
 
 static uint64_t state = 88172645463325252u, digest;
@@ -59,6 +60,13 @@ static void resize_case(void) {
     free(in.bytes), free(out.bytes);
 }
 
+static void hash_case(const Picture *in) {
+    static uint8_t key[HASH_KEY_SIZE], out[1 << 12];
+    for (int i = 0; i < HASH_KEY_SIZE; i++) key[i] = (uint8_t)below(256);
+    digest_blocks(in->bytes, row_size(in) * in->height, key, out), add_bytes(out, sizeof out);
+    sum_bands(&(Bands){in->width, in->height, in->depth, key, 1}, in->bytes, out), add_bytes(out, sizeof out);
+}
+
 static const char *const NAMES[] = {"resample", "saturate", "hue", "sharpen", "blur", "mirror", "warp",
                                     "transpose", "box_blur", "store", "load", "resize_tensor", "tensor_color"};
 
@@ -94,6 +102,7 @@ static void same_size_case(int kind) {
         break;
     default:
         store_pixels(&in, out.bytes);
+        hash_case(&in);
         store_interleaved(&in, bytes), add_bytes(bytes, count);
         store_planes(&in, NULL, 1, bytes), add_bytes(bytes, count);
         scale_bytes(bytes, count, 0.7f + factor, width & 1, floats);

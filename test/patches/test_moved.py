@@ -55,6 +55,7 @@ OPTIONAL = _cases(
 IN_SOME_RELEASES = """_destroy _get_params _im _in_order _set_throw_on_mutable_data_ptr _swap_tensor_impl
     _use_count _video_opt new_block"""
 NOT_MOVED = {
+    "used only with a cache, and moved in test/cache": "_PngImageFile__idat _WebPImageFile__loaded",
     "Python's own": "_asdict _at_fork_reinit _config _fields _getframe _inheriting _make _replace",
     "symbols of other libraries": "_ZdaPv _mp4toannexb",
     "supplied by the package": "_check_av_available _swiglu_group_backward",

@@ -129,7 +129,7 @@ def _decode_png(
 
 def _load_png(image: Any) -> None:
     _require_plain(image)
-    if getattr(image.png, "im_n_frames", 1) is not None:
+    if getattr(vars(image).get("png"), "im_n_frames", 1) is not None:
         raise Declined("the cache holds no animations")
     offset, raw_mode = _only_tile(image, "zip")
     config = (1,) if image.info.get("interlace") else ()
@@ -160,7 +160,7 @@ def _open_webp(original: Any) -> Any:
             return original(self)
         start = self.fp.tell()
         original(self)
-        if vars(self).get(_WEBP_LOADED_FRAME) == -1 and not self.is_animated:
+        if vars(self).get(_WEBP_LOADED_FRAME) == -1 and "_decoder" in vars(self) and not self.is_animated:
             self.fp.seek(start)
             self._decoder = _WebPDecoder(self._decoder, bytes(self.fp.read()))
 
@@ -201,7 +201,7 @@ def _loading(index: int, from_cache: Callable[[Any], None]) -> Callable[[Any], A
 
         def load(self: Any) -> Any:
             stock_load = original.__get__(self) if original else super(cls, self).load
-            if is_compiling() or not is_unread(self):
+            if is_compiling() or not (is_unread(self) and "_exclusive_fp" in vars(self)):
                 return stock_load()
             try:
                 from_cache(self)
