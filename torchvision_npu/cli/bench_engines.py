@@ -12,10 +12,8 @@ from time import thread_time
 from typing import Any, Callable, NamedTuple
 from unittest import mock
 
-import torch
-from torch.utils._pytree import tree_map_only
-
 from ..engines import DeviceEngine
+from ..loader.containers import map_leaves
 from . import timing
 from .recipes import recipe
 
@@ -69,7 +67,7 @@ def measure(
         with settings[name]():
             started = thread_time()
             for batch in loader:
-                yield tree_map_only(torch.Tensor, lambda field: field.to(device, non_blocking=True), batch)
+                yield map_leaves(batch, lambda field: field.to(device, non_blocking=True))
             thread_seconds[name].append(thread_time() - started)
 
     epochs: dict[str, timing.Epoch] = {}
