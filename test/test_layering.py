@@ -13,7 +13,7 @@ LAYERS = (
     ("deferred",),
     ("engines",),
     ("records",),
-    ("settings", "report"),
+    ("settings", "report", "summary"),
 )
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 

@@ -9,19 +9,21 @@ from contextlib import contextmanager
 from time import perf_counter
 from typing import NamedTuple
 
+from .summary import summarize
+
 STOCK = "stock"
 
 
 class Row(NamedTuple):
     operation: str
     engine: str  # docs/usage.md lists the names
-    reason: str  # why a faster engine declined, or ''
+    reason: str  # why a faster way was not taken, or ''
     calls: int
     seconds: float
 
 
 class Profile:
-    """Totals for each operation, engine and reason. Print it for a table."""
+    """Totals for each operation, engine and reason. Print it for a table and a summary in plain words."""
 
     def __init__(self) -> None:
         self._totals: dict[tuple[str, str, str], tuple[int, float]] = {}
@@ -41,12 +43,12 @@ class Profile:
         )
 
     def __str__(self) -> str:
-        lines = [f"{'operation':<20}{'engine':<8}{'calls':>9}{'total ms':>11}  declined because"]
+        lines = [f"{'operation':<20}{'engine':<8}{'calls':>9}{'total ms':>11}  why"]
         lines += (
             f"{operation:<20}{engine:<8}{calls:>9}{seconds * 1e3:>11.1f}  {reason}".rstrip()
             for operation, engine, reason, calls, seconds in self.rows
         )
-        return "\n".join(lines)
+        return "\n".join([*lines, "", summarize(self.rows)])
 
 
 class _ThreadState(threading.local):

@@ -1,19 +1,15 @@
 """`run`, as a user would call it."""
 
-import io
 import os
 import re
 import sys
 import textwrap
 
 import pytest
-from PIL import Image
-from support import DATA, DOG, encode, noise, python
-from torchvision import transforms
+from support import DATA, DOG, python
 
-from torchvision_npu import profile, settings
+from torchvision_npu import settings
 from torchvision_npu.cli import main
-from torchvision_npu.cli.run import advise
 
 
 @pytest.fixture
@@ -60,22 +56,7 @@ def test_run_passes_on_arguments_and_status_and_gives_advice(script):
     )
     assert (result.returncode, result.stdout) == (3, "['--', '--by-hand', '--fail', '-h']\n")
     assert re.search(r"resize +host +1 ", result.stderr) and "Pickling" not in result.stderr
-    assert "No JPEG was decoded" in result.stderr
-
-
-@pytest.mark.parametrize(
-    ("mode", "options", "expected"),
-    [
-        ("RGB", {}, None),
-        ("RGB", {"progressive": True}, "jpegtran"),
-        ("RGBA", {"format": "PNG"}, '.convert("RGB")'),
-    ],
-)
-def test_advice_follows_what_the_script_opened(npu, mode, options, expected):
-    data = encode(noise(64, 64).convert(mode), **options)
-    with profile() as report:
-        transforms.Resize(20)(Image.open(io.BytesIO(data))).tobytes()
-    assert expected in " ".join(advise(report)) if expected else not advise(report)
+    assert "No file was decoded" in result.stderr
 
 
 def test_run_reaches_ranks_from_spawn(script):

@@ -20,17 +20,6 @@ from ..engines import Unusable
 from ..patches.backend import inherited_state
 from . import ENABLE, UserError
 
-# Part of a reason for declining, and what the user can do about it.
-_ADVICE = {
-    "progressive": "Progressive JPEGs load at stock speed. `jpegtran` makes them baseline without loss.",
-    "not a JPEG": "Only JPEG files are decoded by region, or on a device. Other formats load at stock speed.",
-    "C core": "The C core is missing. `torchvision-npu doctor` says how to get it.",
-    "not RGB": 'Convert images with `.convert("RGB")` before the first transform.',
-    "PIL images only": "Put ToTensor, PILToTensor or ToImage after the crops and resizes.",
-    "own collate_fn": "With the default collate_fn, batches are finished on the device, and DVPP can decode.",
-    "antialias": "TORCHVISION_NPU_PRECISION=fast lets DVPP shrink images too, with different pixels.",
-}
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--profile", action="store_true", help="at the end, show what ran where, with advice")
@@ -41,24 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("command_line", nargs=argparse.REMAINDER, metavar="SCRIPT [ARGUMENTS]")
 
 
-def advise(profile: report.Profile) -> list[str]:
-    reasons = " ".join(row.reason for row in profile.rows)
-    advice = [sentence for cause, sentence in _ADVICE.items() if cause in reasons]
-    if not profile.calls():
-        advice.append("No image was loaded or transformed in this process or in its DataLoader workers.")
-    elif not profile.calls("decode"):
-        advice.append(
-            "No JPEG was decoded through Pillow or torchvision. If the script decodes them with another "
-            "library, such as OpenCV, `PIL.Image.open` lets the decoding be accelerated too."
-        )
-    return advice
-
-
 def _print_profile(profile: report.Profile, who: str) -> None:
-    advice = "".join(f"\n- {sentence}" for sentence in advise(profile)) or " nothing that the profile shows."
-    sys.stderr.write(
-        f"\ntorchvision_npu, {who}:\n{profile}\n\nTo gain more:{advice}\n"
-    )  # one write: ranks share it
+    sys.stderr.write(f"\ntorchvision_npu, {who}:\n{profile}\n")  # one write: ranks share it
 
 
 def _profile_child() -> _ProfiledChildren:

@@ -50,5 +50,5 @@ def decode(jpeg: Jpeg, mode: int, stock: StockDecoder) -> torch.Tensor:
         raise Declined("torchvision's decoder may give other pixels for this kind of JPEG")
     started = perf_counter()
     pixels = _decoded(jpeg, mode)
-    report.note("decode", "host", started)
+    report.note("decode", "host", started, "the whole image goes into a tensor")
     return pixels

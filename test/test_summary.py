@@ -1,0 +1,71 @@
+"""A printed profile says what was accelerated, what was not, and what to change."""
+
+import io
+
+import pytest
+import torch
+import torchvision
+from PIL import Image
+from support import ROOT, encode, noise
+from torchvision import transforms as T
+
+from torchvision_npu import profile, summary
+from torchvision_npu.report import Row
+
+
+def printed(job):
+    job()  # the first use's checks would outweigh the work
+    with profile() as report:
+        for _ in range(5):
+            job()
+    return str(report).split("\n\n")[1].splitlines()
+
+
+def resized(mode="RGB", **options):
+    data = encode(noise(300, 300).convert(mode), **options)
+    return lambda: T.Resize(20)(Image.open(io.BytesIO(data))).tobytes()
+
+
+def test_a_baseline_jpeg(npu):
+    accelerated, rest, advice = printed(resized())
+    assert accelerated == "Accelerated on the host: decode, resize."
+    assert "script's own" in rest and "TORCHVISION_NPU_CACHE" in advice
+
+
+def test_a_progressive_jpeg(npu):
+    _, rest, advice = printed(resized(progressive=True))
+    assert rest == "Not accelerated: decode (5 of 5 calls). Reason: a progressive JPEG."
+    assert "jpegtran" in advice
+
+
+def test_an_image_with_alpha(npu):
+    lines = printed(resized("RGBA", format="PNG"))
+    assert lines[0] == "Accelerated: nothing." and '.convert("RGB")' in lines[-1]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:.*deprecated")
+def test_decoding_to_a_tensor(npu):
+    data = torch.frombuffer(bytearray(encode(noise(300, 300))), dtype=torch.uint8)
+    assert "after the crops" in printed(lambda: torchvision.io.decode_jpeg(data))[-1]
+
+
+def test_pixels_from_another_decoder_and_no_work_at_all(npu):
+    assert "OpenCV" in printed(lambda: T.Resize(20)(noise(300, 300)).tobytes())[-1]
+    assert "TORCHVISION_NPU_ENABLE" in printed(lambda: None)[0]
+
+
+def test_the_dearest_cause_wins_and_a_trifle_is_no_advice():
+    hits, alpha = (
+        Row("cache hit", "host", "", 9, 1.0),
+        Row("resize", "stock", "the image is not RGB", 1, 0.01),
+    )
+    assert "workers" in summary.best_change([hits, alpha])
+    assert "RGB" in summary.best_change([hits, alpha._replace(seconds=0.5)])
+    full = Row("cache miss", "host", "the cache is full", 9, 0.0)
+    assert "CACHE_GB" in summary.best_change([hits, alpha, full, Row("decode", "host", "", 9, 2.0)])
+
+
+def test_each_cure_answers_a_reason_that_the_package_gives():
+    files = [path for path in (ROOT / "torchvision_npu").rglob("*.py") if path.name != "summary.py"]
+    source = "".join(path.read_text() for path in files)
+    assert [cause for cause in summary.CURES if cause not in source] == []
