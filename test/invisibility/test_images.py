@@ -11,11 +11,12 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageDraw, JpegImagePlugin
-from support import DOG, compare, encode, load, noise
+from support import DOG, assert_same, compare, encode, load, noise, pillow, stock
 from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
+from torchvision_npu.deferred.image import pixels_of
 from torchvision_npu.engines import host
 from torchvision_npu.records import Declined, steps
 
@@ -81,7 +82,7 @@ def test_a_subclass_sees_the_calls_that_stock_makes(t):
     compare(job, declines=True)
 
 
-def test_threads_may_read_crop_and_draw_on_one_image():
+def test_threads_may_read_crop_and_draw_on_one_image(npu):
     data, start = encode(noise(200, 200)), threading.Barrier(4)
 
     def work(image, number):
@@ -90,15 +91,19 @@ def test_threads_may_read_crop_and_draw_on_one_image():
             ImageDraw.Draw(image).point((number, 0), "red")
         return np.array(image.crop((8, 8, 16, 16)))
 
-    def job():
+    def results(images):
         with ThreadPoolExecutor(4) as pool:
-            images = [load(data) for _ in range(40)]
             return [(list(pool.map(work, [image] * 4, range(4))), image) for image in images]
+
+    with stock():
+        expected = results([pillow(data) for _ in range(40)])
+    images = [load(data) for _ in range(40)]
+    assert all(map(pixels_of, images))  # a crop's route then depends on which thread comes first
 
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-6)
     try:
-        compare(job, ["decode"])
+        assert_same(results(images), expected)
     finally:
         sys.setswitchinterval(interval)
 
