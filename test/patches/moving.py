@@ -9,6 +9,7 @@ import json
 import os
 import signal
 import sys
+import tempfile
 import traceback
 import warnings
 from collections import defaultdict
@@ -22,16 +23,18 @@ from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
+CACHE_ONLY = ("_PngImageFile__idat", "_WebPImageFile__loaded", "_decoder", "_exclusive_fp", "_open")
 NOISE = np.random.default_rng(0).integers(0, 256, (60, 70, 3), dtype=np.uint8)
 
 
-def _jpeg():
+def _encoded(format, **options):
     file = io.BytesIO()
-    Image.fromarray(NOISE).save(file, "JPEG", quality=100, subsampling=0)
+    Image.fromarray(NOISE).save(file, format, **options)
     return file.getvalue()
 
 
-JPEG = _jpeg()
+JPEG = _encoded("JPEG", quality=100, subsampling=0)
+CACHED_FILES = _encoded("PNG"), _encoded("WEBP"), _encoded("JPEG", progressive=True)
 
 
 class Samples(torch.utils.data.Dataset):
@@ -80,12 +83,17 @@ def _pillow():
         yield np.asarray(large.convert(mode).resize((99, 99)).convert("RGB"))
 
 
+def _cache():
+    for data in 2 * CACHED_FILES:
+        yield np.asarray(Image.open(io.BytesIO(data)).convert("RGB"))
+
+
 def _codecs():
     image = torchvision.io.decode_image(torch.frombuffer(bytearray(JPEG), dtype=torch.uint8))
     yield torchvision.io.decode_jpeg(torchvision.io.encode_jpeg(image, 100))
 
 
-WORK = {work.__name__[1:]: work for work in (_loaders, _functionals, _pillow, _codecs)}
+WORK = {work.__name__[1:]: work for work in (_loaders, _functionals, _pillow, _cache, _codecs)}
 
 
 def results(part):
@@ -246,8 +254,12 @@ def serve():
                 print(json.dumps({"error": f"the child ended with status {status}"}), flush=True)
             continue
         signal.alarm(60)
+        scope, name = json.loads(line)
         try:
-            answer = _after_moving(libraries, expected, *json.loads(line))
+            with tempfile.TemporaryDirectory() as folder:
+                if name in CACHE_ONLY:
+                    os.environ["TORCHVISION_NPU_CACHE"] = folder
+                answer = _after_moving(libraries, expected, scope, name)
         except BaseException:
             answer = {"error": traceback.format_exc()}
         print(json.dumps(answer), flush=True)

@@ -41,7 +41,10 @@ WARNED_OF = _cases(
         "torch.ops.image": "decode_image,decode_jpeg",
         "torch.ops.torchvision": """_roi_align_backward
             _deform_conv2d_backward,_ps_roi_align_backward,_ps_roi_pool_backward,_roi_pool_backward""",
-        "PIL": f"_im _new applist core decoderconfig decodermaxblock fill filterargs fp tile {ALLOCATOR}",
+        "PIL.PngImagePlugin": "_PngImageFile__idat",
+        "PIL.WebPImagePlugin": "_WebPImageFile__loaded _decoder",
+        "PIL": f"""_exclusive_fp _im _new _open applist core decoderconfig decodermaxblock fill filterargs fp
+            tile {ALLOCATOR}""",
     }
 )
 # The package does without these, in the releases that lack them too.
@@ -60,6 +63,7 @@ NOT_MOVED = {
     "symbols of other libraries": "_ZdaPv _mp4toannexb",
     "supplied by the package": "_check_av_available _swiglu_group_backward",
     "the package's own C module": "_core",
+    "only the bench command imports it": "_pytree",
     "only looked for in sys.modules": "_dynamo",
     "the end of the operators' names above": "_backward",
     "renaming it would rename the public Image.new too": "new",

@@ -109,6 +109,7 @@ USES = {
 _FAVOURITES = _installed(_OFTEN)
 CALLS = sorted({*_FAVOURITES, *_installed(_SELDOM)})
 ACTIONS = [*CALLS, *USES]
+_LEAST_PIXELS = int(Image.__version__.startswith("10."))  # which crashes when it blurs an empty image
 _MOST_PIXELS = 100 * 100
 _libc = ctypes.CDLL(None)
 
@@ -212,7 +213,7 @@ class Program:
 
         happened = outcome(call, describe)
         for image in results:
-            if self._number(image) is None and image.width * image.height <= _MOST_PIXELS:
+            if self._number(image) is None and _LEAST_PIXELS <= image.width * image.height <= _MOST_PIXELS:
                 label += f" -> image {len(self.images)}"
                 self.images.append(image)
         self.trace.append((label, (happened, [seen(thing) for thing in (*self.images, *self.streams)])))

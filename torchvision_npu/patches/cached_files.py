@@ -21,7 +21,7 @@ from ..deferred import cached
 from ..deferred import image as deferred
 from ..deferred.image import SLOT
 from ..records import Declined
-from .mechanics import Group, Moved, Patch, is_compiling
+from .mechanics import Group, Moved, Patch, is_compiling, require_used
 
 _PNG, _WEBP = 0, 1
 classes: list[Any] = []  # their modules are imported with the patches
@@ -222,12 +222,15 @@ def _loading(index: int, from_cache: Callable[[Any], None]) -> Callable[[Any], A
 
 class _PluginGroup(Group):
     def apply(self) -> None:
+        from PIL.ImageFile import ImageFile
         from PIL.PngImagePlugin import PngImageFile
         from PIL.WebPImagePlugin import WebPImageFile
 
         classes[:] = PngImageFile, WebPImageFile
         if _PNG_BYTES_LEFT not in inspect.unwrap(PngImageFile.load_end).__code__.co_names:
             raise Moved(f"PIL.PngImagePlugin.PngImageFile.{_PNG_BYTES_LEFT}")
+        require_used(WebPImageFile, "_decoder", _WEBP_LOADED_FRAME)
+        require_used(ImageFile, "_exclusive_fp")
         super().apply()
 
 
