@@ -1,6 +1,8 @@
 """The cache of decoded pixels against stock and against no cache: training recipe, no workers.
 
 python benchmarks/cache.py FOLDER [--cache /dev/shm]
+
+The filling epoch writes entries from a second core, if there is one. --cpu-time counts that core too.
 """
 
 import argparse

@@ -105,7 +105,7 @@ def encode(image, format="JPEG", **options):
 def pillow(data):
     """Pillow's own decoding of a path or of bytes, whatever the backend."""
     with settings.using("PIL"):
-        return Image.open(io.BytesIO(data) if isinstance(data, bytes) else data).convert("RGB")
+        return Image.open(io.BytesIO(data) if isinstance(data, (bytes, bytearray)) else data).convert("RGB")
 
 
 def load(data):
