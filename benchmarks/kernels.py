@@ -51,7 +51,6 @@ TENSOR_KERNELS = {
     ),
     "resize, v1": lambda x: F.resize(x, x.shape[-1] * 2 // 3, antialias=True),
     "resize, declined": lambda x: v2.resize(x, x.shape[-1] * 2 // 3, antialias=False),
-    "flip": lambda x: v2.horizontal_flip(x),
     "pad": lambda x: v2.pad(x, [16], [123, 117, 104]),
     "brightness": lambda x: v2.adjust_brightness(x, 1.3),
     "contrast": lambda x: v2.adjust_contrast(x, 1.3),
@@ -97,6 +96,8 @@ def compare_tensor_kernels(paths, threads):
             tensors = [
                 F.pil_to_tensor(Image.open(path).convert("RGB").resize((side, side))) for path in paths[:8]
             ]
+            # Changing sides applies the patches anew, and the first calls after that are slow.
+            tensors *= max(1, 1024 // side)
             rounds = [
                 [timed(who, kernel, tensors) for who in (timing.STOCK, timing.OURS)] for _ in range(ROUNDS)
             ]

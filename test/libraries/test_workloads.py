@@ -29,7 +29,7 @@ ROUTES = {
     "detection-lsj-pil": ("decode resize pad crop hflip", ""),
     "detection-ssd-pil": ("decode adjust_contrast crop hflip", ""),
     "detection-ssdlite-pil": ("decode crop hflip", ""),
-    "detection-hflip-tensor": ("decode hflip to_dtype", ""),
+    "detection-hflip-tensor": ("decode to_dtype", ""),
     "detection-multiscale-tensor": ("decode resize to_dtype", ""),
     "detection-lsj-tensor": ("decode resize to_dtype", ""),
     "detection-ssd-tensor": ("decode adjust_contrast", ""),

@@ -109,7 +109,7 @@ def test_masks():
         assert runs_on_host(lambda: v2.resized_crop(mask, *box, [9, 5], mode), "resize") >= is_plain
 
 
-def test_conversion_and_flip():
+def test_conversion():
     rng = random.Random(0)
     for _ in range(300):
         tensor, scale = as_any_class(rng, random_tensor(rng, longest=40)), rng.random() < 0.7
@@ -118,7 +118,6 @@ def test_conversion_and_flip():
         is_plain = 1 not in tensor.shape or tensor.storage_offset() == 0
         assert runs_on_host(lambda: v2.to_dtype(tensor, torch.float32, scale), "to_dtype", case) >= is_plain
         assert runs_on_host(lambda: v1.convert_image_dtype(tensor), "to_dtype", case) >= is_plain
-        assert runs_on_host(lambda: v2.horizontal_flip(tensor), "hflip") == (tensor.stride(-1) == 3)
 
 
 ADJUSTMENTS = "adjust_brightness", "adjust_contrast", "adjust_saturation", "adjust_hue"
@@ -252,7 +251,7 @@ def test_tiny_tensors_go_straight_to_torch(monkeypatch):
     for side in 32, 96:
         image = v1.pil_to_tensor(noise(side, side))
         with torchvision_npu.profile() as profile:
-            v2.to_dtype(v2.horizontal_flip(v2.resize(image[None].clone(), [side, side + 1], antialias=True)))
+            v2.to_dtype(v2.resize(image[None].clone(), [side, side + 1], antialias=True))
         assert {row.engine for row in profile.rows} == ({"host"} if side > 32 else set())
 
 

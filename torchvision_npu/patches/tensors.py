@@ -92,12 +92,21 @@ def _run(runner: Runner, tensor: torch.Tensor, steps: Steps, cls: type) -> torch
     return result if cls is torch.Tensor else result.as_subclass(cls)
 
 
+def _is_aliasing(kwargs: dict[str, Any]) -> bool:
+    """Spares the commonest resize that the host declines from being translated first."""
+    return (
+        kwargs.get("antialias") is False
+        and arguments.interpolation_name(kwargs.get("interpolation")) != "nearest"
+    )
+
+
 def dispatching(operation: str, translator: arguments.Translator, api: Api) -> Callable[[Any], Any]:
     kernel = _HOST_KERNELS.get(operation)
-    on_host = operation if kernel and (api == "v2" or not kernel.is_v2_only) else ""
+    host_operation = operation if kernel and (api == "v2" or not kernel.is_v2_only) else ""
 
     def handle(original: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
         cls = type(tensor)
+        on_host = "" if _is_aliasing(kwargs) else host_operation
         if cls is torch.Tensor and _is_for_torch(tensor, on_host):
             return original(tensor, *args, **kwargs)
         cls = cls if api == "v2" else torch.Tensor  # only v2 keeps an Image an Image

@@ -76,12 +76,6 @@ def _small_normalize(channels: int, api: steps.Api) -> Step:
     return steps.Normalize((0.3, 0.4, 0.5, 0.6)[:channels], (0.21, 0.22, 0.23, 0.7)[:channels], False, api)
 
 
-def _on_interleaved(step: Step, layout: Layout) -> Step:
-    if not (layout.is_interleaved and layout.channels == 3):
-        raise Declined("torch is as fast on planes")
-    return step
-
-
 def _is_large_and_interleaved(tensor: torch.Tensor) -> bool:
     is_dense = tensor.layout == torch.strided and not tensor.is_nested
     return is_dense and tensor.numel() >= _LEAST_VALUES and tensor.stride(-1) == 3
@@ -92,7 +86,9 @@ def _pad_example(step: steps.Pad, layout: Layout) -> Step:
         raise Declined("padding that is not one colour of whole levels")
     if not 0 < max(step.left, step.top, step.right, step.bottom) <= core.LONGEST_SIDE // 4:
         raise Declined("no padding, or too much")
-    return _on_interleaved(steps.Pad(1, 2, 1, 4, "constant", (5, 6, 7)), layout)
+    if not (layout.is_interleaved and layout.channels == 3):
+        raise Declined("torch is as fast on planes")
+    return steps.Pad(1, 2, 1, 4, "constant", (5, 6, 7))
 
 
 def _pad(picture: core.Picture, step: steps.Pad, variant: None) -> core.Picture:
@@ -120,16 +116,13 @@ TENSOR_KERNELS: dict[type[Step], TensorKernel] = {
         threads=tensor_resize.threads,
     ),
     steps.ToDtype: TensorKernel(
-        torch.uint8, _convert, _convert_example, lambda step: [(1 / 255, False), (255, True), (1, False)]
+        torch.uint8,
+        _convert,
+        _convert_example,
+        lambda step: [(1 / 255, False), (255, True), (1, False)],
+        wins=lambda tensor: tensor.numel() >= 8 * _LEAST_VALUES,  # torch's two passes are quick in the cache
     ),
     steps.Normalize: TensorKernel(torch.float32, _normalize, _normalize_example, wins=lambda tensor: True),
-    steps.HorizontalFlip: TensorKernel(
-        torch.uint8,
-        through_pictures(lambda picture, step, variant: picture.mirror()),
-        _on_interleaved,
-        wins=_is_large_and_interleaved,
-        threads=lambda variant: 4,
-    ),
     steps.Pad: TensorKernel(
         torch.uint8, through_pictures(_pad), _pad_example, is_v2_only=True, wins=_is_large_and_interleaved
     ),
