@@ -26,7 +26,7 @@ def both(call, engine_calls=1):
     torchvision.set_video_backend("pyav")
     with profile() as seen:
         stock = call()
-    assert seen.calls() == 0
+    assert seen.calls() == seen.calls("batch"), str(seen)  # VideoClips lists frames through a DataLoader
     torchvision.set_video_backend("npu")
     with profile() as seen:
         ours = call()
