@@ -7,6 +7,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+import torchvision
 from PIL import Image
 from support import compare, stock
 from torchvision import transforms as T
@@ -109,3 +110,8 @@ def test_threads_and_inference_mode_keep_their_draws_apart(npu, shortcuts):
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(heights, [0.25, 0.64, 0.81, 0.04])) == [{50}, {80}, {90}, {20}]
     assert shortcuts
+
+
+def test_v1_and_v2_still_share_get_params(npu):
+    v1 = torchvision.transforms
+    assert v1.v2.RandomResizedCrop.get_params is v1.RandomResizedCrop.get_params

@@ -18,6 +18,7 @@ from types import FunctionType, SimpleNamespace
 from typing import Any, Callable
 
 import torch
+from torchvision import transforms
 from torchvision.transforms import v2
 
 from .. import settings
@@ -176,3 +177,11 @@ PATCHES = [
         (f"{_V2}._transform._RandomApplyTransform.forward", None),
     )
 ]
+PATCHES.append(
+    Patch(
+        f"{_V2}.RandomResizedCrop.get_params",
+        lambda _: vars(transforms.RandomResizedCrop)["get_params"],
+        "Stays the same function as v1's",
+        needs=_NEEDS,
+    )
+)
