@@ -279,6 +279,18 @@ def test_no_file_stays_open(cache):
     assert len(os.listdir("/proc/self/fd")) <= before and len(held) == 6
 
 
+@pytest.mark.parametrize("is_on", [True, False])
+def test_no_file_is_left_to_the_garbage_collector(cache, tmp_path, monkeypatch, is_on):
+    if not is_on:
+        monkeypatch.delenv("TORCHVISION_NPU_CACHE")
+    (path := tmp_path / "image.png").write_bytes(files("png", 1)[0])
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", ResourceWarning)
+        for _ in range(2):
+            assert torchvision_npu.open_image(path).tobytes() == pillow(path).tobytes()
+    assert not [each for each in caught if str(path) in str(each.message)]
+
+
 @pytest.mark.parametrize("value", ["lots", "-1", "nan", "inf"])
 def test_a_bad_bound_is_refused_at_once(cache, monkeypatch, value):
     monkeypatch.setenv("TORCHVISION_NPU_CACHE_GB", value)

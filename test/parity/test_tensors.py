@@ -145,6 +145,18 @@ def test_colour_on_grays_and_ties_and_with_odd_arguments(name):
     assert not runs_on_host(lambda: getattr(v2, name)(tensor[:2], 0.3), name)
 
 
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
+@pytest.mark.parametrize("name", ADJUSTMENTS)
+def test_colour_follows_the_default_dtype(name, dtype):
+    tensor = v1.pil_to_tensor(noise(90, 70))
+    assert runs_on_host(lambda: getattr(v2, name)(tensor, 0.35), name)
+    torch.set_default_dtype(dtype)
+    try:
+        assert not runs_on_host(lambda: getattr(v2, name)(tensor, 0.35), name)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
 def test_pad():
     rng = random.Random(0)
     for _ in range(200):

@@ -68,7 +68,8 @@ def open_image(file: File) -> Image.Image:
         if not stream.seekable() or os.pread(stream.fileno(), len(jpeg.SIGNATURE), 0) == jpeg.SIGNATURE:
             return _open_bytes(stream.read(), os.fsdecode(file))
         # Pillow reads only what it needs, so a large file of junk costs nothing.
-        return _decode_now(io.BufferedReader(stream), os.fsdecode(file), jpeg.NOT_JPEG)
+        with io.BufferedReader(stream) as buffered:
+            return _decode_now(buffered, os.fsdecode(file), jpeg.NOT_JPEG)
 
 
 def _open_bytes(data: bytes, name: str) -> Image.Image:

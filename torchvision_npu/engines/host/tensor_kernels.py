@@ -39,6 +39,7 @@ class TensorKernel(NamedTuple):
     example: Callable[[Any, Layout], Step]
     variants: Callable[[Any], Iterable[Any]] = lambda step: [None]  # the ways in which torch may round
     is_v2_only: bool = False  # v1 computes it in another way
+    assumes_float32: bool = False  # torch computes it in the default dtype
     wins: Callable[[torch.Tensor], bool] = lambda tensor: tensor.numel() >= _LEAST_VALUES
     threads: Callable[[Any], float] = lambda variant: 2  # with more than these, torch is faster
 
@@ -104,7 +105,9 @@ def _recoloring(run: Callable[..., None], step: Step, mixes: bool = False) -> Te
     def variants(_: Step) -> Iterable[Any]:
         return tensor_color.fusings() if mixes else [None]
 
-    return TensorKernel(torch.uint8, run, example, variants, is_v2_only=True, threads=lambda variant: 4)
+    return TensorKernel(
+        torch.uint8, run, example, variants, is_v2_only=True, assumes_float32=True, threads=lambda variant: 4
+    )
 
 
 TENSOR_KERNELS: dict[type[Step], TensorKernel] = {
@@ -195,6 +198,8 @@ def run(tensor: torch.Tensor, step: Step) -> torch.Tensor:
         raise Declined(NO_TENSOR_KERNEL)
     if tensor.dtype is not kernel.takes or tensor.is_neg():
         raise Declined(f"the tensor is not {str(kernel.takes).removeprefix('torch.')}")
+    if kernel.assumes_float32 and torch.get_default_dtype() is not torch.float32:
+        raise Declined("the default dtype is not float32")
     plan, shape, strides = _plan_for(step, getattr(step, "api", None), tensor.shape, tensor.stride())
     if min(torch.get_num_threads(), tensor.numel() // _VALUES_PER_THREAD) > plan.threads:
         raise Declined("torch's threads are faster on a tensor this large")
