@@ -97,12 +97,23 @@ def note(operation: str, engine: str, started: float | None = None, reason: str 
         add([(operation, engine, reason, calls, perf_counter() - started if started else 0.0)])
 
 
-@contextmanager
-def declined(operation: str, reason: str) -> Iterator[None]:
-    """Wraps a call that goes to stock code."""
-    started = perf_counter()
-    yield
-    note(operation, STOCK, started, reason)
+def note_all(rows: Iterable[tuple[str, str, str, int, float]]) -> None:
+    if _listening and not _thread.muted:
+        add(rows)
+
+
+class declined:
+    """Wraps a call that goes to stock code. It is a class because a generator would slow such calls more."""
+
+    def __init__(self, operation: str, reason: str) -> None:
+        self.operation, self.reason, self.started = operation, reason, perf_counter()
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, error_type: object, *error: object) -> None:
+        if _listening and not error_type:
+            note(self.operation, STOCK, self.started, self.reason)
 
 
 @contextmanager

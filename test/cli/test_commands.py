@@ -63,7 +63,7 @@ def test_demo_fails_when_samples_differ(tmp_path, capsys, monkeypatch):
     from torchvision_npu.engines.host import tensors
 
     monkeypatch.setattr(demo, "_FEWEST_IMAGES", 12)
-    monkeypatch.setattr(tensors, "_tables", lambda steps: bytes(3072))
+    monkeypatch.setattr(tensors, "tables", lambda steps: bytes(3072))
     assert main(["demo", str(DATA), "--output", str(tmp_path / "sheet.png")]) == 1
     assert "DO NOT MATCH" in capsys.readouterr().out
 

@@ -45,6 +45,17 @@ def damaged_jpeg():
     return bytes(data)
 
 
+def write_sample(data, box):
+    x, y = ((side, 0, side, 9, rng.randint(0, 3), rng.randint(1, 6)) for side in box[2:])
+    corner = [rng.choice((at, at, integer())) for at in box[:2]]
+    item_size, flips = rng.choice((1, 2, 4, 8)), [rng.random() < 0.5 for _ in range(3)]
+    size = 3 * x[5] * y[5] * item_size
+    out = (ctypes.c_char * max(size, 17))()
+    resampling = *corner, x, y, rng.randint(-1, 6), *flips[:2]
+    tables, memory = rng.choice((None, bytes(768 * item_size))), (ctypes.addressof(out), size)
+    core.write_samples(((data, rng.choice((1, 1, 2, 3)), resampling, flips[2], tables, memory),) * 2)
+
+
 def fuzz_decoder():
     data, size, expected = damaged_jpeg(), (40, 40), None
     with contextlib.suppress(Exception):
@@ -68,6 +79,8 @@ def fuzz_decoder():
         pixel_size = rng.choice((1, 3, 4))
         out = ctypes.create_string_buffer(max(size[0] * size[1] * pixel_size, 64))
         core.decode_into(data, pixel_size, (ctypes.addressof(out), size[0] * size[1] * pixel_size))
+    with contextlib.suppress(ValueError):
+        write_sample(data, (left, top, width, height))
     try:
         core.check_jpeg(data)
         depth = 1 if expected and image.mode == "L" and rng.random() < 0.5 else 4

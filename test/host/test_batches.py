@@ -133,22 +133,22 @@ def test_released_batches_are_recycled(npu, workers):
 
 
 def test_threads_share_a_batch_and_a_fork_afterwards_is_safe(npu, monkeypatch):
-    from torchvision_npu.engines import host
+    from torchvision_npu.engines.host.native import core
 
-    writers, write = set(), host.engine.write
+    writers, write = set(), core.write_samples
     meeting = threading.Barrier(2, timeout=30)
 
     def noting_thread(*arguments):
         if threading.get_ident() not in writers and len(writers) < 2:
             writers.add(threading.get_ident())
             meeting.wait()
-        write(*arguments)
+        return write(*arguments)
 
     threads = torch.get_num_threads()
     torch.set_num_threads(2)
     try:
         with monkeypatch.context() as patched:
-            patched.setattr(host.engine, "write", noting_thread)
+            patched.setattr(core, "write_samples", noting_thread)
             compare(lambda: epoch([recipe("train")]), ["decode"])
         with torch.inference_mode():
             compare(lambda: epoch([*SMALL, T.RandomErasing(1)]), ["erase"])

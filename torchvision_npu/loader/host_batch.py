@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -83,13 +84,17 @@ def _write_crops(crops: list[tuple[Record, torch.Tensor]]) -> None:
 
 def fill(jobs: Sequence[tuple[Sequence[Record | torch.Tensor], torch.Tensor]]) -> None:
     """The batches of one multi-crop sample run together, so that only one image is decoded at a time."""
+    crops = Counter(id(item.source) for items, _ in jobs for item in items if isinstance(item, Record))
     crops_by_source: dict[int, list[tuple[Record, torch.Tensor]]] = {}
     for items, out in jobs:
-        for item, place in zip(items, out):
-            if isinstance(item, Record):
-                crops_by_source.setdefault(id(item.source), []).append((item, place))
-            else:
-                place.copy_(item)
+        records = {place: item for place, item in enumerate(items) if isinstance(item, Record)}
+        alone = {place: record for place, record in records.items() if crops[id(record.source)] == 1}
+        written = host.engine.write_together(alone, out, threads())
+        for place, item in enumerate(items):
+            if not isinstance(item, Record):
+                out[place].copy_(item)
+            elif place not in written:
+                crops_by_source.setdefault(id(item.source), []).append((item, out[place]))
     spread(_write_crops, list(crops_by_source.values()), threads())
 
 

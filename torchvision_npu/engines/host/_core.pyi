@@ -10,6 +10,8 @@ _Memory = tuple[int, int]  # address, size in bytes
 _Planes = tuple[_Memory, Sequence[int], Sequence[int]]  # memory, shape [N, H, W, C], strides of N and H
 _Arithmetic = tuple[bool, bool, int]  # single precision, fused multiply-adds, size of unfused groups
 _Bands = tuple[int, int, int, bytes, int]  # width, height, bytes for each pixel, hash key, salt
+_Resampling = tuple[int, int, _Axis, _Axis, int, bool, bool]  # left, top, then `resample`'s arguments
+_Sample = tuple[bytes, int, _Resampling, bool, bytes | None, _Memory]  # with shrink, upside down and tables
 
 class JpegError(Exception): ...
 
@@ -64,6 +66,9 @@ def decode_into(data: bytes, pixel_size: int, out: _Memory, /) -> None: ...
 def decode_jpeg(
     data: bytes, region: tuple[int, int, int, int], shrink: int, depth: int = 4, /
 ) -> Picture: ...
+def write_samples(
+    samples: tuple[_Sample, ...], /
+) -> tuple[list[bool], tuple[float, float, float]]: ...  # which were done; seconds to decode, resize, store
 def needed_span(axis: _Axis, filter: int, /) -> tuple[int, int]: ...  # start, length
 def blend_tables(base: int, factor: float, /) -> bytes: ...
 def look_up(source: _Memory, plane: int, tables: bytes, out: _Memory, channels: int = 3, /) -> None: ...

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from ...records.jpeg import Jpeg
 from ...records.record import Record
 from ...records.source import Region, Source
 from ...records.steps import Size, Step, Steps, ToTensor
-from . import pillow_memory, selfcheck, tensor_decoder, tensor_kernels, tensors
+from . import batching, pillow_memory, selfcheck, tensor_decoder, tensor_kernels, tensors
 from .kernels import KERNELS
 from .native import core, from_pillow
 from .pillow_engine import PillowEngine
@@ -123,6 +124,9 @@ class CoreEngine(PillowEngine):
             return super().write(record, out)
         tensors.store(render(record.source, record.image_steps), per_value, out)
         tensors.erase(out, erasures)
+
+    def write_together(self, records: Mapping[int, Record], out: torch.Tensor, threads: int) -> set[int]:
+        return batching.write(records, out, threads)
 
     def expand(self, pixels: torch.Tensor, per_value: Steps, out: torch.Tensor) -> None:
         tensors.expand(pixels, per_value, out)

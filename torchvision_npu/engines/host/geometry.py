@@ -12,6 +12,9 @@ from ...records.source import Source
 from ...records.steps import Crop, Resize, ResizeBox, Size, Step, Transpose
 from .native import FILTERS, core
 
+Axis = tuple[int, float, float, int, int, int]  # inputs, origin, extent, outputs, the first kept, how many
+Resampling = tuple[int, int, Axis, Axis, int, bool, bool]  # left, top, x, y, filter, vertical first, mirrored
+
 _PILLOW_ORDERS_PASSES = int(PIL.__version__.partition(".")[0]) >= 13
 
 
@@ -56,10 +59,8 @@ class Geometry:
             self.resize or self.mirrored or self.upside_down or self.transposed
         ):
             self.resize, self.box, self.window = step, self.window, (0, 0, step.width, step.height)
-            return True
         else:
             return False
-        report.note(step.operation, "host")
         return True
 
     def render(self) -> core.Picture:
@@ -85,23 +86,28 @@ class Geometry:
             return 1
         return 8 if spare >= 8 else 4 if spare >= 4 else 2
 
-    def _resampled(self, resize: Resize | ResizeBox) -> core.Picture:
-        shrink, filter = self._shrink(resize), FILTERS[resize.interpolation]
-        axes, spans = [], []
-        for index, out_size in enumerate((resize.width, resize.height)):
-            start, length = self.box[index], self.box[index + 2]
-            first, stop = start // shrink, -(-(start + length) // shrink)
-            if isinstance(resize, ResizeBox):
-                origin, extent = axis_of_box(resize.box, index)
-            else:
-                origin, extent = start / shrink - first, length / shrink
-            axes.append((stop - first, origin, extent, out_size, self.window[index], self.window[index + 2]))
-            offset, needed = core.needed_span(axes[-1], filter)
-            spans.append((first + offset, needed))
-        (x, y), ((left, width), (top, height)) = axes, spans
-        picture = self.source.read((left, top, width, height), shrink)
-        started = perf_counter()
+    def resampling(self, resize: Resize | ResizeBox) -> tuple[int, Resampling]:
+        """The scale to decode at, and what to do with the pixels."""
+        shrink = self._shrink(resize)
+        left, x = self._axis(resize, 0, resize.width, shrink)
+        top, y = self._axis(resize, 1, resize.height, shrink)
         vertical_first = is_vertical_first((y[0], x[0]), (resize.height, resize.width))
-        picture = picture.resample(x, y, filter, vertical_first, self.mirrored)
+        return shrink, (left, top, x, y, FILTERS[resize.interpolation], vertical_first, self.mirrored)
+
+    def _axis(self, resize: Resize | ResizeBox, index: int, out_size: int, shrink: int) -> tuple[int, Axis]:
+        start, length = self.box[index], self.box[index + 2]
+        first, stop = start // shrink, -(-(start + length) // shrink)
+        if isinstance(resize, ResizeBox):
+            origin, extent = axis_of_box(resize.box, index)
+        else:
+            origin, extent = start / shrink - first, length / shrink
+        return first, (stop - first, origin, extent, out_size, self.window[index], self.window[index + 2])
+
+    def _resampled(self, resize: Resize | ResizeBox) -> core.Picture:
+        shrink, (left, top, x, y, filter, vertical_first, mirrored) = self.resampling(resize)
+        (across, width), (down, height) = core.needed_span(x, filter), core.needed_span(y, filter)
+        picture = self.source.read((left + across, top + down, width, height), shrink)
+        started = perf_counter()
+        picture = picture.resample(x, y, filter, vertical_first, mirrored)
         report.note(resize.operation, "host", started)
         return picture

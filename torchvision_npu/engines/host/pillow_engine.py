@@ -5,6 +5,7 @@ It still records the steps that a device can take over. `CoreEngine` overrides w
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -111,6 +112,10 @@ class PillowEngine:
     def write(self, record: Record, out: torch.Tensor) -> None:
         """Computes a record into contiguous [C, H, W] of its own dtype."""
         out.copy_(self._compute_stepwise(record))
+
+    def write_together(self, records: Mapping[int, Record], out: torch.Tensor, threads: int) -> set[int]:
+        """Writes those records, by their places in a batch, that gain by it. Returns their places."""
+        return set()
 
     def expand(self, pixels: torch.Tensor, per_value: Steps, out: torch.Tensor) -> None:
         """Runs steps that convert values, on contiguous uint8 [N, 3, H, W]."""

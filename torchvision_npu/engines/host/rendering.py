@@ -7,7 +7,7 @@ from time import perf_counter
 
 from ... import report
 from ...records.source import Source
-from ...records.steps import Steps
+from ...records.steps import Step, Steps
 from .geometry import Geometry
 from .kernels import KERNELS
 from .native import copied, core
@@ -29,8 +29,14 @@ def render(source: Source, image_steps: Steps) -> core.Picture:
         picture = geometry.render()
         return picture if tables is None else picture.map_values(tables)
 
+    def absorb(step: Step) -> bool:
+        is_absorbed = geometry.absorb(step)
+        if is_absorbed and step.selects_pixels:  # a resize is counted when it runs
+            report.note(step.operation, "host")
+        return is_absorbed
+
     for step in image_steps:
-        if (tables is None or step.selects_pixels) and geometry.absorb(step):
+        if (tables is None or step.selects_pixels) and absorb(step):
             continue
         kernel = KERNELS[type(step)]
         if kernel.tables:
@@ -46,7 +52,7 @@ def render(source: Source, image_steps: Steps) -> core.Picture:
         geometry = Geometry(PixelSource(picture))
         if kernel.measured_tables or kernel.run:
             report.note(step.operation, "host", started)
-        elif not geometry.absorb(step):
+        elif not absorb(step):
             raise NotImplementedError(f"the row of {step} has no kernel")
     return flush()
 

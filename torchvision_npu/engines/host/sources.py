@@ -49,7 +49,7 @@ class JpegSource:
         self.size = jpeg.size
         self.nbytes = len(jpeg.data)
         self.has_many_crops = False
-        self._was_read = False
+        self.was_read = False
 
     def in_color(self) -> JpegSource:
         return JpegSource(self.jpeg)
@@ -60,10 +60,14 @@ class JpegSource:
 
     @property
     def was_decoded(self) -> bool:
-        return self._was_read and _latest.source is not self
+        return self.was_read and _latest.source is not self
+
+    @property
+    def needs_one_read(self) -> bool:
+        return not (self.was_read or self.has_many_crops)
 
     def read(self, region: Region, shrink: int) -> core.Picture:
-        again, self._was_read = _latest.source is self, True
+        again, self.was_read = _latest.source is self, True
         wants_all = self.has_many_crops or again or _latest.was_read_again
         _latest.was_read_again = again
         if not again:

@@ -45,7 +45,7 @@ static PyObject *core_decode_jpeg(PyObject *module, PyObject *args) {
     Region region;
     int shrink, depth = RGBX;
     PARSE("y#(iiii)i|i", &data, &size, &region.left, &region.top, &region.width, &region.height, &shrink, &depth);
-    REQUIRE((shrink == 1 || shrink == 2 || shrink == 4 || shrink == 8) && is_depth(depth));
+    REQUIRE(is_shrink(shrink) && is_depth(depth));
     Picture picture;
     void *memory = NULL;
     char message[JMSG_LENGTH_MAX];

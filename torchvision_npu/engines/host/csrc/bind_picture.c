@@ -134,9 +134,7 @@ static PyObject *picture_crop(PyObject *self, PyObject *args) {
     return view(self, part_of(IN, left, top, width, height));
 }
 
-static PyObject *picture_upside_down(PyObject *self, PyObject *unused) {
-    return view(self, (Picture){bytes_of(IN, IN->height - 1), IN->width, IN->height, IN->depth, -IN->stride});
-}
+static PyObject *picture_upside_down(PyObject *self, PyObject *unused) { return view(self, upside_down(IN)); }
 
 static PyObject *picture_mirror(PyObject *self, PyObject *unused) {
     RETURN_FILLED(IN->width, IN->height, mirror_rows(IN, out));
@@ -147,7 +145,7 @@ static PyObject *picture_transpose(PyObject *self, PyObject *unused) {
 }
 
 /* An extent that was rounded to single precision, as Pillow's is, can end just past the image. */
-static int parse_axis(PyObject *object, void *address) {
+int parse_axis(PyObject *object, void *address) {
     Axis *a = address;
     if (!PyArg_Parse(object, "(iddiii)", &a->in_size, &a->origin, &a->extent, &a->out_size, &a->first, &a->count)) return 0;
     if (is_side(a->in_size) && is_side(a->out_size) && a->origin >= 0 && a->extent > 0 &&

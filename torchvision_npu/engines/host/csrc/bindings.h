@@ -18,6 +18,7 @@
 
 INLINE bool is_side(long long length) { return length >= 1 && length <= LONGEST_SIDE; }
 INLINE bool is_item_size(Py_ssize_t size) { return size == 1 || size == 2 || size == 4 || size == 8; }
+INLINE bool is_shrink(int shrink) { return shrink == 1 || shrink == 2 || shrink == 4 || shrink == 8; }
 INLINE bool is_depth(int depth) { return depth == GRAY || depth == RGBX; }
 
 /* Tensors come as (address, size in bytes), because torch's headers would tie the build to one release. */
@@ -36,7 +37,9 @@ static inline int parse_memory(PyObject *object, void *address) {
 extern PyType_Spec picture_spec;
 extern PyTypeObject *picture_type;
 extern PyObject *jpeg_error;
-extern PyMethodDef picture_functions[], tensor_functions[], jpeg_functions[], cache_functions[];
+extern PyMethodDef picture_functions[], tensor_functions[], jpeg_functions[], cache_functions[], batch_functions[];
+
+int parse_axis(PyObject *object, void *address);
 
 /* A Picture object, which frees `memory` and keeps `owner` alive. Either may be NULL. */
 PyObject *wrap(Picture picture, void *memory, PyObject *owner);

@@ -23,7 +23,7 @@ PyMODINIT_FUNC PyInit__core(void) {
         PyModule_AddFunctions(module, picture_functions) || PyModule_AddFunctions(module, tensor_functions) ||
         PyModule_AddFunctions(module, jpeg_functions) || PyModule_AddIntConstant(module, "LONGEST_SIDE", LONGEST_SIDE) ||
         PyModule_AddFunctions(module, cache_functions) || PyModule_AddIntConstant(module, "LARGEST_SIGMA", LARGEST_SIGMA) ||
-        PyModule_AddStringConstant(module, "VECTORS", use_vectors(true)) ||
+        PyModule_AddFunctions(module, batch_functions) || PyModule_AddStringConstant(module, "VECTORS", use_vectors(true)) ||
         PyModule_AddStringConstant(module, "LIBJPEG_TURBO", VALUE_TEXT(LIBJPEG_TURBO_VERSION))) {
         Py_XDECREF(module);
         return NULL;

@@ -37,6 +37,9 @@ INLINE uint32_t *row_of(const Picture *picture, int y) { return (uint32_t *)byte
 INLINE Picture part_of(const Picture *picture, int left, int top, int width, int height) {
     return (Picture){bytes_of(picture, top) + (ptrdiff_t)left * picture->depth, width, height, picture->depth, picture->stride};
 }
+INLINE Picture upside_down(const Picture *picture) {
+    return (Picture){bytes_of(picture, picture->height - 1), picture->width, picture->height, picture->depth, -picture->stride};
+}
 INLINE uint32_t pixel_at(const uint8_t *row, ptrdiff_t x, int depth) {
     uint32_t pixel = 0;
     memcpy(&pixel, row + x * depth, depth);
