@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 STOCK_BACKENDS = ("PIL", "accimage")
 ADDED_BACKENDS = ("npu", "cv2", "moal")
@@ -32,14 +31,17 @@ def backend() -> str:
     return thread.backend or process_backend
 
 
-@contextmanager
-def using(name: str) -> Iterator[None]:
-    """Sets the backend for this thread."""
-    outer, thread.backend = thread.backend, name
-    try:
-        yield
-    finally:
-        thread.backend = outer
+class using:
+    """Sets the backend for this thread. It runs for every sample, and a generator would be slower."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __enter__(self) -> None:
+        self.outer, thread.backend = thread.backend, self.name
+
+    def __exit__(self, *error: object) -> None:
+        thread.backend = self.outer
 
 
 def _choice(variable: str, options: tuple[str, ...]) -> str:

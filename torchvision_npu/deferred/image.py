@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from typing import Any, Callable
-from weakref import WeakValueDictionary
 
 from PIL import Image
 
@@ -13,6 +12,7 @@ from ..records import Declined
 from ..records.record import Record
 from ..records.source import Source
 from ..records.steps import Crop, Step
+from .living import Living
 from .pixels import DeferredPixels, LatePixels
 
 # The attribute behind `Image.im`, which is a property from Pillow 11.
@@ -21,7 +21,7 @@ MODES = ("RGB", "L", "P")
 
 is_supported = False  # whether Pillow is patched, without which a deferred image would be broken
 on_first_use: list[Callable[[], None]] = []  # applies the patches that wait until then
-living: WeakValueDictionary[int, Image.Image] = WeakValueDictionary()  # for `compute_all`
+living: Living[Image.Image] = Living()  # for `compute_all`
 
 
 def begin_use() -> None:
@@ -38,11 +38,9 @@ def require_supported() -> None:
 
 def compute_all() -> None:
     """Gives every image real pixels, so that it can outlive the patches."""
-    for reference in living.valuerefs():
-        state = getattr(reference(), "__dict__", {})
+    for state in map(vars, living.pop_all()):
         if isinstance(pixels := state.get(SLOT), LatePixels):
             state[SLOT] = pixels.compute()
-    living.clear()
 
 
 def pixels_of(image: Any) -> DeferredPixels | None:
@@ -82,7 +80,8 @@ def defer(image: Image.Image, box: Crop | None = None) -> Image.Image:
 
 
 def deferred_pixels(image: Image.Image) -> DeferredPixels:
-    if pixels := pixels_of(defer(image)):
+    pixels = pixels_of(image) if type(image) is Image.Image and not image.palette else None
+    if pixels := pixels or pixels_of(defer(image)):
         return pixels
     raise Declined("other code has needed the pixels")  # another thread, just now
 

@@ -222,10 +222,13 @@ class DeferredPixels(LatePixels):
             return DeferredPixels(Record(source.in_color(), ()), "RGB", self.size)
         return self.then((steps.GrayToRgb(),), "RGB")
 
-    def crop(self, box: Any) -> Any:
+    def count_crop(self) -> None:
         if self._was_cropped and (record := self._record):
             record.source.has_many_crops = True
         self._was_cropped = True
+
+    def crop(self, box: Any) -> Any:
+        self.count_crop()
         return self._attempt("crop", "crop", self._crop_steps, box)
 
     def _crop_steps(self, box: Any) -> Steps:

@@ -11,7 +11,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Callable
-from weakref import WeakValueDictionary
 
 import torch
 from torchvision import tv_tensors
@@ -22,11 +21,12 @@ from ..records import Declined
 from ..records.record import Record
 from ..records.steps import Crop, Resize, Step, Steps, ToTensor
 from . import fetch
+from .living import Living
 from .pixels import DeferredPixels
 from .stand_in import StandIn
 
 is_supported = False  # whether the patches are in place that keep torch from reading memory that is not there
-_living: WeakValueDictionary[int, DeferredTensor] = WeakValueDictionary()  # for `compute_all`
+_living: Living[DeferredTensor] = Living()  # for `compute_all`
 
 _CPU = torch.device("cpu")
 # Compiled code that asks for the memory then gets an error, not a null pointer. From torch 2.4.
@@ -107,7 +107,7 @@ class DeferredTensor(torch.Tensor, metaclass=_TensorStandIn):  # type: ignore[me
         self = torch.Tensor._make_wrapper_subclass(cls, contents.shape, dtype=contents.dtype, device=_CPU)
         vars(self)[_CONTENTS] = contents
         _forbid_pointer(self)
-        _living[id(self)] = self
+        _living.add(self)
         return self
 
     # Every transform reads these, and `__torch_function__` is a slow way to them.
@@ -170,8 +170,8 @@ def _contents_of(tensor: Any) -> _Contents | None:
     return vars(tensor).get(_CONTENTS) if isinstance(tensor, DeferredTensor) else None
 
 
-def _pending_contents(tensor: Any) -> _Contents | None:
-    contents = _contents_of(tensor)
+def _pending_contents(tensor: DeferredTensor) -> _Contents | None:
+    contents = vars(tensor).get(_CONTENTS)
     return contents if contents and contents.pending() else None
 
 
@@ -205,7 +205,7 @@ def _become_ordinary(tensor: Any) -> torch.Tensor:
                 _swap(tensor, plain)
                 tensor.__class__, plain.__class__ = cls.stands_for, cls
                 vars(plain)[_CONTENTS] = state.pop(_CONTENTS)
-                _living.pop(id(tensor), None)
+                _living.discard(tensor)
                 return tensor
             state[_PLAIN] = plain
         return state[_PLAIN]
@@ -218,8 +218,8 @@ def _with_attributes(tensor: DeferredTensor) -> torch.Tensor:
 
 
 def compute_all() -> None:
-    for reference in _living.valuerefs():
-        computed(reference())
+    for tensor in _living.pop_all():
+        computed(tensor)
 
 
 def _call(func: Any, unwrap: Callable[[Any], Any], args: Any, kwargs: Any) -> Any:

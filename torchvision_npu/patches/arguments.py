@@ -7,6 +7,7 @@ names. It declines whatever is unusual or wrong, so that stock code gives the re
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 from typing import Any, Callable
 
 import numpy as np
@@ -232,21 +233,31 @@ def to_dtype(tensor: torch.Tensor, dtype: Any = torch.float, scale: Any = False)
     return _to_dtype(tensor, dtype, scale, "v2")
 
 
-def _per_channel(values: Any, channels: int) -> tuple[float, ...]:
+def _hashable(values: Any) -> Any:
     """timm gives its statistics as tensors, and others as arrays."""
+    if type(values) in (list, tuple):
+        return tuple(values)
     if isinstance(values, np.ndarray) or (
         type(values) is torch.Tensor and values.is_cpu and not values.requires_grad
     ):
         require(values.ndim == 1)
-        values = values.tolist()
-    return numbers(values, channels)
+        return tuple(values.tolist())
+    require(is_number(values))
+    return (values,)
+
+
+@lru_cache(maxsize=16, typed=True)
+def _normalize(api: Api, channels: int, inplace: bool, count: int, *statistics: Any) -> Steps:
+    """The first `count` of `statistics` are the means. They come apart so that the cache sees their types."""
+    means, stds = numbers(statistics[:count], channels), numbers(statistics[count:], channels)
+    require(min(map(abs, stds)) > 1e-6)  # not zero in any float type
+    return (steps.Normalize(means, stds, inplace, api),)
 
 
 def normalize(api: Api, tensor: torch.Tensor, mean: Any, std: Any, inplace: Any = False) -> Steps:
-    channels = tensor.shape[-3]
-    means, stds = _per_channel(mean, channels), _per_channel(std, channels)
-    require(tensor.dtype.is_floating_point and min(map(abs, stds)) > 1e-6)  # not zero in any float type
-    return (steps.Normalize(means, stds, bool(inplace), api),)
+    require(tensor.dtype.is_floating_point)
+    means = _hashable(mean)
+    return _normalize(api, tensor.shape[-3], bool(inplace), len(means), *means, *_hashable(std))
 
 
 def erase(tensor: torch.Tensor, i: Any, j: Any, h: Any, w: Any, v: Any, inplace: Any = False) -> Steps:

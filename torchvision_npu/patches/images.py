@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any, Callable
 
 import torch
@@ -16,7 +17,7 @@ from ..deferred.tensor import DeferredTensor, from_image
 from ..engines import stock
 from ..records import Declined
 from ..records.steps import Crop, GaussianBlur, Grayscale, Hue, Pad, Saturation, Step, ToTensor
-from . import arguments, arrays, tensors
+from . import arguments, arrays, shortcuts, tensors
 from .mechanics import intercepting
 from .pillow import is_large
 
@@ -63,6 +64,10 @@ def _on_deferred(original: Any, image: Image.Image, args: Any, kwargs: Any) -> I
 def deferring(operation: str) -> Maker:
     """For functionals that end in a method which the deferred image records."""
     return intercepting(_attempting(operation, _on_deferred))
+
+
+def flipping(step: Step) -> Maker:
+    return intercepting(shortcuts.first(shortcuts.of_step(step), _attempting(step.operation, _on_deferred)))
 
 
 def _resize(original: Any, image: Image.Image, args: Any, kwargs: Any) -> Image.Image:
@@ -116,7 +121,22 @@ def _resized_crop(original: Any, image: Any, args: Any, kwargs: Any) -> Any:
 
 
 crop = intercepting(_attempting("crop", _crop))
-resized_crop = intercepting(_attempting("resize", _resized_crop))
+resized_crop = intercepting(shortcuts.first(shortcuts.resized_crop, _attempting("resize", _resized_crop)))
+
+
+def resized_crop_v1(stock: Any) -> Any:
+    """Without the shortcut, the patches on `crop` and `resize` record the same steps."""
+    namespace = stock.__globals__
+
+    def is_at_home(function: Any) -> bool:
+        """Scripts replace torchvision's with their own."""
+        return getattr(function, "__globals__", None) is namespace
+
+    def shortcut(pixels: DeferredPixels, *args: Any, **kwargs: Any) -> DeferredPixels:
+        arguments.require(is_at_home(namespace.get("crop")) and is_at_home(namespace.get("resize")))
+        return shortcuts.resized_crop(pixels, *args, **kwargs)
+
+    return intercepting(shortcuts.first(shortcut, lambda _, *args, **kwargs: stock(*args, **kwargs)))(stock)
 
 
 def _converting(convert: Callable[[DeferredPixels], torch.Tensor]) -> Callable[..., Any]:
@@ -128,8 +148,13 @@ def _converting(convert: Callable[[DeferredPixels], torch.Tensor]) -> Callable[.
     return attempt
 
 
+@cache
+def _to_floats(dtype: torch.dtype) -> tuple[ToTensor]:
+    return (ToTensor(dtype),)
+
+
 _image_to_tensor = _attempting(
-    "to_tensor", _converting(lambda image: from_image(image, (ToTensor(torch.get_default_dtype()),)))
+    "to_tensor", _converting(lambda image: from_image(image, _to_floats(torch.get_default_dtype())))
 )
 
 

@@ -53,7 +53,7 @@ def _im(original: Any) -> property:
     def set(self: Any, pixels: Any) -> None:
         self.__dict__[SLOT] = pixels
         if type(pixels) in _LATE:
-            living[id(self)] = self
+            living.add(self)
 
     return property(get, set)
 

@@ -1,0 +1,27 @@
+"""A weak set of objects that cannot be hashed, such as images."""
+
+from __future__ import annotations
+
+import weakref
+from functools import partial
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Living(Generic[T]):
+    """Every sample enters and leaves one several times, so leaving runs no Python code."""
+
+    def __init__(self) -> None:
+        self._references: dict[int, weakref.ref[T]] = {}
+
+    def add(self, value: T) -> None:
+        key, references = id(value), self._references
+        references[key] = weakref.ref(value, partial(references.pop, key))
+
+    def discard(self, value: T) -> None:
+        self._references.pop(id(value), None)
+
+    def pop_all(self) -> list[T]:
+        values = [self._references.pop(key, lambda: None)() for key in list(self._references)]
+        return [value for value in values if value is not None]
