@@ -193,7 +193,7 @@ class CallsDefaultLoader(Dataset):
 
 @pytest.mark.parametrize("workers", [0, 2])
 def test_default_loader_in_a_users_dataset_warns_once_and_names_the_cures(npu, workers, monkeypatch):
-    monkeypatch.setattr("torchvision_npu.loader.collate._given_warnings", set())
+    monkeypatch.setattr("torchvision_npu.deferred.fetch._given_warnings", set())
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         CallsDefaultLoader()[0]
