@@ -140,6 +140,7 @@ def test_check_passes_and_answers_the_open_questions(capsys, auto):
     assert (printed["engine"], printed["passed"]) == ("dvpp", True)
     for name in "default_loader 4:2:0", "adjust_hue (uint8)", "encode_jpeg, decoded again":
         assert lines[name]["route"] == "dvpp"
+    assert lines["? EncodeJpeg: length"]["route"] == "dvpp"
     assert "antialiasing" in lines["resize down (uint8)"]["note"]
     assert "displaced by" in lines["? affine: pixel centres"]["note"]
     assert "dvpp" not in lines["DataLoader batch"]["route"]

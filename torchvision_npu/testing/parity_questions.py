@@ -24,6 +24,7 @@ import torchvision
 from PIL import Image, ImageFile
 from torchvision.transforms import functional as F
 
+from .. import settings
 from ..deferred.loading import load_tensor
 from ..engines import selection, stock
 from .outcome import Outcome
@@ -157,7 +158,8 @@ def _encoding() -> Iterator[Outcome]:
             buffer = torch.empty(4 * capacity, dtype=torch.uint8, device="npu")  # room for an overrun
             file = binding.launch("EncodeJpeg", image.to("npu"), (quality,), buffer[:capacity])
             files.append(file.cpu().numpy().tobytes())
-            return _opened(files[-1]).convert("RGB" if len(image) == 3 else "L")
+            with settings.using("PIL"):  # or the line would credit the host engine with DVPP's work
+                return _opened(files[-1]).convert("RGB" if len(image) == 3 else "L")
 
         outcome = _ask(f"EncodeJpeg: {name}", encode, image.clone)
         if math.isfinite(outcome.difference):
