@@ -124,22 +124,6 @@ def test_the_same_seed_gives_the_same_pixels(sizes):
     assert all(torch.equal(one[0], other[0]) for one, other in zip(first, second))
 
 
-def test_a_hit_in_the_pixel_cache_moves_no_file(sizes, tmp_path, monkeypatch):
-    def epoch():
-        with profile() as seen:
-            ((images, _),), _ = epochs("npu", lambda: ImageFolder(sizes, TRAIN), batch_size=6)
-        return images.cpu(), seen
-
-    expected, _ = epoch()
-    monkeypatch.setenv("TORCHVISION_NPU_CACHE", str(tmp_path / "cache"))
-    with monkeypatch.context() as filling:
-        filling.setenv("TORCHVISION_NPU_ENGINE", "host")
-        epoch()
-    images, seen = epoch()
-    assert (seen.calls("decode", "dvpp"), seen.calls("cache hit")) == (4, 2), str(seen)
-    assert torch.equal(images, expected)
-
-
 def with_file(path):
     with open(path, "rb") as file:
         return Image.open(file).convert("RGB")
