@@ -88,6 +88,17 @@ def test_run_a_package_as_python_does(script):
     assert re.search(r"decode +host +12 ", result.stderr)
 
 
+@pytest.mark.parametrize("arguments", ["project/train.py", "-m project.train"])
+def test_the_script_has_the_globals_that_python_gives(tmp_path, arguments):
+    (tmp_path / "project").mkdir()
+    (tmp_path / "project" / "__init__.py").write_text("import sys; print(sys.argv)")
+    (tmp_path / "project" / "train.py").write_text(
+        "__builtins__.print(type(__loader__), __file__, globals().get('__cached__'))"
+    )
+    expected = python(*arguments.split(), cwd=tmp_path).stdout
+    assert python("-m", "torchvision_npu", "run", *arguments.split(), cwd=tmp_path).stdout == expected
+
+
 @pytest.fixture
 def run(monkeypatch, tmp_path):
     """Runs the command in this process, and puts back all that it changes."""

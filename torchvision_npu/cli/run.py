@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import argparse
 import atexit
+import builtins
 import multiprocessing
 import os
 import sys
 from contextlib import ExitStack
+from importlib.machinery import SourceFileLoader
 from importlib.util import find_spec
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -78,13 +80,14 @@ def _load_script(name: str, main: ModuleType) -> CodeType:
     if not script.is_file():
         raise UserError(f"run needs a Python script, and {name!r} is not a file")
     main.__file__ = str(script.absolute())
+    main.__loader__ = SourceFileLoader("__main__", main.__file__)
     sys.path[0] = str(script.resolve().parent)
     return compile(script.read_bytes(), main.__file__, "exec", dont_inherit=True)
 
 
 def _load_module(name: str, main: ModuleType) -> CodeType:
     """Launchers and spawned workers read `__spec__` to start the same module again."""
-    sys.path[0] = os.getcwd()
+    sys.path[0], sys.argv[0] = os.getcwd(), "-m"
     try:
         spec: Any = None if name.startswith(".") else find_spec(name)
     except ModuleNotFoundError as error:
@@ -98,6 +101,7 @@ def _load_module(name: str, main: ModuleType) -> CodeType:
         raise UserError(f"run -m needs a module, or a package with a __main__, and {name!r} is neither")
     main.__spec__, main.__loader__, main.__package__ = spec, spec.loader, spec.parent
     main.__file__ = sys.argv[0] = spec.origin
+    vars(main)["__cached__"] = spec.cached
     return code
 
 
@@ -109,6 +113,7 @@ def run(options: argparse.Namespace) -> int:
     enable()
     os.environ[ENABLE] = "1"  # for ranks that are new interpreters, as Lightning's are
     main = ModuleType("__main__")
+    vars(main).update(__builtins__=builtins, __cached__=None, __annotations__={})  # as in Python's own
     code = (_load_module if options.is_module else _load_script)(command_line[0], main)
     with ExitStack() as stack:
         if options.profile:
