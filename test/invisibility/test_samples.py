@@ -12,7 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from support import DATA, compare
+import torchvision
+from support import DATA, compare, stock
 from torch.utils.data import DataLoader, Subset
 from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
@@ -172,3 +173,39 @@ def test_a_sample_behaves_as_stocks(use):
     transform = T.Compose([T.CenterCrop(12), T.ToTensor(), noting, USES[use]])
     compare(lambda: list(DataLoader(Subset(ImageFolder(DATA, transform), range(4)), 2)), ["decode"])
     assert was_deferred == [False] * 4 + [True] * 4
+
+
+class Unwrapping(torch.Tensor):
+    @classmethod
+    def __torch_function__(cls, func, types, args=(), kwargs=None):
+        with torch._C.DisableTorchFunctionSubclass():
+            return func(*args, **kwargs or {})
+
+
+def test_a_subclass_sees_stocks_data_attribute(npu):
+    class Asked(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            seen.append(func)
+
+    seen, stocks = [], torch.Tensor.__base__.data
+    assert torch.Tensor.data is not stocks
+    tensor = torch.ones(2).as_subclass(Asked)
+    tensor.data = tensor.data
+    assert seen[0] == stocks.__get__
+    assert [func.__self__.__name__ for func in seen] == ["data", "data"]
+
+
+def test_compiled_code_reads_the_data_of_a_subclass():
+    def job():
+        torch.compiler.reset()
+        double = torch.compile(lambda x: x.data * 2, backend="eager", fullgraph=True)
+        return double(torch.ones(2).as_subclass(Unwrapping)).tolist()
+
+    with stock():
+        try:
+            expected = job()
+        except Exception:
+            pytest.skip("this torch cannot compile it")
+    torchvision.set_image_backend("npu")
+    assert job() == expected

@@ -101,7 +101,9 @@ def _load_jpeg(original: Any) -> Any:
             return stock_load()
 
     assert _jpeg_class
-    return functools.update_wrapper(load, _jpeg_class.load)  # type: ignore[attr-defined]
+    functools.update_wrapper(load, _jpeg_class.load)  # type: ignore[attr-defined]
+    load.__module__, load.__qualname__ = _jpeg_class.__module__, "JpegImageFile.load"  # for pickle
+    return load
 
 
 class _Recorder(Image.Image):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Any, Callable
 
 import torch
 from torchvision import tv_tensors
@@ -13,13 +13,27 @@ from ..deferred.tensor import DeferredTensor, computed
 from .mechanics import Group, Patch, standing_in
 
 
-def _to_dlpack(original: Any) -> Any:
-    return functools.wraps(original)(lambda tensor, **options: original(computed(tensor), **options))
+def _to_dlpack(module: str) -> Callable[[Any], Any]:
+    def make(original: Any) -> Any:
+        @functools.wraps(original)
+        def to_dlpack(tensor: Any, **options: Any) -> Any:
+            return original(computed(tensor), **options)
+
+        # Pickle finds a function by its name, and the original's is in `torch._C`.
+        to_dlpack.__module__, to_dlpack.__qualname__ = module, "to_dlpack"
+        return to_dlpack
+
+    return make
 
 
-def _data(original: Any) -> property:
-    stock: Any = original or torch.Tensor.data
-    return property(stock.__get__, lambda self, value: stock.__set__(self, computed(value)), stock.__delete__)
+class _Data(property):
+    """torch gives `Tensor.data.__get__` to `__torch_function__` and the compiler, which know stock's."""
+
+    def __init__(self, original: Any) -> None:
+        stock: Any = original or torch.Tensor.data
+        super().__init__(stock.__get__, lambda to, new: stock.__set__(to, computed(new)), stock.__delete__)
+        vars(self).update(__get__=stock.__get__, __objclass__=stock.__objclass__, __doc__=stock.__doc__)
+        self.__name__ = "data"
 
 
 def _wrap(original: Any) -> Any:
@@ -45,9 +59,9 @@ def _stop() -> None:
 _PURPOSE = "Computes a deferred tensor first"
 GUARDS = Group(
     [
-        Patch("torch.to_dlpack", _to_dlpack, _PURPOSE),
-        Patch("torch.utils.dlpack.to_dlpack", _to_dlpack, _PURPOSE),
-        Patch("torch.Tensor.data", _data, _PURPOSE, is_addition=True),
+        Patch("torch.to_dlpack", _to_dlpack("torch"), _PURPOSE),
+        Patch("torch.utils.dlpack.to_dlpack", _to_dlpack("torch.utils.dlpack"), _PURPOSE),
+        Patch("torch.Tensor.data", _Data, _PURPOSE, is_addition=True),
         Patch("torchvision.tv_tensors.wrap", _wrap, "Wraps like an `Image` when given a deferred one"),
     ],
     needs=(
