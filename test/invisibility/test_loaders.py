@@ -73,6 +73,7 @@ CONTAINERS = {
     "UserDict": lambda x: CheckedUserDict(image=x),
     "mapping": lambda x: Frozen({"image": x}),
     "named tuple": Doubled,
+    "Counter": lambda x: collections.Counter(image=x),
     "OrderedDict": lambda x: collections.OrderedDict(b=x, a=T.functional.hflip(x)),
     "user's inside a plain one": lambda x: {"plain": x, "own": [CheckedDict(image=x)]},
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections import Counter
 from collections.abc import Mapping, MutableMapping, MutableSequence, Sequence
 from functools import lru_cache
 from typing import Any, Callable
@@ -12,6 +13,8 @@ _HARMLESS = ("__repr__", "__str__", "__annotate_func__")
 
 
 def _defines_behaviour(cls: type) -> bool:
+    if cls is Counter:  # its `update` adds the batch to the first sample
+        return True
     if cls.__module__ in _STANDARD_MODULES or {"_fields", "_make"} <= vars(cls).keys():  # a named tuple
         return False
     names = (name for name in vars(cls) if name.startswith("__") or name in ("update", "items", "pin_memory"))
