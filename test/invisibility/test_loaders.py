@@ -89,6 +89,29 @@ def test_a_users_container_is_given_finished_tensors(kind, workers):
     compare(job, ["decode", "to_tensor"])
 
 
+@pytest.mark.parametrize("is_wrapped_first", [False, True])
+def test_code_that_wraps_a_workers_fetch_is_given_the_batch(is_wrapped_first):
+    fetcher = torch.utils.data._utils.fetch._MapDatasetFetcher
+
+    def job():
+        backend = torchvision.get_image_backend()
+        if is_wrapped_first:
+            torchvision_npu.unpatch()
+        inner = fetcher.fetch
+        fetcher.fetch = lambda *args: plain(inner(*args)[0]) * 2
+        try:
+            if is_wrapped_first and backend == "npu":
+                torchvision_npu.patch()
+                torchvision.set_image_backend(backend)
+            return list(loader(workers=1))
+        finally:
+            if is_wrapped_first:
+                torchvision_npu.unpatch()
+            fetcher.fetch = inner
+
+    compare(job)
+
+
 def test_what_collation_refuses_is_refused_in_stocks_words():
     def job():
         with pytest.raises(TypeError) as caught:

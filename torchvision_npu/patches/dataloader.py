@@ -98,10 +98,17 @@ def _preparing(original: Any) -> Any:
 
 
 def _fetching(original: Any) -> Any:
+    file = getattr(getattr(original, "__code__", None), "co_filename", None)
+    is_torchs = file == torch.utils.data._utils.fetch.__file__
+
     def fetch_batch(self: Any, *args: Any, **kwargs: Any) -> Any:
         stock_fetch = functools.partial(original, self, *args, **kwargs)
         for collator in vars(self).values():
             if isinstance(collator, Collator):
+                is_wrapped = not is_torchs or getattr(self.fetch, "__func__", None) is not fetch_batch
+                if is_wrapped and torch.utils.data.get_worker_info():
+                    # Other code sees the result before it is sent, so it has to be finished here.
+                    collator.is_sent, collator.destination = False, None
                 return collator.fetch(stock_fetch)
         if not settings.npu_was_used or not fetch.current().defers_tensors:
             return stock_fetch()
