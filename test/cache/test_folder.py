@@ -337,3 +337,33 @@ def test_a_loader_without_workers_writes_behind_within_the_bound(cache, tmp_path
     assert threading.active_count() == threads and len(writers) == 2 and counts(profile) == (1, 7)
     assert np.array_equal(batch, np.stack([T.ToTensor()(pillow(each)) for each in order]))
     assert use(cache) == ledger(cache).used == kept * CHARGE and read(*data) == (kept, 7 - kept)
+
+
+def test_a_process_that_can_start_no_thread_writes_entries_itself(cache, monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
+    monkeypatch.setattr(host_batch, "threads", lambda: 1)
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    data = files("baseline", 4)
+
+    class Files(list):
+        def __getitem__(self, index):
+            return T.ToTensor()(torchvision_npu.open_image(data[index]))
+
+    with torchvision_npu.profile() as profile:
+        (batch,) = DataLoader(Files(data), 4)
+    assert np.array_equal(batch, np.stack([T.ToTensor()(pillow(each)) for each in data]))
+    assert counts(profile) == (0, 4) and read(*data) == (4, 0)
+
+
+def test_a_file_system_without_locks_leaks_no_file(cache, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOLCK, os.strerror(errno.ENOLCK))
+
+    monkeypatch.setattr(fcntl, "flock", refuse)
+    monkeypatch.setattr(store, "_PAUSE", 0)
+    data, before = files("png", 5), len(os.listdir("/proc/self/fd"))
+    assert one_warning(lambda: read(*data))[0] == (0, 5)
+    assert len(os.listdir("/proc/self/fd")) <= before

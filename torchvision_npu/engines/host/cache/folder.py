@@ -64,7 +64,8 @@ class Folder:
         return self
 
     def __exit__(self, *error: object) -> None:
-        fcntl.flock(self.fd, fcntl.LOCK_UN)  # closing is not enough if another thread has forked
+        with suppress(OSError):  # the file system may have no locks
+            fcntl.flock(self.fd, fcntl.LOCK_UN)  # closing is not enough if another thread has forked
         os.close(self.fd)
 
     def lock(self) -> None:

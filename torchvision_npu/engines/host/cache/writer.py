@@ -28,7 +28,11 @@ class Writer:
 
     def submit(self, key: bytes, pixels: Any, write: Callable[[], Any]) -> None:
         self._wait()
-        self.latest, self._job = (key, pixels), self._pool.submit(write)
+        try:
+            self.latest, self._job = (key, pixels), self._pool.submit(write)
+        except RuntimeError:  # no thread may start: the main one has ended, or there are too many
+            self._pool.shutdown(cancel_futures=True)
+            write()
 
     def close(self) -> None:
         if self.is_usable:
