@@ -327,3 +327,12 @@ def test_decoders_keep_their_warnings_and_can_be_scripted():
         expected, pixels = job(), io.read_image(str(DOG))
     assert job() == expected
     assert torch.equal(torch.jit.script(decode)(io.read_file(str(DOG))), pixels)
+
+
+def test_a_decoded_buffer_can_be_resized_for_the_next_file():
+    buffer = torch.empty(0, dtype=torch.uint8)
+    for side in 90, 130:
+        file = as_tensor(encode(noise(side, side).convert("L"), quality=95))
+        buffer.resize_(len(file)).copy_(file)
+        is_ours = runs_on_host(lambda: io.decode_image(buffer), "decode")
+        assert is_ours or torchvision.__version__.startswith("0.16.")

@@ -6,6 +6,7 @@ and it does not matter when a script imported them.
 
 from __future__ import annotations
 
+import ctypes
 from typing import Any
 
 import torch
@@ -19,6 +20,12 @@ from .arguments import require
 from .mechanics import Patch, is_compiling
 
 _SMALLEST_FILE = 6000  # in bytes; below it, reading the header in Python costs more than the core saves
+
+
+def bytes_of(data: torch.Tensor, count: int | None = None) -> bytes:
+    """Of a contiguous uint8 CPU tensor. After `numpy()` the script could never resize it."""
+    require(data.data_ptr() and data.numel() < 1 << 31 and not data.is_neg())  # `string_at` takes a C int
+    return ctypes.string_at(data.data_ptr(), count or data.numel())
 
 
 def _is_large_file(data: Any) -> bool:
@@ -56,9 +63,8 @@ class _Decoder:
     def _decode(self, data: torch.Tensor, *options: Any) -> torch.Tensor:
         require(list(map(type, options)) in ([int], [int, bool]))
         require(options[0] in CHANNELS, "a mode with alpha")
-        view = data.numpy().data
-        require(view[: len(jpeg.SIGNATURE)] == jpeg.SIGNATURE, jpeg.NOT_JPEG)
-        file = jpeg.parse(bytes(view), "<bytes>")
+        require(bytes_of(data, len(jpeg.SIGNATURE)) == jpeg.SIGNATURE, jpeg.NOT_JPEG)
+        file = jpeg.parse(bytes_of(data), "<bytes>")
         require(not any(options[1:]) or not file.has_exif, "the EXIF orientation is to be applied")
         return host.engine.decode(file, options[0], self.__wrapped__)
 

@@ -12,6 +12,7 @@ from .. import report
 from ..engines import Declined, host, selection
 from ..records import jpeg
 from .arguments import require
+from .decoding import bytes_of
 from .mechanics import Group, Patch, is_compiling, resolve, standing_in
 
 _CHANNELS = {"UNCHANGED": None, "GRAY": 1, "RGB": 3}
@@ -36,7 +37,7 @@ def _decode_on_dvpp(data: Any, mode: Any, device: torch.device) -> torch.Tensor:
     engine = _dvpp()
     name = mode.name if isinstance(mode, Enum) else mode.upper() if isinstance(mode, str) else None
     require(name in _CHANNELS and data.dtype == torch.uint8 and data.ndim == 1 and data.is_contiguous())
-    file = host.engine.checked(jpeg.parse(data.numpy().tobytes(), "<bytes>"))
+    file = host.engine.checked(jpeg.parse(bytes_of(data), "<bytes>"))
     with engine.runtime.device(engine.runtime.current_device() if device.index is None else device.index):
         return engine.decode(file, _CHANNELS[name or ""] or len(file.sampling))[0]
 
