@@ -115,3 +115,26 @@ def test_threads_and_inference_mode_keep_their_draws_apart(npu, shortcuts):
 def test_v1_and_v2_still_share_get_params(npu):
     v1 = torchvision.transforms
     assert v1.v2.RandomResizedCrop.get_params is v1.RandomResizedCrop.get_params
+
+
+def test_a_subclass_may_keep_its_ratios_as_numbers():
+    class Wide(v2.RandomResizedCrop):
+        def __init__(self):
+            super().__init__(8)
+            self._log_ratio = 0.1, 0.5
+
+    compare(lambda: getattr(Wide(), draws._MAKE_PARAMS)([Image.new("1", (500, 375))]))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.filterwarnings("ignore:torch.set_default_tensor_type")
+def test_a_devices_default_tensor_type_draws_on_that_device(shortcuts):
+    def job():
+        torch.set_default_tensor_type(torch.cuda.FloatTensor)
+        try:
+            return crops(T, 5) + crops(v2, 5)
+        finally:
+            torch.set_default_tensor_type(torch.FloatTensor)
+
+    compare(job)
+    assert not shortcuts

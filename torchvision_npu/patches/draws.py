@@ -143,6 +143,7 @@ def _with_scalar_draws(adapt: Callable[[Any], Any] | None = None) -> Callable[[A
                 or tensors.is_in_mode()
                 or torch._C._is_tracing()
                 or torch._C._are_functorch_transforms_active()
+                or not torch.empty(0).is_cpu  # after `set_default_tensor_type`, a device's generator draws
             ):
                 return original(first, *args, **kwargs)
             return shortcut(adapt(first) if adapt else first, *args, **kwargs)
@@ -154,6 +155,8 @@ def _with_scalar_draws(adapt: Callable[[Any], Any] | None = None) -> Callable[[A
 
 
 def _with_plain_ratios(crop: Any) -> Any:
+    if type(crop._log_ratio) is not torch.Tensor:
+        return crop
     return SimpleNamespace(scale=crop.scale, ratio=crop.ratio, _log_ratio=crop._log_ratio.tolist())
 
 
