@@ -65,7 +65,12 @@ def test_the_dearest_cause_wins_and_a_trifle_is_no_advice():
     assert "CACHE_GB" in summary.best_change([hits, alpha, full, Row("decode", "host", "", 9, 2.0)])
 
 
+def test_finishing_a_batch_on_the_device_counts_as_accelerated():
+    rows = [Row("normalize", "stock", "torch does it once for the whole batch", 6, 0.1)]
+    assert summary.summarize(rows).startswith("Accelerated on the device: normalize.\nNot accelerated: only")
+
+
 def test_each_cure_answers_a_reason_that_the_package_gives():
     files = [path for path in (ROOT / "torchvision_npu").rglob("*.py") if path.name != "summary.py"]
     source = "".join(path.read_text() for path in files)
-    assert [cause for cause in summary.CURES if cause not in source] == []
+    assert [cause for cause in (*summary.CURES, *summary._BY_DESIGN) if cause not in source] == []

@@ -41,6 +41,8 @@ _NO_CURE = "nothing here stands out. If the model still waits for data, add Data
 _PLACES = {"host": "on the host", "dvpp": "on DVPP", "cuda": "on the GPU"}
 _HIT, _MISS = "cache hit", "cache miss"
 _NOT_OPERATIONS = ("sample", "batch", _HIT, _MISS)
+# A batch on a device is finished by torch's operations there, which is the quick way.
+_BY_DESIGN = ("torch does it once for the whole batch", "torch writes only the box")
 _LEAST_SHARE = 0.05  # of the time in the profile, for a change to be worth the user's while
 
 
@@ -76,11 +78,13 @@ def best_change(rows: Sequence[Row]) -> str:
 def summarize(rows: Sequence[Row]) -> str:
     if not rows:
         return _NOTHING_RAN
-    work = [row for row in rows if row.operation not in _NOT_OPERATIONS]
+    work = [
+        row._replace(engine="torch") if row.reason in _BY_DESIGN else row
+        for row in rows
+        if row.operation not in _NOT_OPERATIONS
+    ]
     ours = _grouped(
-        (_PLACES.get(row.engine, "on the tensor's device"), row.operation)
-        for row in work
-        if row.engine != "stock"
+        (_PLACES.get(row.engine, "on the device"), row.operation) for row in work if row.engine != "stock"
     )
     stock = _grouped(
         (row.reason, f"{row.operation} ({row.calls} of {_calls(work, row.operation)} calls)")
