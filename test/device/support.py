@@ -43,6 +43,7 @@ def dvpp(monkeypatch):
     if simulator:  # each test gets new devices
         device_run._devices.clear()
         script_streams._readers.clear()
+        script_streams._thread.home = script_streams._thread.side = None
         simulator.reset()
     yield
     torch.set_num_threads(threads)

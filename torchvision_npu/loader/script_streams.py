@@ -1,8 +1,12 @@
-"""Keeps a batch's memory from being reused while one of the script's streams may still read it.
+"""Makes a batch safe to read on the script's own streams.
 
 A CPU batch reaches a side stream by being uploaded there, so a prefetcher has no cause to call
 `record_stream` on it. Ours is on the device already. It is therefore recorded for every stream that the
 script has made current, or makes current while the batch lives.
+
+What the script computes from it before that, as with MixUp, was finished CPU work and is now queued on
+the home stream. So the first side stream after each batch waits for the home stream, and the other way
+round when it is left, before that result can be freed.
 """
 
 from __future__ import annotations
@@ -34,6 +38,8 @@ class _Readers:
 
 class _Thread(threading.local):
     is_building = False
+    home: Any = None  # the stream that got the latest batch, until a side stream has come and gone
+    side: Any = None
 
 
 _thread = _Thread()
@@ -53,12 +59,32 @@ def ignored() -> Iterator[None]:
 
 
 def note_current(stream: Any) -> None:
-    if stream is not None and not _thread.is_building:
-        with _lock:
-            _readers[stream.device].add_stream(stream)
+    if stream is None or _thread.is_building:
+        return
+    with _lock:
+        _readers[stream.device].add_stream(stream)
+    home, side = _thread.home, _thread.side
+    if side is not None:
+        if not _is_same(stream, side):
+            note_left(side)
+    elif home is not None and stream.device == home.device and not _is_same(stream, home):
+        stream.wait_stream(home)
+        _thread.side = stream
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    return (first.device, first.stream_id) == (second.device, second.stream_id)
+
+
+def note_left(stream: Any) -> None:
+    if _thread.side is not None and not _thread.is_building and _is_same(stream, _thread.side):
+        _thread.home.wait_stream(stream)
+        _thread.home = _thread.side = None
 
 
 def hand_over(batch: torch.Tensor, current_stream: Any) -> torch.Tensor:
+    if _thread.side is None:
+        _thread.home = current_stream
     with _lock:
         readers = _readers[batch.device]
         readers.add_stream(current_stream)

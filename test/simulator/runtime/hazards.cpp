@@ -42,6 +42,14 @@ void check_unchanged(const Upload& upload) {
                    upload.moment.stream.name()));
 }
 
+// The caching allocator holds a freed block until each recorded stream has done the work that it had then.
+bool is_held_past(const Block& block, Moment moment) {
+  if (block.recorded_streams[moment.stream.index]) return true;
+  for (int index = 0; index < kStreams; index++)
+    if (block.recorded_streams[index] && stream_is_after(Stream{index}, moment)) return true;
+  return false;
+}
+
 void release_pinned(const Block& block) {
   std::erase_if(uploads, [&](const Upload& upload) {
     if (upload.block != &block) return false;
@@ -83,7 +91,7 @@ void note_release(Block& block) {
     if (host_is_after(access.moment)) continue;
     if (user == block.home) {
       last_use = std::max(last_use, access.moment.tick);
-    } else if (block.recorded_streams[user.index]) {
+    } else if (is_held_past(block, access.moment)) {
       continue;
     } else if (stream_is_after(block.home, access.moment)) {
       last_use = latest(block.home).tick;
