@@ -14,6 +14,7 @@ from device.support import (
     PINNED,
     two_devices,
 )
+from libraries.support import require
 from PIL import Image
 from torch.utils.data import DataLoader, default_collate
 from torchvision import transforms as T
@@ -75,6 +76,20 @@ def test_a_prefetcher_reads_the_batch_on_a_side_stream(folder, way, engine, monk
         training.wait_stream(side)
         images.record_stream(training)
         results.append(images + 0)
+    assert torch.equal(torch.cat(results).cpu(), stock_pixels(folder).float())
+
+
+@pytest.mark.parametrize(
+    "work", [torch.Tensor.detach, lambda images: images.flip(0).flip(0)], ids=["alias", "new"]
+)
+@pytest.mark.parametrize("way", WAYS_TO_SWITCH)
+def test_a_prefetcher_reads_what_the_script_made_of_the_batch(folder, way, work):
+    side, batches, results = torch.npu.Stream(), iter(loader_of(folder)), []
+    for _ in range(3):
+        images = work(next(batches)[0])
+        with WAYS_TO_SWITCH[way](side):
+            results.append(images.to("npu", non_blocking=True).float())
+    side.synchronize()
     assert torch.equal(torch.cat(results).cpu(), stock_pixels(folder).float())
 
 
@@ -143,6 +158,17 @@ def test_keep_on_cpu_covers_a_dataset_that_calls_the_loader(folder):
             return torchvision.datasets.folder.default_loader(folder / "class00/file0.jpg")
 
     assert next(iter(keep_on_cpu(DataLoader(Files([0]))))).is_cpu
+
+
+def test_keep_on_cpu_survives_libraries_that_rebuild_the_loader(folder):
+    prepare = require("accelerate.data_loader").prepare_data_loader
+    rebuild = require("lightning.pytorch.utilities.data")._update_dataloader
+    assert next(iter(prepare(loader_of(folder))))[0].device.type == "npu"
+    kept = keep_on_cpu(loader_of(folder))
+    for loader in prepare(kept), keep_on_cpu(prepare(loader_of(folder))), rebuild(kept, kept.sampler):
+        with profile() as seen:
+            assert all(images.is_cpu for images, _ in loader)
+        assert "keep_on_cpu" in why_on_cpu(seen)
 
 
 def test_keep_on_cpu_refuses_a_wrapper(folder):

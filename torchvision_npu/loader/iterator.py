@@ -19,9 +19,17 @@ from .collate import Collator
 from .device_batch import DeviceBatch
 from .place import Destination
 
-_KEPT_ON_CPU = "_torchvision_npu_kept_on_cpu"
-
 Loader = TypeVar("Loader", bound=dataloader.DataLoader)
+
+
+class _KeptOnCpu:
+    """Marks a loader's `collate_fn`, which Accelerate and Lightning pass on when they rebuild the loader."""
+
+    def __init__(self, collate_fn: Any) -> None:
+        self.collate_fn = collate_fn
+
+    def __call__(self, samples: Any) -> Any:
+        return self.collate_fn(samples)
 
 
 def keep_on_cpu(loader: Loader) -> Loader:
@@ -30,10 +38,11 @@ def keep_on_cpu(loader: Loader) -> Loader:
         raise TypeError(
             f"keep_on_cpu takes a DataLoader, not {type(loader).__name__}; call it before wrapping the loader"
         )
-    if not vars(loader).get(_KEPT_ON_CPU):
-        vars(loader)[_KEPT_ON_CPU] = True
-        if loader.persistent_workers:  # they have been told of the device
-            loader._iterator = None
+    inner = vars(loader).get("base_dataloader", loader)  # Accelerate's loaders wrap the one that runs
+    if not isinstance(inner.collate_fn, _KeptOnCpu):
+        inner.collate_fn = _KeptOnCpu(inner.collate_fn)
+        if inner.persistent_workers:  # they have been told of the device
+            inner._iterator = None
     return loader
 
 
@@ -52,12 +61,13 @@ def _why_on_cpu(iterator: Any, is_kept: bool, has_workers: bool) -> str:
 
 
 @torch.compiler.disable
-def prepare(iterator: Any, loader: Any, has_workers: bool) -> Collator:
+def prepare(iterator: Any, has_workers: bool) -> Collator:
     """Call before the iterator starts its workers, so that none of them has to look for a device."""
-    engine, is_kept = selection.engine_for_loading(), _KEPT_ON_CPU in vars(loader)
+    engine, is_kept = selection.engine_for_loading(), isinstance(iterator._collate_fn, _KeptOnCpu)
+    collate_fn = iterator._collate_fn.collate_fn if is_kept else iterator._collate_fn
     has_torch_workers = isinstance(iterator, dataloader._MultiProcessingDataLoaderIter)
     is_sent = has_torch_workers or (has_workers and any(map(_is_torchdatas, type(iterator).__mro__)))
-    collator = Collator(iterator._collate_fn, bool(iterator._pin_memory), is_sent, is_kept_on_cpu=is_kept)
+    collator = Collator(collate_fn, bool(iterator._pin_memory), is_sent, is_kept_on_cpu=is_kept)
     host.engine.prepare()
     if engine is None:
         collator.why_on_cpu = selection.why_no_engine_for_loading()

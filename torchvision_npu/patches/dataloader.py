@@ -61,7 +61,19 @@ def _noting_stream(original: Any) -> Any:
     return functools.update_wrapper(set_stream, original)
 
 
-_FOR_PREFETCHERS = "Once batches go to a device, keeps their memory while that stream may read them"
+def _noting_exit(original: Any) -> Any:
+    original = original or torch.Stream.__exit__
+
+    def __exit__(stream: Any, *error: Any) -> Any:
+        result = original(stream, *error)
+        if not is_compiling():
+            script_streams.note_left(stream)
+        return result
+
+    return functools.update_wrapper(__exit__, original)
+
+
+_FOR_PREFETCHERS = "Once batches go to a device, makes them safe to read on that stream"
 _SYNCHRONIZE = _OnFirstUse(
     "torch_npu.npu.synchronize", _naming_faults, "Once batches go to an NPU, names the files behind a fault"
 )
@@ -70,6 +82,7 @@ _SET_ANY_STREAM = _OnFirstUse("torch.accelerator.set_stream", _noting_stream, _F
 _ENTER_STREAM = _OnFirstUse(
     "torch_npu.npu.Stream.__enter__", _noting_stream, _FOR_PREFETCHERS, is_addition=True
 )
+_EXIT_STREAM = _OnFirstUse("torch_npu.npu.Stream.__exit__", _noting_exit, _FOR_PREFETCHERS, is_addition=True)
 
 
 def _watch_device(engine: DeviceEngine) -> None:
@@ -79,6 +92,7 @@ def _watch_device(engine: DeviceEngine) -> None:
     _SET_STREAM.apply_to(module, "set_stream")
     _SET_ANY_STREAM.apply_to(getattr(torch, "accelerator", None), "set_stream")
     _ENTER_STREAM.apply_to(module.Stream, "__enter__")
+    _EXIT_STREAM.apply_to(module.Stream, "__exit__")
 
 
 def _preparing(original: Any) -> Any:
@@ -90,7 +104,7 @@ def _preparing(original: Any) -> Any:
             require_attributes(self, "_collate_fn", "_pin_memory", "_pin_memory_device", "_num_workers")
         except Moved as moved:
             return warn_of_moved([str(moved)])
-        destination = iterator.prepare(self, loader, self._num_workers > 0).destination
+        destination = iterator.prepare(self, self._num_workers > 0).destination
         if destination and (engine := selection.engine_for_loading()):
             _watch_device(engine)
 
@@ -138,6 +152,7 @@ HOOKS = Group(
         _SET_STREAM,
         _SET_ANY_STREAM,
         _ENTER_STREAM,
+        _EXIT_STREAM,
     ],
     needs=(
         f"{_WITH_WORKERS}._process_data",
