@@ -10,7 +10,7 @@ import threading
 import numpy as np
 import pytest
 import torch
-from support import DATA, assert_same, compare, seed, stock
+from support import DATA, assert_same, compare, python, seed, stock
 from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, Subset, default_collate
 from torchvision import transforms as T
 from torchvision import tv_tensors
@@ -217,3 +217,23 @@ def test_a_users_cache_stops_the_decoding(steps):
         return [list(DataLoader(dataset, 4)) for _ in range(5)]
 
     assert compare(five_epochs, ["decode"]).calls("decode") <= 2 * 12
+
+
+def test_a_thread_goes_on_loading_after_the_main_thread_has_ended():
+    script = f"""
+        import threading, torch, torchvision, torchvision_npu
+        from torchvision import transforms as T
+
+        def train():
+            threading.main_thread().join()
+            steps = T.Compose([T.Resize((9, 9)), T.ToTensor()])
+            dataset = torchvision.datasets.ImageFolder({str(DATA)!r}, steps)
+            with torchvision_npu.profile() as profile:
+                list(torch.utils.data.DataLoader(dataset, 6))
+            print(profile.calls("decode", "host"))
+
+        torch.set_num_threads(2)
+        torchvision.set_image_backend("npu")
+        threading.Thread(target=train).start()
+    """
+    assert python(script).stdout == "12\n"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Callable, TypeVar
 
 import torch
@@ -17,11 +18,18 @@ def spread(work: Callable[[T], None], jobs: Sequence[T], threads: int) -> None:
         for job in jobs:
             work(job)
         return
-    in_inference_mode = torch.is_inference_mode_enabled()
+    in_inference_mode, remaining = torch.is_inference_mode_enabled(), iter(jobs)
 
-    def work_in_thread(job: T) -> None:
+    def drain() -> None:
         with torch.inference_mode(in_inference_mode):
-            work(job)
+            for job in remaining:
+                work(job)
 
     with ThreadPoolExecutor(threads, "torchvision_npu") as pool:
-        list(pool.map(work_in_thread, jobs))
+        futures = []
+        with suppress(RuntimeError):  # no thread starts once the script's main thread has ended
+            for _ in range(min(threads, len(jobs))):
+                futures.append(pool.submit(drain))
+        for future in futures:
+            future.result()
+    drain()
