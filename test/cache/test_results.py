@@ -89,15 +89,23 @@ def _routes(kind):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("size", [(20, 16), (160, 140)])
-def test_the_inexact_blur_does_not_depend_on_a_hit(cache, monkeypatch, kind, size):
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_the_inexact_blur_does_not_depend_on_a_hit(cache, monkeypatch, kind, size, mode):
     data = make(kind, size)
 
     def blurred():
-        return np.asarray(T.GaussianBlur(5, 1.3)(Image.open(io.BytesIO(data)).convert("RGB")))
+        return np.asarray(T.GaussianBlur(5, 1.3)(Image.open(io.BytesIO(data)).convert(mode)))
 
     miss, hit = blurred(), blurred()
     monkeypatch.delenv("TORCHVISION_NPU_CACHE")
     assert np.array_equal(miss, blurred()) and np.array_equal(hit, miss)
+
+
+@pytest.mark.parametrize("kind", ["png", "webp"])
+def test_a_warp_of_an_unread_file_has_stocks_info(cache, kind):
+    data = make(kind)
+    for _ in range(2):
+        compare(lambda: Image.open(io.BytesIO(data)).rotate(30), declines=True)
 
 
 @pytest.mark.parametrize("kind", ["png", "png rgba", "png gray", "png palette", "webp"])

@@ -42,7 +42,8 @@ def _attempting(operation: str, attempt: Callable[..., Any]) -> Callable[..., An
         return original(image, *args, **kwargs)
 
     def handle_image(original: Any, image: Image.Image, *args: Any, **kwargs: Any) -> Any:
-        if not _repays_recording(image):
+        # The one inexact kernel must not depend on whether the cache has deferred the image.
+        if operation != GaussianBlur.operation and not _repays_recording(image):
             report.note(operation, report.STOCK, reason="the image is small, and not RGB")
             return stock.call(original, image, *args, **kwargs)
         try:

@@ -278,6 +278,7 @@ def _transform(
     fillcolor: Any = None,
 ) -> Image.Image:
     width, height = ints(size, 2)
+    require(not cached_files.is_unread(self), "Pillow copies the file's info before loading adds to it")
     require(isinstance(size, tuple))  # older releases refuse a list
     require(min(width, height) > 0 and isinstance(method, int) and method in _COEFFICIENTS)
     require(isinstance(resample, int) and resample in (0, 2, 3))
