@@ -52,6 +52,9 @@ def test_gives_stocks_batches_by_the_expected_route(name, workers, tmp_path):
     on_host, on_stock = map(str.split, ROUTES[name])
     profile = compare(lambda: list(make_loader(workers)), on_host, declines=set(on_stock))
     assert profile.calls("decode", "host") == IMAGES * ("decode" in on_host), str(profile)
+    summary = str(profile).split("\n\n")[1].splitlines()
+    assert all(operation in summary[0] for operation in on_host), summary
+    assert summary[-1].startswith("To gain most: " if on_host or on_stock else "No image"), summary
 
 
 def test_the_benchmark_prints_a_row():

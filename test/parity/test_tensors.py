@@ -5,6 +5,7 @@
 import random
 import warnings
 
+import numpy as np
 import pytest
 import torch
 import torchvision
@@ -336,3 +337,21 @@ def test_a_decoded_buffer_can_be_resized_for_the_next_file():
         buffer.resize_(len(file)).copy_(file)
         is_ours = runs_on_host(lambda: io.decode_image(buffer), "decode")
         assert is_ours or torchvision.__version__.startswith("0.16.")
+
+
+@pytest.mark.parametrize("return_type", ["Tensor", "TVTensor"])
+def test_v1_gives_an_image_stocks_type(return_type):
+    image = tv_tensors.Image(v1.pil_to_tensor(noise(400, 300)))
+    with tv_tensors.set_return_type(return_type):
+        resized = runs_on_host(lambda: v1.resize(image, [40, 30], antialias=True), "resize")
+        normalized = runs_on_host(lambda: v1.normalize(image / 255, 0.4, 0.2), "normalize")
+    assert normalized == (return_type == "Tensor") and resized <= normalized
+
+
+def test_arguments_that_only_stock_refuses():
+    pixels = v1.pil_to_tensor(noise(90, 70))
+    values, means = pixels / 255, np.array([0.1, 0.2, 0.3])
+    assert runs_on_host(lambda: v1.normalize(values, means, [1.0]), "normalize")
+    for odd in means[::-1], means.astype(object), means.astype(">f8"):
+        assert not runs_on_host(lambda: v1.normalize(values, odd, [1.0]), "normalize")
+    assert not runs_on_host(lambda: v2.pad(pixels, True), "pad")

@@ -98,6 +98,7 @@ def gaussian_blur(size: Size, kernel_size: Any, sigma: Any = None) -> Steps:
 def _padding(padding: Any, padding_mode: Any, color: Color) -> Steps:
     is_pair = isinstance(padding, (tuple, list)) and len(padding) == 2
     left, top, right, bottom = numbers(padding, 2, int) * 2 if is_pair else numbers(padding, 4, int)
+    require(bool not in map(type, (left, top, right, bottom)))
     require(min(left, top, right, bottom) >= 0, "negative padding")
     require(padding_mode in ("constant", "edge", "reflect", "symmetric"))
     return (steps.Pad(left, top, right, bottom, padding_mode, color),)
@@ -237,9 +238,11 @@ def _hashable(values: Any) -> Any:
     """timm gives its statistics as tensors, and others as arrays."""
     if type(values) in (list, tuple):
         return tuple(values)
-    if isinstance(values, np.ndarray) or (
-        type(values) is torch.Tensor and values.is_cpu and not values.requires_grad
-    ):
+    if isinstance(values, np.ndarray):  # torch refuses or warns of any other kind
+        is_plain = values.dtype.kind in "fi" and values.dtype.isnative and values.flags.writeable
+        require(values.ndim == 1 and is_plain and values.flags.c_contiguous)
+        return tuple(values.tolist())
+    if type(values) is torch.Tensor and values.is_cpu and not values.requires_grad:
         require(values.ndim == 1)
         return tuple(values.tolist())
     require(is_number(values))
@@ -265,4 +268,4 @@ def erase(tensor: torch.Tensor, i: Any, j: Any, h: Any, w: Any, v: Any, inplace:
     crop((height, width), i, j, h, w)
     require(type(v) is torch.Tensor and v.is_cpu and v.dtype == torch.float32 and not v.requires_grad)
     require(v.shape in ((1, 1, 1), (channels, 1, 1), (channels, h, w)))
-    return (steps.Erase(i, j, h, w, v.numpy().copy(), bool(inplace)),)
+    return (steps.Erase(i, j, h, w, v.clone(memory_format=torch.contiguous_format).numpy(), bool(inplace)),)

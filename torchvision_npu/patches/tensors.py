@@ -26,7 +26,8 @@ NEEDS = (
     "torch.autograd.forward_ad._current_level",
 )
 
-_IMAGE_CLASSES = (torch.Tensor, tv_tensors.Image, tv_tensors.Video)
+_TV_CLASSES = (tv_tensors.Image, tv_tensors.Video)
+_IMAGE_CLASSES = (torch.Tensor, *_TV_CLASSES)
 _HOST_KERNELS = {step.operation: kernel for step, kernel in TENSOR_KERNELS.items()}
 
 
@@ -100,6 +101,11 @@ def _is_aliasing(kwargs: dict[str, Any]) -> bool:
     )
 
 
+def _operations_keep_tv_classes() -> bool:
+    """As they do after `set_return_type("TVTensor")`."""
+    return type(torch.empty(0, device="cpu").as_subclass(tv_tensors.Image).neg()) is not torch.Tensor
+
+
 def dispatching(operation: str, translator: arguments.Translator, api: Api) -> Callable[[Any], Any]:
     kernel = _HOST_KERNELS.get(operation)
     host_operation = operation if kernel and (api == "v2" or not kernel.is_v2_only) else ""
@@ -109,7 +115,10 @@ def dispatching(operation: str, translator: arguments.Translator, api: Api) -> C
         on_host = "" if _is_aliasing(kwargs) else host_operation
         if cls is torch.Tensor and _is_for_torch(tensor, on_host):
             return original(tensor, *args, **kwargs)
-        cls = cls if api == "v2" else torch.Tensor  # only v2 keeps an Image an Image
+        if api == "v1" and cls is not torch.Tensor:
+            if isinstance(tensor, _TV_CLASSES) and _operations_keep_tv_classes():
+                return original(computed(tensor), *args, **kwargs)
+            cls = torch.Tensor  # only v2 keeps an Image an Image
         try:
             if isinstance(tensor, DeferredTensor):
                 if pending(tensor):
