@@ -73,9 +73,7 @@ def test_replacements_keep_their_signatures_and_both_pickle():
     assert pickle.loads(pickle.dumps([to_tensor, F.to_tensor])) == [to_tensor, F.to_tensor]
 
 
-@pytest.mark.parametrize(
-    "path", ["PIL.JpegImagePlugin.JpegImageFile.load", "torch.to_dlpack", "torch.utils.dlpack.to_dlpack"]
-)
+@pytest.mark.parametrize("path", ["torch.to_dlpack", "torch.utils.dlpack.to_dlpack"])
 def test_a_replacement_for_what_is_defined_elsewhere_pickles(npu, path):
     replacement = mechanics.resolve(path)
     assert replacement.__wrapped__ and pickle.loads(pickle.dumps(replacement)) is replacement

@@ -101,9 +101,7 @@ def _load_jpeg(original: Any) -> Any:
             return stock_load()
 
     assert _jpeg_class
-    functools.update_wrapper(load, _jpeg_class.load)  # type: ignore[attr-defined]
-    load.__module__, load.__qualname__ = _jpeg_class.__module__, "JpegImageFile.load"  # for pickle
-    return load
+    return functools.update_wrapper(load, _jpeg_class.load)  # type: ignore[attr-defined]
 
 
 class _Recorder(Image.Image):
