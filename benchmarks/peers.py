@@ -1,8 +1,9 @@
-"""The other libraries' pipelines. Both are optional: pip install albumentations nvidia-dali-cuda130"""
+"""The other libraries' pipelines. Each is optional; docs/performance.md says how to install them."""
 
 import functools
 import importlib.util
 import os
+import tempfile
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from torchvision_npu.cli import timing
 from torchvision_npu.cli.recipes import MEAN, STD, TwoViews
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # it would ask the network for its newest release
-ALBUMENTATIONS, DALI = "Albumentations", "DALI CPU"
+ALBUMENTATIONS, DALI, FFCV = "Albumentations", "DALI CPU", "FFCV"
 
 
 def _opencv_loader(path):
@@ -92,8 +93,37 @@ def _dali_epoch(folder, recipe, images, workers):
     return epoch
 
 
+def _ffcv_epoch(folder, recipe, images, workers):
+    """FFCV reads only its own format, so the files are first encoded again, at its default quality of 90."""
+    from ffcv import fields, transforms
+    from ffcv.fields import decoders
+    from ffcv.loader import Loader
+    from ffcv.writer import DatasetWriter
+
+    if recipe == "train":
+        crop = [decoders.RandomResizedCropRGBImageDecoder((224, 224)), transforms.RandomHorizontalFlip()]
+    elif recipe == "eval":
+        crop = [decoders.CenterCropRGBImageDecoder((224, 224), 224 / 256)]
+    else:
+        return None
+    scratch = tempfile.TemporaryDirectory()
+    path = os.path.join(scratch.name, "data.beton")
+    writer = DatasetWriter(
+        path, {"image": fields.RGBImageField("jpg"), "label": fields.IntField()}, 1 << 25, num_workers=1
+    )
+    writer.from_indexed_dataset(timing.repeating_loader(timing.image_folder(folder, None), images, 0).dataset)
+    normalize = transforms.NormalizeImage(255 * np.array(MEAN), 255 * np.array(STD), np.float32)
+    steps = [*crop, normalize, transforms.ToTensor(), transforms.ToTorchImage()]
+    loader = Loader(path, timing.BATCH_SIZE, max(workers, 1), pipelines={"image": steps})
+    return lambda scratch=scratch: loader
+
+
 def epochs(folder, recipe, images, workers):
-    makers = {ALBUMENTATIONS: ("albumentations", _albumentations_epoch), DALI: ("nvidia.dali", _dali_epoch)}
+    makers = {
+        ALBUMENTATIONS: ("albumentations", _albumentations_epoch),
+        DALI: ("nvidia.dali", _dali_epoch),
+        FFCV: ("ffcv", _ffcv_epoch),
+    }
     made = {
         name: make(folder, recipe, images, workers) for name, (module, make) in makers.items() if _has(module)
     }

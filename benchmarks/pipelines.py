@@ -34,7 +34,7 @@ class Row(NamedTuple):
 
 _DETECTION_BATCH_SIZES = {"hflip": 16, "multiscale": 4, "lsj": 2, "ssd": 4, "ssdlite": 16}
 ROWS = {
-    "image-folder": Row(3.2),
+    "image-folder": Row(4),
     "open": Row(2.9),
     "open-stack": Row(2.5),
     "open-mixup": Row(2.2, batches=4),

@@ -18,15 +18,14 @@ from PIL import Image
 
 from torchvision_npu.cli import timing
 
-PIPELINES = timing.OURS, timing.V2, peers.ALBUMENTATIONS, peers.DALI
+PIPELINES = timing.OURS, timing.V2, peers.ALBUMENTATIONS, peers.DALI, peers.FFCV
 # Title, recipe, images in an epoch, and the targets with no workers and with two.
 CASES = {
-    "train": ("ImageNet training", "train", 832, (3.2, 2.7)),
+    "train": ("ImageNet training", "train", 832, (4, 3.5)),
     "eval": ("ImageNet evaluation", "eval", 832, (3, 2.5)),
     "clip": ("CLIP", "clip", 832, (3, 2.5)),
     "reference": ("torchvision's reference", "reference", 832, (3, 2.5)),
     "simclr": ("SimCLR, two views", "simclr", 192, (6, 5)),
-    "opened": ("Training, from the user's `Image.open`", "train", 832, (1.4, 1.3)),
     "large": ("Training, 12 megapixels under `fast`", "train", 64, (4, 4)),
 }
 
@@ -51,13 +50,10 @@ def write_mosaics(paths, folder, size=(4000, 3000), count=8):
 def measure(case, folder, workers, rounds):
     _, recipe, images, _ = CASES[case]
     os.environ["TORCHVISION_NPU_PRECISION"] = "fast" if case == "large" else "match"
-    if case == "opened":
-        names, options, others = (timing.STOCK, timing.OURS), {"loader": open_by_hand}, {}
-    else:
-        names, options = (timing.STOCK, timing.OURS, timing.V2), {}
-        with timing.running_as(timing.STOCK):
-            others = peers.epochs(folder, recipe, images, workers)
-    epochs = {name: timing.epoch_of(name, folder, recipe, images, workers, **options) for name in names}
+    with timing.running_as(timing.STOCK):
+        others = peers.epochs(folder, recipe, images, workers)
+    names = timing.STOCK, timing.OURS, timing.V2
+    epochs = {name: timing.epoch_of(name, folder, recipe, images, workers) for name in names}
     seconds = timing.interleave(
         {**epochs, **{name: timing.as_pipeline(name, e) for name, e in others.items()}}, rounds
     )
@@ -85,7 +81,7 @@ def main():
     torch.set_num_threads(1)
     paths = [path for path, _ in timing.image_folder(options.folder, None).samples]
 
-    print(f"| Recipe | Workers | Stock images/s | Target | {' | '.join(PIPELINES)} |\n{'|---' * 8}|")
+    print(f"| Recipe | Workers | Stock images/s | Target | {' | '.join(PIPELINES)} |\n{'|---' * 9}|")
     charted = {}
     with tempfile.TemporaryDirectory() as scratch:
         for case in options.cases:
