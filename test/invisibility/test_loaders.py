@@ -227,3 +227,11 @@ def test_default_loader_in_a_users_dataset_warns_once_and_names_the_cures(npu, w
     assert batches[0].shape == (2, 1, 3, 8, 8)
     (message,) = (str(warning.message) for warning in caught)
     assert all(cure in message for cure in ("Image.open", "open_image", "TORCHVISION_NPU_ENABLE"))
+
+
+def test_a_script_may_replace_the_default_collate(monkeypatch):
+    def doubling(samples, original=torch.utils.data.default_collate):
+        return original(samples)[0] * 2
+
+    monkeypatch.setattr(torch.utils.data, "default_collate", doubling)
+    compare(lambda: list(loader(collate_fn=doubling)), ["decode"])

@@ -1,8 +1,10 @@
 """Memory is used again only when nothing can reach it, and a small result holds no large file."""
 
 import gc
+import io
 import multiprocessing
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -12,6 +14,8 @@ from support import DATA, assert_same, compare, encode, noise, stock
 from torch.utils.data import DataLoader
 from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
+
+from torchvision_npu.deferred.image import pixels_of
 
 CROP = T.Compose([T.CenterCrop(24), T.ToTensor()])
 
@@ -153,3 +157,16 @@ def test_a_batch_being_made_does_not_hold_all_its_files(npu, large_files, steps,
     root, size = large_files
     _, peak, _ = traced(lambda: next(iter(DataLoader(ImageFolder(root, T.Compose(steps)), 16))))
     assert peak < 6 * size
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_a_list_of_smaller_copies_does_not_hold_their_pixels(npu, mode):
+    data, sources = encode(noise(300, 200), "PNG"), []
+
+    def smaller():
+        image = Image.open(io.BytesIO(data)).resize((250, 150))
+        sources.append(weakref.ref(pixels_of(image).record().source))
+        return image.convert(mode)
+
+    images = [smaller() for _ in range(5)]
+    assert len(images) == 5 and [source() for source in sources[:-1]] == [None] * 4

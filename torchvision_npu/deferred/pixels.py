@@ -148,7 +148,7 @@ class DeferredPixels(LatePixels):
             indices, pixels = pixels, self._swatch.crop((0, 0, *self.size))
             pixels.paste(indices, (0, 0, *self.size))
         pixels = vars(self).setdefault("computed", pixels)
-        self._record = None
+        self._record = self._gray_of = None
         return pixels
 
     def record(self) -> Record:
@@ -185,7 +185,7 @@ class DeferredPixels(LatePixels):
         own_bytes = DEPTHS[result.bands] * size[0] * size[1]
         if len(image_steps) > _MOST_STEPS or (not source.jpeg and source.nbytes > _MOST_EXCESS * own_bytes):
             result.settle()
-        elif source.jpeg and source.nbytes > own_bytes:
+        elif source.nbytes > own_bytes and (source.jpeg or fetch.current().is_idle):
             fetch.current().limit_wait(result, source)
         return result
 
@@ -207,7 +207,9 @@ class DeferredPixels(LatePixels):
                 return self._in_color()
             if (self.mode, mode) == ("RGB", "L"):
                 gray = self.then((_GRAY,), mode)
-                gray._gray_of = weakref.ref(self), self.record()
+                record = self.record()
+                if gray._record and gray._record.source is record.source:  # or it has let go of the source
+                    gray._gray_of = weakref.ref(self), record
                 return gray
         except Declined:
             pass

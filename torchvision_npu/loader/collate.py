@@ -57,9 +57,12 @@ class Collator:
 
     def is_default(self) -> bool:
         """A user's entry in the map could put a record anywhere."""
+        collate = torch_data._utils.collate
+        if getattr(self.collate_fn, "__globals__", None) is not vars(collate):  # scripts replace it
+            return False
         return self.collate_fn is torch_data.default_collate and all(
             str(getattr(handler, "__module__", "")).partition(".")[0] in ("torch", "torchvision")
-            for handler in torch_data._utils.collate.default_collate_fn_map.values()
+            for handler in collate.default_collate_fn_map.values()
         )
 
     @property
