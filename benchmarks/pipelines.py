@@ -2,7 +2,7 @@
 
 python benchmarks/pipelines.py FOLDER_OF_PHOTOGRAPHS [ROW ...]
 
-Each row runs in two new processes, one of which never imports torchvision_npu. They take turns at an epoch,
+Each row runs in two new processes, one of which never imports torchvision_npu. They take turns,
 on one thread. A first epoch warms up, and must give identical batches. A ROW may be a pattern, as 'timm-*'.
 """
 
@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import argparse
 import fnmatch
+import os
 import statistics
 import sys
 import tempfile
@@ -87,16 +88,22 @@ def measure(name: str, options: argparse.Namespace) -> Iterator[tuple[int, Resul
         def both(*call: Any) -> list[Any]:
             return [future.result() for future in (stock(*call), ours(*call))]
 
+        def one_round(seed: int, workers: int) -> list[float]:
+            """Without workers they take turns at each batch, on one core, so both meet the same noise."""
+            cores = os.sched_getaffinity(0)
+            both("begin_epoch", seed, cores if workers else {min(cores)})
+            turns = [None] if workers else [1] * (row.batches * options.scale - 1) + [None]
+            times = [[script("seconds", turn, clock).result() for script in (stock, ours)] for turn in turns]
+            both("begin_epoch", seed, cores)
+            return [sum(column) for column in zip(*times)]
+
         WORKLOADS[name].layout(layouts.choose_photographs(options.folder, images), Path(root))
         for workers in options.workers:
             both("make_loader", name, Path(root), row.batch_size, workers)
             expected, actual = both("digests")
             if actual != expected:
                 sys.exit(f"{name}, with {workers} workers: the batches or the random state are not stock's")
-            rounds = [
-                [script("seconds", seed, clock).result() for script in (stock, ours)]
-                for seed in range(1, options.rounds + 1)
-            ]
+            rounds = [one_round(seed, workers) for seed in range(1, options.rounds + 1)]
             rate = images / statistics.median(slow for slow, _ in rounds)
             yield workers, Result(rate, [slow / fast for slow, fast in rounds], both("memory_rise"))
         if options.profile:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import io
+import itertools
 import multiprocessing
 import os
 import random
@@ -76,11 +77,15 @@ class Script:
         self._seed(0)
         return [*map(digest, self.loader), digest((torch.rand(1), random.random(), np.random.random()))]
 
-    def seconds(self, seed: int, clock: Callable[[], float] = time.perf_counter) -> float:
+    def begin_epoch(self, seed: int, cores: set[int]) -> None:
         self._seed(seed)
+        os.sched_setaffinity(0, cores)
+        self.batches = (True for _ in itertools.chain.from_iterable([self.loader]))  # it starts when timed
+
+    def seconds(self, batches: int | None, clock: Callable[[], float] = time.perf_counter) -> float:
+        """For the epoch's next batches. None means all that are left."""
         started = clock()
-        for _ in self.loader:
-            pass
+        sum(itertools.islice(self.batches, batches))
         return clock() - started
 
     def memory_rise(self) -> float:
@@ -90,7 +95,7 @@ class Script:
         import torchvision_npu
 
         with torchvision_npu.profile() as profile:
-            self.seconds(0)
+            sum(True for _ in self.loader)
         return str(profile)
 
     def stop(self) -> None:
