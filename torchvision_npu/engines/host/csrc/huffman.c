@@ -13,6 +13,7 @@
 #define LOOKUP_BITS 11
 #define DC_LOOKUP_BITS 8
 #define LAST (DCTSIZE2 - 1)
+#define WIDEST_AC 10 /* the most value bits that an 8-bit picture's AC coefficient has */
 /* No MCU is longer, so reading one needs no bounds check. */
 #define SLACK (D_MAX_BLOCKS_IN_MCU * DCTSIZE2 * 4 + 16)
 
@@ -43,6 +44,8 @@ typedef struct {
 
 typedef struct {
     const JHUFF_TBL *source;
+    /* Each lookup waits for the one before, through these alone. Apart, they stay in the nearest cache. */
+    uint8_t bits[1 << LOOKUP_BITS], advances[1 << LOOKUP_BITS];
     Entry entries[1 << LOOKUP_BITS];
 } AcTable;
 
@@ -70,6 +73,14 @@ static const uint8_t ZIGZAG[DCTSIZE2 + 16] = {
     39, 46, 53, 60, 61, 54, 47, 55, 62, 63, 63, 63, 63, 63, 63, 63, 63, 63, 63, 63, 63, 63, 63, 63, 63, 63};
 
 INLINE int signed_value(unsigned raw, unsigned mask) { return (int)raw - (int)(mask & -(unsigned)(2 * raw <= mask)); }
+
+/* `signed_value` of an AC coefficient, at `raw + mask`. A load takes fewer instructions. */
+static JCOEF SIGNED_VALUES[2 << WIDEST_AC];
+__attribute__((constructor)) static void list_signed_values(void) {
+    for (unsigned mask = 0; mask < 1 << WIDEST_AC; mask = 2 * mask + 1)
+        for (unsigned raw = 0; raw <= mask; raw++) SIGNED_VALUES[raw + mask] = (JCOEF)signed_value(raw, mask);
+}
+
 INLINE bool ends_block(int symbol) { return !(symbol & 15) && symbol != 0xF0; }
 
 /* jpeg_start_decompress has checked that the codes fit their lengths. */
@@ -102,9 +113,17 @@ INLINE Entry entry_of(Code code) {
                    .value_mask = (uint16_t)((1 << size) - 1)};
 }
 
+static __attribute__((noinline)) Entry find_long_entry(j_decompress_ptr jpeg, const AcTable *table, uint64_t buffer) {
+    Code code = find_long_code(jpeg, table->source, buffer);
+    if ((code.symbol & 15) > WIDEST_AC) ERREXIT(jpeg, JWRN_HUFF_BAD_CODE);
+    return entry_of(code);
+}
+
 static void fill_entries(AcTable *table) {
     Code codes[1 << LOOKUP_BITS];
     list_short_codes(table->source, LOOKUP_BITS, codes);
+    for (int index = 0; index < 1 << LOOKUP_BITS; index++)
+        if ((codes[index].symbol & 15) > WIDEST_AC) codes[index] = (Code){0};
     for (int index = 0; index < 1 << LOOKUP_BITS;) {
         Entry first = entry_of(codes[index]);
         int spare = LOOKUP_BITS - first.bits;
@@ -126,6 +145,8 @@ static void fill_entries(AcTable *table) {
             for (rest += repeats; repeats--;) table->entries[index++] = both;
         }
     }
+    for (int index = 0; index < 1 << LOOKUP_BITS; index++)
+        table->bits[index] = table->entries[index].bits, table->advances[index] = table->entries[index].advance;
 }
 
 /* Copies the data up to the next marker, without its stuffing. */
@@ -146,7 +167,8 @@ static void load_segment(j_decompress_ptr jpeg, Scan *scan) {
     memset(scan->predictions, 0, sizeof scan->predictions);
 }
 
-/* Leaves at least 56 bits. One step takes at most 31, so the next lookup need not wait for a refill. */
+/* Fills all 64 bits, and counts at least 56. A DC code takes at most 31 and two AC steps 52, so the lookup
+   after them need not wait for a refill. */
 INLINE void refill(Bits *bits) {
     uint64_t word;
     memcpy(&word, bits->next, sizeof word);
@@ -155,44 +177,55 @@ INLINE void refill(Bits *bits) {
     bits->count |= 56;
 }
 
-INLINE void consume(Bits *bits, unsigned count) { bits->buffer <<= count, bits->count -= count; }
-INLINE int value_before(const Bits *bits, unsigned end, unsigned mask) {
-    return signed_value((unsigned)(bits->buffer >> (64 - end)) & mask, mask);
-}
+INLINE void consume(Bits *bits, size_t count) { bits->buffer <<= count, bits->count -= count; }
+INLINE size_t bits_before(const Bits *bits, size_t end, size_t mask) { return bits->buffer >> (-end & 63) & mask; }
 
 INLINE int read_dc_difference(j_decompress_ptr jpeg, const DcTable *table, Bits *bits) {
     Code code = table->codes[bits->buffer >> (64 - DC_LOOKUP_BITS)];
     refill(bits);
     if (__builtin_expect(!code.length, 0)) code = find_long_code(jpeg, table->source, bits->buffer);
-    int size = code.symbol & 15, difference = value_before(bits, code.length + size, (1u << size) - 1);
+    const unsigned size = code.symbol & 15, mask = (1u << size) - 1;
+    int difference = signed_value((unsigned)bits_before(bits, code.length + size, mask), mask);
     consume(bits, code.length + size);
     return difference;
+}
+
+enum { GOES_ON, ENDED, OVERRAN };
+
+/* One lookup. `*at` is the latest coefficient's place. */
+INLINE int read_ac_step(j_decompress_ptr jpeg, const AcTable *table, Bits *bits, JCOEF *block, size_t *at, bool refills,
+                        Entry *long_entry) {
+    const size_t index = bits->buffer >> (64 - LOOKUP_BITS);
+    const Entry *entry = &table->entries[index];
+    size_t used = table->bits[index], advance = table->advances[index];
+    if (refills) refill(bits);
+    if (__builtin_expect(!used, 0)) {
+        *long_entry = find_long_entry(jpeg, table, bits->buffer);
+        entry = long_entry, used = entry->bits, advance = entry->advance;
+    }
+    const size_t first_at = *at + entry->first_advance, mask = entry->value_mask;
+    *at += advance;
+    const JCOEF value = SIGNED_VALUES[bits_before(bits, used, mask) + mask];
+    if (block) block[ZIGZAG[first_at]] = entry->first_value;
+    if (*at >= LAST) {
+        /* If the first coefficient filled the block, the bits after it belong to the next one. */
+        bool overshot = (first_at >= LAST) & (entry->first_bits != 0);
+        if (block) block[LAST] = overshot ? entry->first_value : value;
+        consume(bits, overshot ? entry->first_bits : used);
+        return ENDED + (overshot ? first_at > LAST : (*at > LAST) & (advance < DCTSIZE2));
+    }
+    if (block) block[ZIGZAG[*at]] = value;
+    consume(bits, used);
+    return GOES_ON;
 }
 
 /* `block` is zeroed already, or NULL to step over the coefficients. Returns whether a run passed its end. */
 INLINE bool read_ac(j_decompress_ptr jpeg, const AcTable *table, Bits *bits, JCOEF *block) {
     Entry long_entry;
     for (size_t at = 0;;) {
-        const Entry *entry = &table->entries[bits->buffer >> (64 - LOOKUP_BITS)];
-        size_t used = entry->bits;
-        refill(bits);
-        if (__builtin_expect(!used, 0)) {
-            long_entry = entry_of(find_long_code(jpeg, table->source, bits->buffer));
-            entry = &long_entry, used = entry->bits;
-        }
-        size_t first_at = at + entry->first_advance;
-        at += entry->advance;
-        JCOEF value = (JCOEF)value_before(bits, (unsigned)used, entry->value_mask);
-        if (block) block[ZIGZAG[first_at]] = entry->first_value;
-        if (at >= LAST) {
-            /* If the first coefficient filled the block, the bits after it belong to the next one. */
-            bool overshot = (first_at >= LAST) & (entry->first_bits != 0);
-            if (block) block[LAST] = overshot ? entry->first_value : value;
-            consume(bits, overshot ? entry->first_bits : (unsigned)used);
-            return overshot ? first_at > LAST : (at > LAST) & (entry->advance < DCTSIZE2);
-        }
-        if (block) block[ZIGZAG[at]] = value;
-        consume(bits, (unsigned)used);
+        int state = read_ac_step(jpeg, table, bits, block, &at, true, &long_entry);
+        if (state == GOES_ON) state = read_ac_step(jpeg, table, bits, block, &at, false, &long_entry);
+        if (state != GOES_ON) return state == OVERRAN;
     }
 }
 

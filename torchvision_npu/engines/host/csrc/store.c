@@ -51,9 +51,19 @@ INLINE void split_channels_body(const uint8_t *restrict row, ptrdiff_t count, ui
 VECTORISED(split_channels, (const uint8_t *row, ptrdiff_t count, uint8_t *r, uint8_t *g, uint8_t *b),
            (row, count, r, g, b))
 
-#define LOOK_UP(type)                                                           \
-    _Pragma("GCC unroll 8") for (size_t i = 0; i < count; i++)                  \
-        ((type *restrict)out)[i] = ((const type *restrict)table)[in[i]]
+/* A batch is far larger than the cache, and a store that has to fetch its line stalls those after it. */
+enum { LINE = 64, AHEAD = 28 * LINE };
+#define LOOK_UP(type)                                                                                \
+    do {                                                                                             \
+        const type *restrict values = table;                                                         \
+        type *restrict to = out;                                                                     \
+        size_t i = 0;                                                                                \
+        for (; i + LINE / sizeof(type) <= count; i += LINE / sizeof(type)) {                         \
+            __builtin_prefetch((void *)((uintptr_t)(to + i) + AHEAD), 1);                            \
+            UNROLLED for (size_t j = 0; j < LINE / sizeof(type); j++) to[i + j] = values[in[i + j]]; \
+        }                                                                                            \
+        for (; i < count; i++) to[i] = values[in[i]];                                                \
+    } while (0)
 
 __attribute__((optimize("no-tree-vectorize"))) /* gathers are no faster, and on some processors far slower */
 void look_up(const uint8_t *restrict in, size_t count, const void *restrict table, int item_size, void *restrict out) {
