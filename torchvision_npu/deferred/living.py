@@ -15,6 +15,9 @@ class Living(Generic[T]):
     def __init__(self) -> None:
         self._references: dict[int, weakref.ref[T]] = {}
 
+    def __bool__(self) -> bool:
+        return bool(self._references)
+
     def add(self, value: T) -> None:
         key, references = id(value), self._references
         references[key] = weakref.ref(value, partial(references.pop, key))

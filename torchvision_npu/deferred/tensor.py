@@ -217,6 +217,10 @@ def _with_attributes(tensor: DeferredTensor) -> torch.Tensor:
     return plain
 
 
+def any_exist() -> bool:
+    return bool(_living)
+
+
 def compute_all() -> None:
     for tensor in _living.pop_all():
         computed(tensor)

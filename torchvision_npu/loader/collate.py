@@ -12,7 +12,7 @@ import torch
 from torch.utils import data as torch_data
 
 from .. import report
-from ..deferred import fetch
+from ..deferred import fetch, tensor
 from . import device_pack, device_run, host_batch
 from .containers import map_leaves
 from .device_batch import DeviceBatch, Placeholder, Uploads, numbers_of
@@ -106,6 +106,9 @@ class Collator:
         return host_batch.compute(batches, self.pinned and not in_worker, shared=in_worker)
 
     def _collate(self, samples: Any) -> Any:
+        if not (self.destination or tensor.any_exist()):
+            self._note_on_cpu(_NOT_DEFERRED)
+            return self.collate_fn(samples)
         collation = Collation(self._compute)
         data = collation.run(samples)
         self._has_user_containers |= bool(collation.finished)

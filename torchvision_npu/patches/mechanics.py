@@ -199,15 +199,20 @@ def standing_in(original: Any, replacement: Any) -> Any:
     return replacement
 
 
-def intercepting(handle: Callable[..., Any]) -> Callable[[Any], Any]:
-    """Makes functionals that call `handle(original, image, ...)`, except under `torch.compile`."""
+def intercepting(
+    handle: Callable[..., Any], is_for_stock: Callable[[Any], bool] | None = None
+) -> Callable[[Any], Any]:
+    """Makes functionals that call `handle(original, image, ...)`, except under `torch.compile`.
+
+    `is_for_stock(image)` is a short way to the original, for calls so quick that `handle` would slow them.
+    """
 
     def make(original: Any) -> Any:
         code = getattr(original, "__wrapped__", original).__code__
         image_name, compiling = code.co_varnames[0], is_compiling
 
         def functional(*args: Any, **kwargs: Any) -> Any:
-            if compiling() or not (args or image_name in kwargs):
+            if compiling() or (is_for_stock and is_for_stock(args[0]) if args else image_name not in kwargs):
                 return original(*args, **kwargs)
             return handle(original, *(args or (kwargs.pop(image_name),)), **kwargs)
 

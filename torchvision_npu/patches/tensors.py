@@ -110,11 +110,12 @@ def dispatching(operation: str, translator: arguments.Translator, api: Api) -> C
     kernel = _HOST_KERNELS.get(operation)
     host_operation = operation if kernel and (api == "v2" or not kernel.is_v2_only) else ""
 
+    def is_for_stock(tensor: Any) -> bool:
+        return type(tensor) is torch.Tensor and _is_for_torch(tensor, host_operation)
+
     def handle(original: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
         cls = type(tensor)
         on_host = "" if _is_aliasing(kwargs) else host_operation
-        if cls is torch.Tensor and _is_for_torch(tensor, on_host):
-            return original(tensor, *args, **kwargs)
         if api == "v1" and cls is not torch.Tensor:
             if isinstance(tensor, _TV_CLASSES) and _operations_keep_tv_classes():
                 return original(computed(tensor), *args, **kwargs)
@@ -135,7 +136,7 @@ def dispatching(operation: str, translator: arguments.Translator, api: Api) -> C
         with report.declined(operation, reason):
             return stock.call(original, computed(tensor), *args, **kwargs)
 
-    return intercepting(handle)
+    return intercepting(handle, is_for_stock)
 
 
 def resizing_masks(translator: arguments.Translator) -> Callable[[Any], Any]:
