@@ -8,6 +8,7 @@ STAMP := $(ENVIRONMENT)/.torchvision_npu-$(shell pwd | cksum | cut -d' ' -f1)
 STOCK_VIDEO := $(ENVIRONMENT)/share/torchvision-0.25
 UPSTREAM := $(ENVIRONMENT)/share/torchvision-tests
 UPSTREAM_PACKAGE := torchvision-tests-0.25.0-cuda130_py312_h1728209_3.conda
+PARALLEL := -n auto --maxprocesses 4 --dist worksteal
 HAS_NPU := import torch, torch_npu; assert torch.npu.is_available()
 
 .PHONY: demo test test-host test-device test-stock-video test-upstream test-versions lint
@@ -18,11 +19,11 @@ demo: $(STAMP)
 test: test-host test-device
 
 test-host: $(STAMP)-test
-	TORCHVISION_NPU_ENGINE= "$(PYTHON)" -m pytest -q test --ignore=test/device
+	TORCHVISION_NPU_ENGINE= "$(PYTHON)" -m pytest -q $(PARALLEL) test --ignore=test/device
 
 test-device: $(STAMP)-test
 	if "$(PYTHON)" -c "$(HAS_NPU)" 2>/dev/null; then "$(PYTHON)" -m pytest -q test/device; \
-	else test/simulate "$(PYTHON)" -m pytest -q test/device; fi
+	else test/simulate "$(PYTHON)" -m pytest -q $(PARALLEL) test/device; fi
 
 # Compares the video readers with those of the last torchvision that has any.
 test-stock-video: $(STAMP)-test $(STOCK_VIDEO)
