@@ -63,6 +63,8 @@ TENSOR_KERNELS = {
 
 def timed(pipeline, function, inputs):
     with timing.running_as(pipeline):
+        for each in inputs[:16]:  # changing sides applies the patches anew, and unsettles the heap
+            function(each)
         started = perf_counter()
         for each in inputs:
             function(each)
@@ -96,7 +98,6 @@ def compare_tensor_kernels(paths, threads):
             tensors = [
                 F.pil_to_tensor(Image.open(path).convert("RGB").resize((side, side))) for path in paths[:8]
             ]
-            # Changing sides applies the patches anew, and the first calls after that are slow.
             tensors *= max(1, 1024 // side)
             rounds = [
                 [timed(who, kernel, tensors) for who in (timing.STOCK, timing.OURS)] for _ in range(ROUNDS)

@@ -1,8 +1,10 @@
 """Real libraries, unedited, get stock's batches from the host engine."""
 
 import sys
+from functools import partial
 
 import pytest
+import torch
 from libraries.support import IMAGES, lay_out
 from support import DATA, ROOT, compare, python
 
@@ -47,7 +49,9 @@ ROUTES = {
 
 @pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize("name", WORKLOADS)
-def test_gives_stocks_batches_by_the_expected_route(name, workers, tmp_path):
+def test_gives_stocks_batches_by_the_expected_route(name, workers, tmp_path, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(1)  # with more, large tensors are left to torch
     make_loader = lay_out(name, tmp_path)
     on_host, on_stock = map(str.split, ROUTES[name])
     profile = compare(lambda: list(make_loader(workers)), on_host, declines=set(on_stock))

@@ -116,6 +116,8 @@ def dispatching(operation: str, translator: arguments.Translator, api: Api) -> C
     def handle(original: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
         cls = type(tensor)
         on_host = "" if _is_aliasing(kwargs) else host_operation
+        if not on_host and cls is torch.Tensor and tensor.is_cpu:
+            return original(tensor, *args, **kwargs)
         if api == "v1" and cls is not torch.Tensor:
             if isinstance(tensor, _TV_CLASSES) and _operations_keep_tv_classes():
                 return original(computed(tensor), *args, **kwargs)

@@ -123,7 +123,9 @@ TENSOR_KERNELS: dict[type[Step], TensorKernel] = {
         _convert,
         _convert_example,
         lambda step: [(1 / 255, False), (255, True), (1, False)],
-        wins=lambda tensor: tensor.numel() >= 8 * _LEAST_VALUES,  # torch's two passes are quick in the cache
+        # torch's two passes are quick in the cache, and its threads share out a large result's page faults.
+        wins=lambda tensor: tensor.numel() >= 8 * _LEAST_VALUES,
+        threads=lambda variant: 1,
     ),
     steps.Normalize: TensorKernel(torch.float32, _normalize, _normalize_example, wins=lambda tensor: True),
     steps.Pad: TensorKernel(
