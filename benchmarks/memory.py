@@ -95,7 +95,11 @@ def long(folder, paths, loads=100_000):
 
 
 def import_time(folder, paths):
-    script = "import time, torchvision; t = time.time(); import torchvision_npu; print(time.time() - t)"
+    # torch's import leaves a full garbage collection due, which would fall on whatever ran next.
+    script = (
+        "import gc, time, torchvision; gc.collect(); t = time.time(); "
+        "import torchvision_npu; print(time.time() - t)"
+    )
     times = [float(subprocess.check_output([sys.executable, "-c", script])) * 1e3 for _ in range(5)]
     print(
         f"Import after torchvision's: {statistics.median(times):.0f} ms ({min(times):.0f}-{max(times):.0f})"
