@@ -1,13 +1,15 @@
 """Writes patches.md from the table of patches: python docs/write_patches.py [--print]"""
 
 import sys
+from itertools import chain
 from pathlib import Path
 
-from torchvision_npu.patches.mechanics import each_patch
+from torchvision_npu.patches.mechanics import Group
 from torchvision_npu.patches.table import ON_FIRST_USE, PATCHES
 
 names: dict[str, dict[str, dict[str, None]]] = {}
-for patch in each_patch([*PATCHES, *ON_FIRST_USE]):
+groups = [row.patches if isinstance(row, Group) else [row] for row in (*PATCHES, *ON_FIRST_USE)]
+for patch in chain.from_iterable(groups):
     owner, _, name = patch.path.rpartition(".")
     place = f"`{owner}`" + (" kernels" if patch.input_type else "")
     names.setdefault(patch.purpose, {}).setdefault(place, {})[f"`{name}`"] = None

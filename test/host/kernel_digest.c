@@ -105,6 +105,9 @@ static void same_size_case(int kind) {
         hash_case(&in);
         store_interleaved(&in, bytes), add_bytes(bytes, count);
         store_planes(&in, NULL, 1, bytes), add_bytes(bytes, count);
+        float tables[3 * 256];
+        for (int i = 0; i < 3 * 256; i++) tables[i] = (float)below(1000);
+        for (int size = 1; size <= 4; size *= 2) store_planes(&in, tables, size, floats), add_bytes(floats, count * size);
         scale_bytes(bytes, count, 0.7f + factor, width & 1, floats);
         normalize(floats, count, factor, 0.3f, floats), normalize_interleaved(floats, count, pairs, 3, floats);
         add_bytes(floats, count * sizeof(float));

@@ -3,10 +3,12 @@
 import io
 import random
 import warnings
-from functools import partial
+from functools import partial, wraps
+from unittest import mock
 
 import pytest
 import torch
+import torchvision
 from PIL import Image
 from support import compare, encode, noise
 from torch.utils.data import DataLoader
@@ -14,6 +16,7 @@ from torchvision import transforms as T
 from torchvision.transforms import InterpolationMode, v2
 from torchvision.transforms import functional as F
 
+import torchvision_npu
 from torchvision_npu.engines.host import batching
 from torchvision_npu.patches import shortcuts
 
@@ -34,13 +37,23 @@ def outcome(job):
     return result, [each.category.__name__ for each in caught]
 
 
+@pytest.fixture
+def taken(monkeypatch):
+    calls, derived = [], shortcuts.derived
+    monkeypatch.setattr(shortcuts, "derived", lambda *args: calls.append(1) or derived(*args))
+    return calls
+
+
+@pytest.mark.parametrize("api", [T, v2])
+def test_the_default_crop_and_flip_take_it(api, taken):
+    transform = api.Compose([api.RandomResizedCrop(20, antialias=True), api.RandomHorizontalFlip(1)])
+    compare(lambda: transform(opened()), ["decode", "crop", "resize", "hflip"])
+    assert len(taken) == 2
+
+
 @pytest.mark.parametrize("api", [F, v2.functional])
-def test_a_resized_crop_with_any_arguments(api, monkeypatch):
-    rng, taken = random.Random(0), []
-    monkeypatch.setattr(
-        shortcuts, "derived", lambda *args, own=shortcuts.derived: taken.append(1) or own(*args)
-    )
-    calls = []
+def test_a_resized_crop_with_any_arguments(api, taken):
+    rng, calls = random.Random(0), []
     for _ in range(300):
         box = [rng.choice([rng.randint(1, 35)] * 60 + [0, -1, 70, 2.5, True]) for _ in range(4)]
         size = rng.choice(
@@ -74,6 +87,62 @@ def test_a_crop_past_the_pixel_limit_warns(monkeypatch):
 def test_a_scripts_own_resize_is_called(monkeypatch):
     monkeypatch.setattr(F, "resize", lambda image, size, *args, **kwargs: image.resize((3, 5)))
     compare(lambda: T.RandomResizedCrop(20, antialias=True)(opened()), ["resize"])
+
+
+@pytest.mark.parametrize("api", [T, v2])
+@pytest.mark.parametrize("is_first", [False, True], ids=["after ours", "before ours"])
+@pytest.mark.parametrize("name", ["crop", "resize", "transpose"])
+def test_a_scripts_wrapper_on_pillow_is_called(api, name, is_first, taken):
+    transform = api.Compose([api.RandomResizedCrop(20, antialias=True), api.RandomHorizontalFlip(1)])
+
+    def job():
+        patches_after = is_first and torchvision.get_image_backend() == "npu"
+        if patches_after:
+            torchvision_npu.unpatch()
+        method = getattr(Image.Image, name)
+
+        @wraps(method)
+        def darkening(*args, **kwargs):
+            return method(*args, **kwargs).point(lambda level: level // 2)
+
+        with mock.patch.object(Image.Image, name, darkening):
+            if not patches_after:
+                return transform(opened())
+            torchvision_npu.patch()
+            torchvision.set_image_backend("npu")
+            result = transform(opened())
+            torchvision_npu.unpatch()
+        torchvision_npu.patch()
+        return result
+
+    compare(job, ["decode", "resize"])
+    assert len(taken) == 1
+
+
+def test_a_scripts_choice_of_filter_is_used(monkeypatch):
+    monkeypatch.setitem(F.pil_modes_mapping, InterpolationMode.BILINEAR, Image.Resampling.HAMMING)
+    for api in T, v2:
+        compare(lambda api=api: api.RandomResizedCrop(20, antialias=True)(opened()), ["resize"])
+
+
+def test_files_that_differ_only_in_where_their_icc_profile_stands():
+    segment = b"\xff\xe2\0\x14ICC_PROFILE\0\1\1abcd"
+    for marker in b"\xff\xc0", b"\xff\xc4":
+        data = FILE.replace(marker, segment + marker, 1)
+        assert torchvision_npu.open_image(data).info == Image.open(io.BytesIO(data)).info
+
+
+@pytest.mark.parametrize("side", [8, 256])
+def test_tracing_a_uint8_tensor_gives_stocks_warnings(side):
+    pixels = F.pil_to_tensor(noise(side, side))
+    for transform in (
+        lambda x: F.convert_image_dtype(x),
+        lambda x: F.resize(x, [5, 5], antialias=True),
+        lambda x: v2.functional.to_dtype(x, torch.float32, True),
+        lambda x: v2.functional.pad(x, [2]),
+        lambda x: v2.functional.adjust_brightness(x, 1.2),
+    ):
+        compare(partial(outcome, lambda transform=transform: torch.jit.trace(transform, pixels)(pixels)))
 
 
 class Files:

@@ -16,6 +16,7 @@ from torchvision.transforms import InterpolationMode
 from torchvision.transforms import functional as v1
 from torchvision.transforms.v2 import functional as v2
 
+from ..deferred.pixels import UNUSUAL
 from ..engines import Declined
 from ..records import steps
 from ..records.steps import Api, Color, Size, Steps
@@ -24,19 +25,18 @@ Translator = Callable[..., Steps]
 
 RESIZE_NEEDS = ("torchvision.transforms.functional._compute_resized_output_size",)
 
-_UNUSUAL = "unusual arguments"
 _LARGEST_FLOAT32 = 3e38
-_V2_TAKES_NAMES = "str" in str(v2.resize.__annotations__.get("interpolation"))
+V2_TAKES_NAMES = "str" in str(v2.resize.__annotations__.get("interpolation"))
 
 
 def translate(translator: Translator, subject: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Steps:
     try:
         return translator(subject, *args, **kwargs)
     except TypeError:  # the arguments do not fit the signature, which stock code will say better
-        raise Declined(_UNUSUAL) from None
+        raise Declined(UNUSUAL) from None
 
 
-def require(condition: object, reason: str = _UNUSUAL) -> None:
+def require(condition: object, reason: str = UNUSUAL) -> None:
     if not condition:
         raise Declined(reason)
 
@@ -51,7 +51,7 @@ def numbers(values: Any, count: int, kind: Any = (int, float)) -> tuple[Any, ...
     require(len(values) in (1, count))
     for value in values:  # spelt out, because it runs for every sample
         if not (isinstance(value, kind) and -_LARGEST_FLOAT32 < value < _LARGEST_FLOAT32):
-            raise Declined(_UNUSUAL)
+            raise Declined(UNUSUAL)
     return values * (count // len(values))
 
 
@@ -156,7 +156,7 @@ def resize_v1(image_size: Size, size: Any, interpolation: Any = "bilinear", anti
 def resize_v2(
     image_size: Size, size: Any, interpolation: Any = "bilinear", max_size: Any = None, antialias: Any = None
 ) -> Steps:
-    require(_V2_TAKES_NAMES or not isinstance(interpolation, str))
+    require(V2_TAKES_NAMES or not isinstance(interpolation, str))
     return _resize(image_size, size, interpolation, max_size, antialias, "v2")
 
 
@@ -176,7 +176,7 @@ def resized_crop_v2(
 
 def _for_masks(interpolation: Any) -> InterpolationMode:
     """Releases disagree on whether a mask follows 'nearest-exact', and on which values they check."""
-    require(_V2_TAKES_NAMES or not isinstance(interpolation, str))
+    require(V2_TAKES_NAMES or not isinstance(interpolation, str))
     require(interpolation_name(interpolation) in ("nearest", "bilinear", "bicubic"))
     return InterpolationMode.NEAREST
 

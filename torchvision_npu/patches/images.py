@@ -68,7 +68,7 @@ def deferring(operation: str) -> Maker:
 
 
 def flipping(step: Step) -> Maker:
-    return intercepting(shortcuts.first(shortcuts.of_step(step), _attempting(step.operation, _on_deferred)))
+    return intercepting(shortcuts.first(shortcuts.flip(step), _attempting(step.operation, _on_deferred)))
 
 
 def _resize(original: Any, image: Image.Image, args: Any, kwargs: Any) -> Image.Image:
@@ -122,22 +122,11 @@ def _resized_crop(original: Any, image: Any, args: Any, kwargs: Any) -> Any:
 
 
 crop = intercepting(_attempting("crop", _crop))
-resized_crop = intercepting(shortcuts.first(shortcuts.resized_crop, _attempting("resize", _resized_crop)))
-
-
-def resized_crop_v1(stock: Any) -> Any:
-    """Without the shortcut, the patches on `crop` and `resize` record the same steps."""
-    namespace = stock.__globals__
-
-    def is_at_home(function: Any) -> bool:
-        """Scripts replace torchvision's with their own."""
-        return getattr(function, "__globals__", None) is namespace
-
-    def shortcut(pixels: DeferredPixels, *args: Any, **kwargs: Any) -> DeferredPixels:
-        arguments.require(is_at_home(namespace.get("crop")) and is_at_home(namespace.get("resize")))
-        return shortcuts.resized_crop(pixels, *args, **kwargs)
-
-    return intercepting(shortcuts.first(shortcut, lambda _, *args, **kwargs: stock(*args, **kwargs)))(stock)
+resized_crop = intercepting(shortcuts.first(shortcuts.resized_crop_v2, _attempting("resize", _resized_crop)))
+# Without the shortcut, the patches on `crop` and `resize` record the same steps.
+resized_crop_v1 = intercepting(
+    shortcuts.first(shortcuts.resized_crop_v1, lambda original, *args, **kwargs: original(*args, **kwargs))
+)
 
 
 def _converting(convert: Callable[[DeferredPixels], torch.Tensor]) -> Callable[..., Any]:

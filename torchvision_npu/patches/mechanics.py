@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from types import FunctionType, ModuleType
@@ -137,11 +137,6 @@ class Group:
 
 
 Row = Union[Patch, Group]
-
-
-def each_patch(rows: Iterable[Row]) -> Iterator[Patch]:
-    for row in rows:
-        yield from row.patches if isinstance(row, Group) else (row,)
 
 
 def _apply(row: Row) -> None:

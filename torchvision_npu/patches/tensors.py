@@ -57,7 +57,9 @@ def _is_for_torch(tensor: torch.Tensor, operation: str) -> bool:
     if not tensor.is_cpu:
         return False
     kernel = _HOST_KERNELS.get(operation)
-    return kernel is None or tensor.dtype is not kernel.takes or not kernel.wins(tensor)
+    if kernel is None or tensor.dtype is not kernel.takes:
+        return True
+    return torch.jit.is_tracing() or not kernel.wins(tensor)  # a tracer warns when a size is tested
 
 
 def _runner_for(tensor: Any, operation: str) -> Runner | None:

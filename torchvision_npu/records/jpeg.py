@@ -55,9 +55,15 @@ class Jpeg:
 
     @property
     def metadata(self) -> bytes:
-        """The application segments and comments, from which Pillow makes `info`."""
+        """The application segments and comments, from which Pillow makes `info`.
+
+        The other markers stand between them, since an ICC profile counts only before the frame's.
+        """
         return b"".join(
-            [self.data[start - 4 : end] for marker, start, end in self.segments if marker >= _APP0]
+            [
+                self.data[start - 4 : end if marker >= _APP0 else start - 2]
+                for marker, start, end in self.segments
+            ]
         )
 
     def _contents(self, marker: int, signature: bytes = b"") -> list[bytes]:

@@ -66,7 +66,9 @@ def _warp_with_pillow(image: Image.Image, step: steps.Warp) -> Image.Image:
 
 
 def _resize_with_pillow(image: Image.Image, step: steps.Resize | steps.ResizeBox) -> Image.Image:
-    return image.resize((step.width, step.height), FILTERS[step.interpolation], getattr(step, "box", None))
+    return image.resize(
+        (step.width, step.height), FILTERS[step.interpolation], box=getattr(step, "box", None)
+    )
 
 
 def _sides(step: steps.Pad) -> list[int]:

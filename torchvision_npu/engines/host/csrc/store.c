@@ -19,7 +19,7 @@ AVX2 static ptrdiff_t drop_spare_bytes(const uint8_t *row, ptrdiff_t count, uint
     return x;
 }
 #else
-#define drop_spare_bytes(...) 0 /* the compiler finds NEON's interleaving loads and stores by itself */
+#define drop_spare_bytes(...) 0 /* the compiler vectorises the plain loop for NEON */
 #endif
 
 void store_interleaved(const Picture *in, uint8_t *restrict out) {
