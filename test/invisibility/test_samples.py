@@ -162,8 +162,14 @@ USES = {
 }
 
 
+# The limit that docs/usage.md gives for older releases.
+NEED_A_SWAP = "parameter", "requires_grad attribute", "identity"
+
+
 @pytest.mark.parametrize("use", USES)
-def test_a_sample_behaves_as_stocks(use):
+def test_a_sample_behaves_as_stocks(use, request):
+    if use in NEED_A_SWAP and torch.__version__ < "2.3":
+        request.applymarker(pytest.mark.xfail(strict=True, reason="torch cannot swap a tensor's contents"))
     was_deferred = []
 
     def noting(sample):

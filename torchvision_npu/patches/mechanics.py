@@ -20,6 +20,8 @@ _TESTED = (0, 16), (0, 29)
 _ROOTS = {"torch": torch, "torchvision": torchvision, "PIL": PIL}
 
 is_compiling: Callable[[], bool] = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
+# After a graph break it compiles each function that is called, and up to torch 2.2 misreads a thread's state.
+_COMPILER_CRASHES_IN_OUR_CODE = not hasattr(torch.compiler, "is_compiling")
 
 
 class Moved(AttributeError):
@@ -201,6 +203,8 @@ def intercepting(
 
     `is_for_stock(image)` is a short way to the original, for calls so quick that `handle` would slow them.
     """
+    if _COMPILER_CRASHES_IN_OUR_CODE:
+        handle = torch.compiler.disable(handle)
 
     def make(original: Any) -> Any:
         code = getattr(original, "__wrapped__", original).__code__
