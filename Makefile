@@ -22,8 +22,8 @@ test-host: $(STAMP)-test
 	TORCHVISION_NPU_ENGINE= "$(PYTHON)" -m pytest -q $(PARALLEL) test --ignore=test/device
 
 test-device: $(STAMP)-test
-	if "$(PYTHON)" -c "$(HAS_NPU)" 2>/dev/null; then "$(PYTHON)" -m pytest -q test/device; \
-	else test/simulate "$(PYTHON)" -m pytest -q $(PARALLEL) test/device; fi
+	if "$(PYTHON)" -c "$(HAS_NPU)" 2>/dev/null; then echo "On the NPU"; "$(PYTHON)" -m pytest -q test/device; \
+	else echo "On the simulated device"; test/simulate "$(PYTHON)" -m pytest -q $(PARALLEL) test/device; fi
 
 # Compares the video readers with those of the last torchvision that has any.
 test-stock-video: $(STAMP)-test $(STOCK_VIDEO)

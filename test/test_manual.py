@@ -14,6 +14,7 @@ from torchvision_npu import cli
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 REFERENCE = (ROOT / "docs" / "reference.md").read_text()
+HEADLINES = "timm-train", "hf-datasets", "webdataset", "image-folder"
 PACKAGE = ROOT / "torchvision_npu"
 
 
@@ -40,6 +41,13 @@ def test_both_readmes_lead_to_every_page_and_give_the_same_figures():
         assert {ROOT / name for name, _ in links(readme)} | {readme} >= set(PAGES)
     figures = re.findall(r"(\d+\.\d)x", english.read_text())
     assert figures and re.findall(r"(\d+\.\d) 倍", chinese.read_text()) == figures
+
+
+def test_the_readme_rounds_the_figures_of_the_page_by_library():
+    page = (ROOT / "docs" / "libraries.md").read_text()
+    rows = [re.search(rf"`{name}` \| ([\d.]+)x.*? \| ([\d.]+)x", page) for name in HEADLINES]
+    rounded = [f"{float(figure):.1f}" for row in rows for figure in row.groups()]
+    assert re.findall(r"(\d+\.\d)x", (ROOT / "README.md").read_text()) == rounded
 
 
 def test_the_reference_has_every_public_name_and_variable():

@@ -6,8 +6,10 @@ import pytest
 import torch
 import torchvision
 from PIL import Image
-from support import ROOT, encode, noise
+from support import DATA, ROOT, encode, noise
+from torch.utils.data import DataLoader
 from torchvision import transforms as T
+from torchvision.datasets import ImageFolder
 
 from torchvision_npu import profile, summary
 from torchvision_npu.report import Row
@@ -29,17 +31,30 @@ def resized(mode="RGB", **options):
 def test_a_baseline_jpeg(npu):
     accelerated, rest, advice = printed(resized())
     assert accelerated == "Accelerated on the host: decode, resize."
-    assert "script's own" in rest and "TORCHVISION_NPU_CACHE" in advice
+    assert "ran at stock speed" in rest and "num_workers" in advice
+
+
+def test_with_workers_the_cache_is_next(npu):
+    loader = DataLoader(ImageFolder(DATA, T.Compose([T.CenterCrop(200), T.ToTensor()])), num_workers=1)
+    assert "TORCHVISION_NPU_CACHE" in printed(lambda: list(loader))[-1]
+
+
+@pytest.mark.parametrize("kind", ["PNG", "WEBP"])
+def test_another_format_from_image_open(npu, kind):
+    _, rest, _, advice = printed(resized(format=kind))
+    assert rest == "Not accelerated: decode (5 of 5 calls). Reason: not a JPEG file."
+    assert advice.startswith("To gain most: set TORCHVISION_NPU_CACHE")
 
 
 def test_a_progressive_jpeg(npu):
-    _, rest, advice = printed(resized(progressive=True))
+    _, rest, _, advice = printed(resized(progressive=True))
     assert rest == "Not accelerated: decode (5 of 5 calls). Reason: a progressive JPEG."
     assert "jpegtran" in advice
 
 
 def test_an_image_with_alpha(npu):
-    lines = printed(resized("RGBA", format="PNG"))
+    image = noise(300, 300).convert("RGBA")
+    lines = printed(lambda: T.Resize(20)(image))
     assert lines[0] == "Accelerated: nothing." and '.convert("RGB")' in lines[-1]
 
 
@@ -47,6 +62,8 @@ def test_an_image_with_alpha(npu):
 def test_decoding_to_a_tensor(npu):
     data = torch.frombuffer(bytearray(encode(noise(300, 300))), dtype=torch.uint8)
     assert "after the crops" in printed(lambda: torchvision.io.decode_jpeg(data))[-1]
+    data = torch.frombuffer(bytearray(encode(noise(300, 300), "PNG")), dtype=torch.uint8)
+    assert "open files with PIL.Image.open, and set" in printed(lambda: torchvision.io.decode_image(data))[-1]
 
 
 def test_pixels_from_another_decoder_and_no_work_at_all(npu):
@@ -59,15 +76,17 @@ def test_the_dearest_cause_wins_and_a_trifle_is_no_advice():
         Row("cache hit", "host", "", 9, 1.0),
         Row("resize", "stock", "the image is not RGB", 1, 0.01),
     )
-    assert "workers" in summary.best_change([hits, alpha])
-    assert "RGB" in summary.best_change([hits, alpha._replace(seconds=0.5)])
+    assert "workers" in summary.best_change([hits, alpha], True)
+    assert "RGB" in summary.best_change([hits, alpha._replace(seconds=0.5)], True)
     full = Row("cache miss", "host", "the cache is full", 9, 0.0)
-    assert "CACHE_GB" in summary.best_change([hits, alpha, full, Row("decode", "host", "", 9, 2.0)])
+    assert "CACHE_GB" in summary.best_change([hits, alpha, full, Row("decode", "host", "", 9, 2.0)], True)
 
 
 def test_finishing_a_batch_on_the_device_counts_as_accelerated():
     rows = [Row("normalize", "stock", "torch does it once for the whole batch", 6, 0.1)]
-    assert summary.summarize(rows).startswith("Accelerated on the device: normalize.\nNot accelerated: only")
+    assert summary.summarize(rows, True).startswith(
+        "Accelerated on the device: normalize.\nAnything not listed"
+    )
 
 
 def test_each_cure_answers_a_reason_that_the_package_gives():

@@ -27,6 +27,7 @@ class Profile:
 
     def __init__(self) -> None:
         self._totals: dict[tuple[str, str, str], tuple[int, float]] = {}
+        self._has_workers = False
 
     @property
     def rows(self) -> list[Row]:
@@ -48,7 +49,7 @@ class Profile:
             f"{operation:<20}{engine:<8}{calls:>9}{seconds * 1e3:>11.1f}  {reason}".rstrip()
             for operation, engine, reason, calls, seconds in self.rows
         )
-        return "\n".join([*lines, "", summarize(self.rows)])
+        return "\n".join([*lines, "", summarize(self.rows, self._has_workers)])
 
 
 class _ThreadState(threading.local):
@@ -89,6 +90,13 @@ def add(rows: Iterable[tuple[str, str, str, int, float]]) -> None:
             for listener in _listening:
                 earlier_calls, earlier_seconds = listener._totals.get(key, (0, 0.0))
                 listener._totals[key] = earlier_calls + calls, earlier_seconds + seconds
+
+
+def add_from_worker(rows: Iterable[Row]) -> None:
+    add(rows)
+    with _lock:
+        for listener in _listening:
+            listener._has_workers = True
 
 
 def note(operation: str, engine: str, started: float | None = None, reason: str = "", calls: int = 1) -> None:

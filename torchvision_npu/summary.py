@@ -10,32 +10,41 @@ if TYPE_CHECKING:
     from .report import Row
 
 _CACHE = (
-    "set TORCHVISION_NPU_CACHE to a folder on a local disk or in /dev/shm, so later epochs skip decoding."
+    "set TORCHVISION_NPU_CACHE to a local folder, so later epochs skip decoding. "
+    "It takes 3 bytes for each pixel, and slows the first epoch."
 )
+_WORKERS = "give the DataLoader workers (num_workers), so that loading overlaps with the model."
 _CONVERT_LAST = (
     "open files with PIL.Image.open, and convert them to tensors after the crops and resizes, "
     "so that only what is kept gets decoded."
 )
-_FAST = "set TORCHVISION_NPU_PRECISION=fast, so DVPP shrinks images too. The pixels will differ from stock's."
+_FAST = (
+    "set TORCHVISION_NPU_PRECISION=fast, so DVPP shrinks images too. "
+    "It does so without antialiasing, which may change your model's accuracy."
+)
 # Part of a reason in the profile, and the change that removes it. The first that matches counts.
 CURES = {
     "C core": "install the C core. `torchvision-npu doctor` says how.",
     "cache is full": "raise TORCHVISION_NPU_CACHE_GB, or give the cache a larger folder.",
+    "given to torchvision.io": f"open files with PIL.Image.open, and {_CACHE}",
     "progressive": f"make the JPEG files baseline, which `jpegtran` does without loss, or {_CACHE}",
     "not a JPEG": _CACHE,
     "not RGB": 'call `.convert("RGB")` on each image before the first transform.',
     "PIL images only": _CONVERT_LAST,
     "into a tensor": _CONVERT_LAST,
     "with antialiasing": _FAST,
-    "own collate_fn": "use the default collate_fn and do the rest in the loop, so the device can help.",
 }
 _NOTHING_RAN = (
-    "No image was loaded or transformed under the 'npu' backend. Set it before building the dataset, "
-    "or set TORCHVISION_NPU_ENABLE=1."
+    "No image was decoded or transformed under the 'npu' backend. If some should have been, set it before "
+    "building the dataset, or set TORCHVISION_NPU_ENABLE=1."
+)
+_UNLISTED = (
+    "Anything not listed ran at stock speed: the script's and its libraries' own code, "
+    "and tensor operations at which torch is as quick."
 )
 _NO_DECODING = (
     "if the script decodes JPEG files with another library, such as OpenCV, use PIL.Image.open. "
-    "No file was decoded through Pillow or torchvision."
+    "The plugin saw no JPEG, PNG or WebP file being decoded."
 )
 _NO_CURE = "nothing here stands out. If the model still waits for data, add DataLoader workers."
 _PLACES = {"host": "on the host", "dvpp": "on DVPP", "cuda": "on the GPU"}
@@ -57,7 +66,7 @@ def _calls(rows: Sequence[Row], operation: str) -> int:
     return sum(row.calls for row in rows if row.operation == operation)
 
 
-def best_change(rows: Sequence[Row]) -> str:
+def best_change(rows: Sequence[Row], has_workers: bool) -> str:
     """Each cure is credited with the time of the rows that it would speed up."""
     has_cache = any(row.operation in (_HIT, _MISS) for row in rows)
     decoding = sum(row.seconds for row in rows if row.operation == "decode")
@@ -65,9 +74,9 @@ def best_change(rows: Sequence[Row]) -> str:
     for row in rows:
         cure = next((cure for cause, cure in CURES.items() if cause in row.reason), None)
         if cure is None and (row.operation, row.engine) == ("decode", "host"):
-            cure = _CACHE
+            cure = _CACHE if has_workers else _WORKERS
         if cure and not (has_cache and _CACHE in cure):
-            seconds = decoding / 2 if row.operation in ("batch", _MISS) else row.seconds
+            seconds = decoding / 2 if row.operation == _MISS else row.seconds
             gains[cure] += seconds  # type: ignore[assignment]
     for cure, seconds in gains.most_common(1):
         if seconds > _LEAST_SHARE * sum(row.seconds for row in rows):
@@ -75,7 +84,7 @@ def best_change(rows: Sequence[Row]) -> str:
     return _NO_CURE if has_cache or _calls(rows, "decode") else _NO_DECODING
 
 
-def summarize(rows: Sequence[Row]) -> str:
+def summarize(rows: Sequence[Row], has_workers: bool) -> str:
     if not rows:
         return _NOTHING_RAN
     work = [
@@ -93,8 +102,7 @@ def summarize(rows: Sequence[Row]) -> str:
     )
     lines = [f"Accelerated {place}: {names}." for place, names in ours.items()] or ["Accelerated: nothing."]
     lines += [f"Not accelerated: {names}. Reason: {reason}." for reason, names in stock.items()]
-    if not stock:
-        lines.append("Not accelerated: only code that the plugin does not see, such as the script's own.")
+    lines.append(_UNLISTED)
     for row in rows:
         if row.operation == "sample":
             lines.append(f"{row.calls} samples were made {_PLACES.get(row.engine)}. Reason: {row.reason}.")
@@ -102,4 +110,4 @@ def summarize(rows: Sequence[Row]) -> str:
             lines.append(f"{row.calls} batches stayed on the CPU. Reason: {row.reason}.")
     if any(row.operation in (_HIT, _MISS) for row in rows):
         lines.append(f"The cache had {_calls(rows, _HIT)} hits and {_calls(rows, _MISS)} misses.")
-    return "\n".join([*lines, f"To gain most: {best_change(rows)}"])
+    return "\n".join([*lines, f"To gain most: {best_change(rows, has_workers)}"])

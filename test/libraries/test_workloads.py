@@ -25,7 +25,7 @@ ROUTES = {
     "clip-pil": ("decode resize", ""),
     "qwen2vl-torchvision": ("decode resize normalize", ""),
     "qwen2vl-pil": ("decode resize", ""),
-    "voc": ("decode resize crop hflip to_dtype normalize", ""),
+    "voc": ("decode resize crop hflip to_dtype normalize", "decode"),  # of the masks
     "detection-hflip-pil": ("decode hflip", ""),
     "detection-multiscale-pil": ("decode resize hflip", ""),
     "detection-lsj-pil": ("decode resize pad crop hflip", ""),
@@ -43,7 +43,7 @@ ROUTES = {
     "32x32-arrays": ("decode pad crop to_tensor normalize", ""),
     "tiny-tensors": ("decode", ""),
     "declined-tensors": ("decode", ""),
-    "declined-images": ("", "crop resize hflip to_tensor"),
+    "declined-images": ("", "decode crop resize hflip to_tensor"),
 }
 
 

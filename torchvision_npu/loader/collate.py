@@ -20,9 +20,11 @@ from .place import Destination
 from .record_batch import RecordBatch
 from .stacking import Collation
 
-_OWN_COLLATE = "the loader has its own collate_fn, which is given CPU tensors"
+_OWN_COLLATE = (
+    "the loader has its own collate_fn, which is given CPU tensors. Only the default one can use the device"
+)
 _UNBATCHED = "the loader does not batch, since its batch_size is None"
-_NOT_DEFERRED = "no sample was still waiting for its pixels"
+_NOT_DEFERRED = "the images were already finished on the CPU, as they are after decode_image or if gray"
 
 
 class _WorkerResult:
@@ -36,7 +38,7 @@ class _WorkerResult:
 
 
 def _received(data: Any, rows: list[report.Row], messages: set[str]) -> Any:
-    report.add(rows)
+    report.add_from_worker(rows)
     fetch.warn_once(messages)
     return data
 

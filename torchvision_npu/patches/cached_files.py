@@ -21,6 +21,7 @@ from ..deferred import cached
 from ..deferred import image as deferred
 from ..deferred.image import SLOT
 from ..records import Declined
+from ..records.jpeg import NOT_JPEG
 from .mechanics import Group, Moved, Patch, is_compiling, require_used
 
 _PNG, _WEBP = 0, 1
@@ -32,15 +33,13 @@ _JPEG_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
 _PNG_BYTES_LEFT, _WEBP_LOADED_FRAME = "_PngImageFile__idat", "_WebPImageFile__loaded"
 
 
+def _needs_decoding(image: Any) -> bool:
+    return type(image) in classes and image.__dict__.get(SLOT) is None and settings.backend() == "npu"
+
+
 def is_unread(image: Any) -> bool:
     """Whether it is a PNG or WebP file that `load` would look for in the cache."""
-    return (
-        type(image) in classes
-        and image.__dict__.get(SLOT) is None
-        and settings.backend() == "npu"
-        and deferred.is_supported
-        and cached.current() is not None
-    )
+    return _needs_decoding(image) and deferred.is_supported and cached.current() is not None
 
 
 def _require_plain(image: Any) -> None:
@@ -201,8 +200,11 @@ def _loading(index: int, from_cache: Callable[[Any], None]) -> Callable[[Any], A
 
         def load(self: Any) -> Any:
             stock_load = original.__get__(self) if original else super(cls, self).load
-            if is_compiling() or not (is_unread(self) and "_exclusive_fp" in vars(self)):
+            if is_compiling() or not _needs_decoding(self):
                 return stock_load()
+            if not (is_unread(self) and "_exclusive_fp" in vars(self)):
+                with report.declined("decode", NOT_JPEG):
+                    return stock_load()
             try:
                 from_cache(self)
             except Declined as declined:

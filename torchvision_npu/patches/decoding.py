@@ -56,7 +56,7 @@ class _Decoder:
         try:
             return self._decode(*args)
         except Declined as declined:
-            reason = str(declined)
+            reason = f"{declined}, given to torchvision.io"
         with report.declined("decode", reason):
             return self.__wrapped__(*args)
 
