@@ -180,7 +180,7 @@ def test_keep_on_cpu_refuses_a_wrapper(folder):
     ("options", "reason"),
     [
         ({"collate_fn": lambda samples: default_collate(samples)}, "its own collate_fn"),
-        ({"transform": T.Compose([EXACT, lambda x: x + 1])}, "no sample was still waiting"),
+        ({"transform": T.Compose([EXACT, lambda x: x + 1])}, "already finished on the CPU"),
         ({"transform": T.Compose([EXACT, T.ConvertImageDtype(torch.float64)])}, "float64"),
     ],
 )

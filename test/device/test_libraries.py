@@ -12,7 +12,7 @@ from benchmarks.workloads.registry import STD
 from torchvision_npu import profile
 
 ON_DEVICE = ["image-folder", "open", "coco-captions", "hf-datasets", "webdataset"]
-OWN_COLLATE, OWN_ITERATOR, NOT_DEFERRED = "its own collate_fn", "iterator", "no sample was still waiting"
+OWN_COLLATE, OWN_ITERATOR, NOT_DEFERRED = "its own collate_fn", "iterator", "already finished on the CPU"
 # With part of the reason that the profile gives.
 ON_CPU = {
     **dict.fromkeys(("open-stack", "open-mixup"), OWN_COLLATE),

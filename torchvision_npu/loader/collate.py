@@ -24,7 +24,10 @@ _OWN_COLLATE = (
     "the loader has its own collate_fn, which is given CPU tensors. Only the default one can use the device"
 )
 _UNBATCHED = "the loader does not batch, since its batch_size is None"
-_NOT_DEFERRED = "the images were already finished on the CPU, as they are after decode_image or if gray"
+_NOT_DEFERRED = (
+    "the images were already finished on the CPU, as they are if gray, "
+    "after decode_image, or once the script's own code has read them"
+)
 
 
 class _WorkerResult:
