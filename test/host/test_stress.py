@@ -91,8 +91,11 @@ TRAINING = f"""
     iterator = iter(torch.utils.data.DataLoader(dataset, 8, num_workers=2))
     next(iterator)
     print(*(worker.pid for worker in iterator._workers), flush=True)
-    for batch in iterator:
-        pass
+    try:
+        for batch in iterator:
+            pass
+    finally:  # torch's handler raises, which would cut short the traceback of a broken connection
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 """
 
 
