@@ -677,3 +677,72 @@ class TestProcesses:
         )
         assert result.returncode == 70
         assert "pinned memory changed" in result.stderr
+
+
+class TestInstalledMachine:
+    def test_each_iteration_drops_a_patch_on_next(self, monkeypatch):
+        kind = type(iter(DataLoader([0])))
+        monkeypatch.setattr(kind, "__next__", lambda iterator: "patched")
+        assert next(iter(DataLoader([7]))).tolist() == [7]
+        assert not hasattr(kind.__next__, "__wrapped__")
+
+    def test_transfer_to_npu_gives_cuda_names_to_the_npu(self):
+        result = run_script(
+            """
+            from torch_npu.contrib import transfer_to_npu
+            one = torch.ones(1)
+            moved = one.cuda(), one.to("cuda:1"), one.to(1), torch.rand(1, device=torch.device("cuda"))
+            print(*(tensor.device for tensor in moved), torch.cuda.is_available(), moved[0].is_cuda)
+            print(torch.nn.Linear(1, 1).cuda().weight.device, torch.cuda.current_stream("cuda:1").device)
+            """
+        )
+        expected = ["npu:0", "npu:1", "npu:1", "npu:0", "True", "True", "npu:0", "npu:1"]
+        assert result.stdout.split() == expected, result.stderr
+
+    @pytest.mark.parametrize(
+        "call",
+        ["CDLL('libascendcl.so').aclrtGetSocName()", "torch.npu.device_count()", "torch.ones(1).npu()"],
+    )
+    def test_the_first_call_fixes_the_visible_devices(self, call):
+        result = run_script(
+            f"""
+            import os, npu_simulator
+            from ctypes import CDLL
+            print(npu_simulator.visible_devices())
+            for devices in "2,3", "4,5":
+                os.environ["ASCEND_RT_VISIBLE_DEVICES"] = devices
+                {call}
+                print(npu_simulator.visible_devices())
+            """
+        )
+        assert result.stdout.split() == ["None", "2,3", "2,3"], result.stderr
+
+    def test_an_external_stream_works_but_cannot_be_recorded(self):
+        raw = torch.npu.Stream().npu_stream
+        with torch.npu.stream(torch.npu.ExternalStream(raw)):
+            assert torch.npu.current_stream().npu_stream == raw
+            image = invert(noise().npu())
+            assert torch.equal(image.cpu(), 255 - noise())
+            with pytest.raises(RuntimeError, match="external stream"):
+                image.record_stream(torch.npu.current_stream())
+
+    def test_a_950_only_decodes_jpeg(self, monkeypatch):
+        monkeypatch.setenv("NPU_SIMULATOR_CHIP", "Ascend950PR")
+        file = io.BytesIO()
+        Image.new("RGB", (48, 32), "white").save(file, "JPEG")
+        data = torch.frombuffer(bytearray(file.getvalue()), dtype=torch.uint8).npu()
+        image = run("DecodeJpeg", data, 3, True, blank())
+        assert image.cpu().unique().tolist() == [255]
+        with pytest.raises(CannError, match="206001"):
+            invert(image)
+        assert ctypes.CDLL("libacl_dvpp_mpi.so").hi_mpi_sys_init() != 0
+
+    def test_a_virtual_npu_without_dvpp_still_computes(self):
+        result = run_script(
+            """
+            from ctypes import CDLL
+            print(torch.ones(2).npu().sum().item(), CDLL("libacl_dvpp_op.so").acldvppInit(None))
+            """,
+            NPU_SIMULATOR_DVPP="0",
+        )
+        assert result.stdout.split() == ["2.0", "306001"], result.stderr

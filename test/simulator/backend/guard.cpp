@@ -16,7 +16,7 @@ struct TimedEvent {
 TimedEvent& timed(void* event) { return *static_cast<TimedEvent*>(event); }
 
 c10::Stream to_torch(sim::Stream stream) {
-  return c10::Stream(c10::Stream::UNSAFE, c10::Device(kNpu, stream.device()), stream.id());
+  return c10::Stream(c10::Stream::UNSAFE, c10::Device(kNpu, stream.device()), stream.torch_id());
 }
 
 struct Guard final : c10::impl::DeviceGuardImplInterface {

@@ -49,7 +49,7 @@ int32_t launch(const std::string& name, void* workspace, uint64_t workspace_size
   extern "C" int32_t prefix##Name##GetWorkspaceSize(CANN_UNPACK parameters, uint64_t* workspaceSize,        \
                                                     aclOpExecutor** executor) {                             \
     return cann::plan(#Name, workspaceSize, executor, [&](cann::Call& call) {                               \
-      precondition();                                                                                       \
+      precondition(#Name);                                                                                  \
       return plan##Name(call, CANN_UNPACK arguments);                                                       \
     });                                                                                                     \
   }                                                                                                         \

@@ -26,12 +26,13 @@ const char* attempt(const sim::Work& work) {
 
 extern "C" {
 
-int sim_device_count() { return sim::kDevices; }
+int sim_device_count() { return sim::device_count(); }
+const char* sim_visible_devices() { return sim::visible_devices(); }
 bool sim_initialized() { return sim::initialized(); }
 bool sim_in_bad_fork() { return sim::in_bad_fork(); }
 const char* sim_chip_name() { return sim::chip_name(); }
 int sim_current_device() { return sim::current_device(); }
-int sim_current_stream(int device) { return sim::current_stream(device).id(); }
+int sim_current_stream(int device) { return sim::current_stream(device).torch_id(); }
 const char* sim_use_device() { return attempt(sim::use_device); }
 
 const char* sim_set_device(int device) {
@@ -44,6 +45,12 @@ const char* sim_set_stream(int device, int id) {
 
 const char* sim_read_raw_stream(int device, int id, uint64_t* raw) {
   return attempt([&] { *raw = sim::read_raw_stream(sim::Stream::of(device, id)); });
+}
+
+// -1 unless the handle is that of a stream of this device.
+int sim_external_stream(int device, const void* raw) {
+  auto stream = sim::stream_from_raw(raw);
+  return stream && stream->device() == device ? sim::Stream{stream->index, true}.torch_id() : -1;
 }
 
 const char* sim_synchronize_device(int device) {

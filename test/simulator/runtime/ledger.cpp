@@ -25,6 +25,7 @@ auto& violations = immortal<std::string>();
 auto& injections = immortal<std::map<int, Injection>>();
 auto& switches = *new std::map<std::string, bool>{
     {"late", on_unless_zero("NPU_SIMULATOR_LATE")},
+    {"dvpp", on_unless_zero("NPU_SIMULATOR_DVPP")},
     {"float64", on_unless_zero("NPU_SIMULATOR_FLOAT64")},
 };
 

@@ -16,7 +16,7 @@ void violation(const std::string& description);
 // One per line.
 std::string take_violations();
 
-// Switches: "late", "float64", and "deny NAME" for a namespace or an operator.
+// Switches: "late", "dvpp", "float64", and "deny NAME" for a namespace or an operator.
 bool is_on(const std::string& name);
 void set_switch(const std::string& name, bool on);
 

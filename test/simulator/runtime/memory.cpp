@@ -61,6 +61,7 @@ std::shared_ptr<Block> find_block(const void* address) {
 
 void record_stream(const void* address, Stream stream) {
   auto held = lock();
+  if (stream.is_external) throw std::runtime_error("record_stream does not support an external stream");
   count("streams", "recorded");
   if (auto block = find_block(address)) block->recorded_streams.set(stream.index);
 }

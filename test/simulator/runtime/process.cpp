@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <cstring>
 #include <fstream>
 
 namespace sim {
@@ -11,6 +12,7 @@ namespace {
 
 std::recursive_mutex mutex;
 std::atomic<bool> is_initialized, is_bad_fork, use_is_logged;
+std::atomic<const char*> devices_read;
 thread_local int thread_device = 0;
 thread_local bool is_bound = false;
 
@@ -43,7 +45,17 @@ void log_use() {
 
 std::unique_lock<std::recursive_mutex> lock() { return std::unique_lock(mutex); }
 
+void enter_runtime() {
+  if (devices_read) return;
+  auto held = lock();
+  const char* value = std::getenv("ASCEND_RT_VISIBLE_DEVICES");
+  if (!devices_read) devices_read = strdup(value ? value : "");
+}
+
+const char* visible_devices() { return devices_read; }
+
 void use_device() {
+  enter_runtime();
   if (!use_is_logged.exchange(true)) log_use();
   if (is_bad_fork)
     throw std::runtime_error("Cannot re-initialize NPU in forked subprocess: use the 'spawn' start method");
@@ -56,6 +68,11 @@ bool in_bad_fork() { return is_bad_fork; }
 bool thread_is_bound() { return is_bound; }
 int current_device() { return thread_device; }
 
+int device_count() {
+  enter_runtime();
+  return kDevices;
+}
+
 void check_device(int device) {
   if (device < 0 || device >= kDevices)
     throw std::runtime_error(text("invalid device npu:", device, ": there are ", kDevices, " devices"));
@@ -67,6 +84,7 @@ void set_device(int device) {
 }
 
 const char* chip_name() {
+  enter_runtime();
   const char* name = std::getenv("NPU_SIMULATOR_CHIP");
   return name ? name : "Ascend910B4";
 }

@@ -90,8 +90,10 @@ bool host_has_seen(const Clock& clock) {
 
 Stream Stream::of(int device, int64_t id) {
   check_device(device);
+  bool is_external = id >= kExternalIds;
+  id -= is_external * kExternalIds;
   if (id < 0 || id >= kStreamsPerDevice) throw std::runtime_error(text("invalid stream id ", id));
-  return {device * kStreamsPerDevice + int(id)};
+  return {device * kStreamsPerDevice + int(id), is_external};
 }
 
 Stream current_stream(int device) {
@@ -99,7 +101,7 @@ Stream current_stream(int device) {
   return Stream::of(device, current_ids[device]);
 }
 
-void set_current_stream(Stream stream) { current_ids[stream.device()] = stream.id(); }
+void set_current_stream(Stream stream) { current_ids[stream.device()] = stream.torch_id(); }
 
 Stream new_stream(int device) {
   auto held = lock();

@@ -19,15 +19,19 @@ namespace sim {
 // The default stream, and the largest pool. Its streams are handed out in rotation, as torch_npu's are.
 constexpr int kStreamsPerDevice = 33;
 constexpr int kStreams = kDevices * kStreamsPerDevice;
+// What torch adds to the id of a stream that it was given as a raw handle.
+constexpr int kExternalIds = 64;
 
 struct Stream {
   int index;
+  bool is_external = false;
 
   static Stream of(int device, int64_t id);
   int device() const { return index / kStreamsPerDevice; }
   int id() const { return index % kStreamsPerDevice; }
+  int torch_id() const { return id() + is_external * kExternalIds; }
   std::string name() const { return text("npu:", device(), " stream ", id()); }
-  bool operator==(const Stream&) const = default;
+  bool operator==(const Stream& other) const { return index == other.index; }
 };
 
 struct Moment {

@@ -25,6 +25,8 @@ int32_t entry_point(const char* name, const std::function<void()>& body, bool ne
   try {
     if (sim::in_bad_fork()) sim::violation("forked: the video decoder was called in a forked process");
     require(!sim::in_bad_fork() && sim::thread_is_bound(), kNotPermitted, "this thread has not set its device");
+    bool has_decoder = sim::is_on("dvpp") && !std::string(sim::chip_name()).starts_with("Ascend950");
+    require(has_decoder, kNotPermitted, "this NPU has no video decoder");
     require(is_initialised || !needs_init, kNotInitialised, "hi_mpi_sys_init has not been called");
     if (auto failure = sim::injected_failure(name, sim::kPlanning))
       throw Refusal{uint32_t(failure->status), failure->message};

@@ -65,7 +65,7 @@ struct Images {
   Image in, out;
 };
 
-void require_ready();
+void require_ready(const std::string& name);
 Image image_of(const cann::Tensor& tensor, const char* parameter, Range range);
 void require_size(const Image& out, int64_t height, int64_t width);
 void require_uint8(const Image& image);

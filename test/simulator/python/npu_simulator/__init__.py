@@ -1,7 +1,7 @@
 """Lets tests observe and steer the simulated device: see docs/simulated-device.md."""
 
 from ._counters import Counters, Transfers, children_that_used_device, counters, reset
-from ._runtime import replace_devices, violations
+from ._runtime import replace_devices, violations, visible_devices
 from ._switches import deny, inject, late, refuse_float64
 
 __all__ = [
@@ -16,4 +16,5 @@ __all__ = [
     "replace_devices",
     "reset",
     "violations",
+    "visible_devices",
 ]

@@ -21,6 +21,7 @@ _PROTOTYPES: dict[str, tuple] = {
     "sim_current_device": (c_int,),
     "sim_current_stream": (c_int, c_int),
     "sim_device_count": (c_int,),
+    "sim_external_stream": (c_int, c_int, c_void_p),
     "sim_finish": (None,),
     "sim_forget_failures": (None,),
     "sim_format": (c_int, c_void_p),
@@ -41,6 +42,7 @@ _PROTOTYPES: dict[str, tuple] = {
     "sim_synchronize_device": (c_char_p, c_int),
     "sim_take_violations": (c_char_p,),
     "sim_use_device": (c_char_p,),
+    "sim_visible_devices": (c_char_p,),
 }
 
 runtime = CDLL(str(LIBRARIES / "libnpu_runtime.so"))
@@ -52,6 +54,12 @@ for _name, (_result, *_parameters) in _PROTOTYPES.items():
 def check(error: Optional[bytes]) -> None:
     if error is not None:
         raise RuntimeError(error.decode())
+
+
+def visible_devices() -> Optional[str]:
+    """ASCEND_RT_VISIBLE_DEVICES as the runtime's first call read it ("" if unset), or None before that."""
+    value = runtime.sim_visible_devices()
+    return None if value is None else value.decode()
 
 
 def violations() -> list[str]:

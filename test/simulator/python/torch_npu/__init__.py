@@ -3,7 +3,7 @@
 import torch
 from npu_simulator._runtime import LIBRARIES
 
-from . import _C, _autocast, _operators, _workers, npu
+from . import _C, _autocast, _operators, _profiling, _workers, npu
 from ._formats import get_npu_format, npu_format_cast
 
 __all__ = ["_C", "get_npu_format", "npu", "npu_format_cast"]
@@ -16,6 +16,7 @@ torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
 _autocast.install()
 _operators.install()
 _workers.install()
+_profiling.install()
 
 
 def npu_fusion_attention(*arguments, **keywords):

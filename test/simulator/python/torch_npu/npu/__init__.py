@@ -18,10 +18,11 @@ from ._devices import (
 from ._memory import empty_cache, max_memory_allocated, memory_allocated, reset_peak_memory_stats
 from ._options import config, conv, is_jit_compile_false, matmul, set_compile_mode
 from ._random import get_rng_state, manual_seed, manual_seed_all, set_rng_state
-from ._streams import Event, Stream, current_stream, default_stream, set_stream, stream
+from ._streams import Event, ExternalStream, Stream, current_stream, default_stream, set_stream, stream
 
 __all__ = [
     "Event",
+    "ExternalStream",
     "Stream",
     "_is_in_bad_fork",
     "_lazy_init",

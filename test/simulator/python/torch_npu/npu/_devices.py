@@ -17,7 +17,7 @@ def index_of(device) -> int:
 
 
 def is_available() -> bool:
-    return True
+    return device_count() > 0
 
 
 def device_count() -> int:

@@ -28,6 +28,17 @@ class Stream(torch.Stream):
         return event
 
 
+class ExternalStream(Stream):
+    """Takes any stream's `npu_stream`. `record_stream` refuses it, also as `current_stream()` returns it."""
+
+    def __new__(cls, stream_ptr, device=None):
+        index = _devices.index_of(device)
+        stream_id = runtime.sim_external_stream(index, stream_ptr)
+        if stream_id < 0:
+            raise RuntimeError(f"{stream_ptr:#x} is not a stream of npu:{index}")
+        return super().__new__(cls, stream_id=stream_id, device_index=index, device_type=_DEVICE_TYPE)
+
+
 class Event(torch.Event):
     def __new__(cls, enable_timing=False, blocking=False, interprocess=False):
         return super().__new__(cls, "npu", enable_timing=enable_timing, blocking=blocking)

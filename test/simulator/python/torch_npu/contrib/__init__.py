@@ -1,0 +1,1 @@
+"""Opt-in parts of torch_npu."""
