@@ -19,9 +19,9 @@ from torch.utils.data import DataLoader
 
 import torchvision_npu
 from torchvision_npu import settings
+from torchvision_npu.cache import folder as cache_folder
 from torchvision_npu.cli import timing
 from torchvision_npu.cli.recipes import recipe
-from torchvision_npu.engines.host.cache import folder as cache_folder
 
 STOCK, UNCACHED, FILLING, LATER = "stock", "uncached", "filling", "later"
 FILLING_TARGET = 0.7  # of the uncached speed
@@ -128,7 +128,8 @@ def main():
             seconds = epochs.measure(
                 options.rounds, time.process_time if options.cpu_time else time.perf_counter
             )
-            count, size, _ = cache_folder.clear(cache)
+            charges, _ = cache_folder.clear(cache)
+            count, size = len(charges), sum(charges)
             files = statistics.mean(
                 os.path.getsize(path) for path, _ in epochs.loaders[timing.OURS].dataset.samples
             )

@@ -12,9 +12,12 @@ LAYERS = (
     ("loader",),
     ("deferred",),
     ("engines",),
+    ("cache",),
+    ("sources",),
     ("records",),
-    ("settings", "report", "summary"),
+    ("settings", "report", "summary", "memory"),
 )
+CORE = ["engines", "host", "native", "core"]  # the C library, which imports nothing of ours
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 
 
@@ -34,14 +37,19 @@ def imports():
 
 
 def test_no_import_points_up():
-    ours = [(file, name) for file, name in imports() if name[0] == PACKAGE.name]
+    ours = [(file, name) for file, name in imports() if name[0] == PACKAGE.name and name[1:] != CORE]
     assert len(ours) > 100
     assert [(file, name) for file, name in ours if DEPTH.get([*name, ""][1], 0) < DEPTH[file[0]]] == []
 
 
-def test_engines_holds_only_engines_their_interface_and_the_choice():
-    names = {path.stem for path in (PACKAGE / "engines").iterdir()} - {"__pycache__"}
-    assert names == {"__init__", "selection", "host", "dvpp", "cuda", "stock"}
+def test_within_engines_only_the_selection_imports_a_device_engine():
+    engines = {"dvpp", "cuda"}
+    pairs = {
+        (file[1], name[2]) for file, name in imports() if file[0] == "engines" and name[1:2] == ["engines"]
+    }
+    assert {
+        (own, other) for own, other in pairs if other in engines and own not in (other, "selection")
+    } == set()
 
 
 def test_only_the_dvpp_engine_imports_torch_npu_and_nothing_knows_the_simulator():

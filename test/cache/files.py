@@ -1,5 +1,6 @@
 """Image files for the cache's tests, and ways to look at the cache."""
 
+import os
 import struct
 import zlib
 
@@ -50,7 +51,8 @@ def entries(cache):
 
 
 def use(cache):
-    return sum(-(-path.stat().st_size // 4096) * 4096 for path in entries(cache))
+    block = min(os.statvfs(cache).f_frsize, 1 << 16)
+    return sum(-(-path.stat().st_size // block) * block for path in entries(cache))
 
 
 def counts(profile):

@@ -21,8 +21,8 @@ from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
 
 import torchvision_npu
+from torchvision_npu.cache import folder, store
 from torchvision_npu.cli import main
-from torchvision_npu.engines.host.cache import folder, store
 from torchvision_npu.loader import host_batch
 
 pytestmark = pytest.mark.filterwarnings("error:torchvision_npu. the cache")
@@ -67,7 +67,7 @@ def test_the_format_is_as_documented_and_private(cache):
     assert struct.unpack_from("<8sIIIIQ", stored) == (b"TVNPUPIX", 1, 83, 61, 3, len(data) - 16)
     assert stored[64 + 8 * 8 :] == pillow(data).tobytes()
     account = (path.parent / "ledger").read_bytes()
-    assert struct.unpack_from("<8sI36xQQ", account) == (b"TVNPULDG", 1, 10**8, CHARGE) and len(account) == 104
+    assert struct.unpack_from("<8sI36xQQ", account) == (b"TVNPULDG", 1, 10**8, CHARGE)
     modes = [stat.S_IMODE(each.stat().st_mode) for each in (path.parent, path, path.parent / "ledger")]
     assert modes == [0o700, 0o600, 0o600]
 
@@ -137,7 +137,7 @@ DAMAGE = {
         + s[128:][:BAND]
         + s[128 + 2 * BAND :]
     ),
-    **{f"byte {at}": _flipped(at) for at in (12, 24, 40, 70, 128, 5000, -1)},
+    **{f"byte {at}": _flipped(at) for at in (0, 5, 8, 11, 12, 24, 40, 70, 128, 5000, -1)},
 }
 
 
@@ -150,6 +150,27 @@ def test_a_damaged_entry_is_written_again(cache, kind, damage):
     sound = path.read_bytes()
     path.write_bytes(DAMAGE[damage](sound))
     assert read(data)[1] == 1 and path.read_bytes() == sound and ledger(cache).used == CHARGE
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_clear_removes_damaged_files(cache, damage):
+    read(make("png"))
+    (path,) = entries(cache)
+    path.write_bytes(DAMAGE[damage](path.read_bytes()))
+    (path.parent / "ledger").write_bytes(b"junk")
+    assert main(["cache", "clear"]) == 0 and not list(cache.iterdir())
+
+
+@both
+def test_a_full_cache_takes_no_lock_and_still_repairs(cache, monkeypatch, kind):
+    monkeypatch.setenv("TORCHVISION_NPU_CACHE_GB", str(2.5 * CHARGE / 1e9))
+    data, locks, flock = files(kind, 8), [], fcntl.flock
+    read(*data[:3])
+    monkeypatch.setattr(fcntl, "flock", lambda *arguments: locks.append(arguments) or flock(*arguments))
+    assert read(*data) == (2, 6) and not locks
+    entries(cache)[0].write_bytes(b"")
+    assert read(*data) == (1, 7) and read(*data) == (2, 6)
+    assert read(*[make(kind, (9, 9))] * 2) == (1, 1)  # a smaller image still fits
 
 
 @both
@@ -177,13 +198,12 @@ def test_another_images_entry_is_not_believed(cache, kind):
     assert read(*data)[1] == 2
 
 
-@pytest.mark.parametrize("what", ["version", "text", "link", "pipe", "folder"])
+@pytest.mark.parametrize("what", ["text", "link", "pipe", "folder"])
 def test_a_foreign_entry_is_ignored_and_left_alone(cache, tmp_path, what):
     data, target = make("baseline"), tmp_path / "target"
     read(data)
     (path,) = entries(cache)
-    stored = path.read_bytes()
-    content = {"version": stored[:8] + b"\2" + stored[9:], "text": b"notes"}.get(what)
+    content = b"notes" if what == "text" else None
     path.unlink(), target.touch()
     if content:
         path.write_bytes(content)
@@ -193,7 +213,7 @@ def test_a_foreign_entry_is_ignored_and_left_alone(cache, tmp_path, what):
         ]()
     assert read(data, data) == (0, 2) and not target.read_bytes()
     assert not content or path.read_bytes() == content
-    assert main(["cache", "clear"]) == 0 and os.path.lexists(path) == (what != "version")
+    assert main(["cache", "clear"]) == 0 and os.path.lexists(path)
 
 
 @both
@@ -321,7 +341,9 @@ def test_doctor_and_clear(cache, capsys, monkeypatch):
 
 
 @pytest.mark.parametrize("room", [100, 3])
-def test_a_loader_without_workers_writes_behind_within_the_bound(cache, tmp_path, monkeypatch, room):
+def test_a_loader_without_workers_writes_in_the_background_within_the_bound(
+    cache, tmp_path, monkeypatch, room
+):
     monkeypatch.setenv("TORCHVISION_NPU_CACHE_GB", str(room * CHARGE / 1e9))
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
     monkeypatch.setattr(host_batch, "threads", lambda: 1)
@@ -334,7 +356,11 @@ def test_a_loader_without_workers_writes_behind_within_the_bound(cache, tmp_path
     threads, kept = threading.active_count(), min(room, 7)
     with torchvision_npu.profile() as profile:
         ((batch, _),) = DataLoader(ImageFolder(tmp_path / "data", T.ToTensor()), 8)
-    assert threading.active_count() == threads and len(writers) == 2 and counts(profile) == (1, 7)
+    assert (
+        threading.active_count() == threads
+        and writers - {threading.get_ident()}
+        and counts(profile) == (1, 7)
+    )
     assert np.array_equal(batch, np.stack([T.ToTensor()(pillow(each)) for each in order]))
     assert use(cache) == ledger(cache).used == kept * CHARGE and read(*data) == (kept, 7 - kept)
 

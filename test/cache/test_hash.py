@@ -1,13 +1,14 @@
-"""The core's hash and reader against their definitions, with and without vectors."""
+"""The core's hash and reader with and without vectors. Stored entries depend on the known values."""
 
 import random
+from hashlib import sha256, shake_256
 
 import numpy as np
 import pytest
 
 from torchvision_npu.engines.host.native import core
 
-KEY = random.Random(0).randbytes(4096)
+KEY = shake_256(b"key").digest(4096)
 
 
 @pytest.fixture(params=[True, False], autouse=True)
@@ -17,16 +18,38 @@ def _vectors(request):
     core.use_vectors(True)
 
 
-def nh(data):
-    words = np.frombuffer(data + bytes(-len(data) % 1024), "<u4").reshape(-1, 1, 2, 128)
-    keyed = (words + np.frombuffer(KEY, "<u4").reshape(4, 2, 128)).astype(np.uint64)
-    return (keyed[:, :, 0] * keyed[:, :, 1]).sum(axis=2, dtype=np.uint64)
+def data_of(size):
+    return shake_256(b"data").digest(size)
 
 
-@pytest.mark.parametrize("size", [0, 1, 1023, 1024, 1025, 70001])
-def test_the_digest_is_nh(size):
-    data = random.Random(size).randbytes(size)
-    assert core.digest_blocks(data, KEY) == nh(data).tobytes()
+@pytest.mark.parametrize(
+    ("size", "known"),
+    [
+        (1, "64ee873ffebb4cdd"),
+        (1023, "b9b6b140fcc34782"),
+        (1024, "714d88c5a7a313c2"),
+        (1025, "f4c1ce515a338060"),
+        (70001, "6a82df181c42c629"),
+    ],
+)
+def test_known_digests(size, known):
+    assert sha256(core.digest_blocks(data_of(size), KEY)).hexdigest()[:16] == known
+
+
+def test_known_checksums():
+    pixels = np.frombuffer(data_of(9 * 50 * 3), np.uint8)
+    sums = core.sum_bands((50, 9, 3, KEY, 77), (pixels.ctypes.data, pixels.size))
+    assert sums.hex() == "72584d173147768c61adc776daa7f693"
+
+
+def test_every_byte_of_the_file_and_of_the_key_counts():
+    def each_changed(data):
+        return (data[:at] + bytes([data[at] ^ 1 << at % 8]) + data[at + 1 :] for at in range(len(data)))
+
+    data = data_of(2500)
+    digests = {core.digest_blocks(each, KEY) for each in (data, *each_changed(data))}
+    digests |= {core.digest_blocks(data, key) for key in each_changed(KEY)}
+    assert len(digests) == 1 + len(data) + len(KEY)
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (9, 5, 3), (203, 301, 3), (17, 5000, 4), (300, 700, 1)])
@@ -36,11 +59,6 @@ def test_any_region_reads_back(tmp_path, shape):
     pixels = np.random.default_rng(0).integers(0, 256, shape, dtype=np.uint8)
     bands = width, height, pixel_size, KEY, 77
     sums = core.sum_bands(bands, (pixels.ctypes.data, pixels.size))
-    total = 77
-    for word in nh(pixels[:8].tobytes())[:, :2].flat:
-        total = (total ^ int(word)) * 0x9E3779B97F4A7C15 % 2**64
-        total ^= total >> 32
-    assert sums[:8] == total.to_bytes(8, "little")
     (tmp_path / "rows").write_bytes(b"abc" + pixels.tobytes())
     with open(tmp_path / "rows") as file:
         for _ in range(20):

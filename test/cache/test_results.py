@@ -165,14 +165,20 @@ def test_content_finds_an_entry_and_a_path_does_not(cache, tmp_path, kind):
     assert read(path) == (0, 1)
 
 
-def test_another_decoder_has_other_entries(cache, monkeypatch):
-    data = make("png")
-    read(data)
-    for module, wanted in (None, (1, 0)), ("PIL", (0, 1)), ("torchvision_npu", (0, 1)):
-        if module:
-            monkeypatch.setattr(f"{module}.__version__", "99.0")
-        as_new_process()
-        assert read(data) == wanted
+@pytest.mark.parametrize(
+    ("name", "value", "wanted"),
+    [
+        ("torchvision_npu.__version__", "99.0", (1, 0)),
+        ("PIL.__version__", "99.0", (0, 1)),
+        ("PIL.features.version", lambda _: "99.0", (0, 1)),
+        ("platform.machine", lambda: "other", (0, 1)),
+    ],
+)
+def test_only_another_decoder_has_other_entries(cache, monkeypatch, name, value, wanted):
+    read(data := make("png"))
+    monkeypatch.setattr(name, value)
+    as_new_process()
+    assert read(data) == wanted
 
 
 def test_it_is_off_unless_asked_for(cache, monkeypatch):

@@ -6,14 +6,17 @@ from types import SimpleNamespace
 import pytest
 from cache.files import entries, make, read
 
-from torchvision_npu.engines.host.cache import folder, space
+from torchvision_npu import memory as machine_memory
+from torchvision_npu.cache import folder, space
 
 GIB = 1 << 30
 
 
 @pytest.fixture
 def machine(tmp_path, monkeypatch):
-    def describe(kind="tmpfs", free=100, memory=200, is_shm=False, groups="", mount="", files=None):
+    def describe(
+        kind="tmpfs", free=100, memory=200, is_shm=False, groups="", mount="", files=None, block=4096
+    ):
         device = tmp_path.stat().st_dev
         name = f"{os.major(device)}:{os.minor(device)}"
         texts = {
@@ -26,12 +29,14 @@ def machine(tmp_path, monkeypatch):
         for name, text in texts.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(str(text))
-        blocks = SimpleNamespace(f_frsize=4096, f_bavail=int(free * GIB) // 4096, f_blocks=100 * GIB // 4096)
+        blocks = SimpleNamespace(
+            f_frsize=block, f_bavail=int(free * GIB) // block, f_blocks=100 * GIB // block
+        )
         monkeypatch.setattr(os, "fstatvfs", lambda _: blocks)
-        monkeypatch.setattr(space, "_PROC", tmp_path / "proc")
+        monkeypatch.setattr(machine_memory, "PROC", tmp_path / "proc")
         monkeypatch.setattr(space, "SHARED_MEMORY", str(tmp_path if is_shm else tmp_path / "absent"))
         with folder.Folder(str(tmp_path)) as opened:
-            return space.default_bound(opened.fd) / GIB
+            return space.default_bound(opened) / GIB
 
     return describe
 
@@ -43,7 +48,7 @@ V2 = {
         "job/task/memory.max": "max",
         "job/memory.max": 16 * GIB,
         "job/memory.current": 10 * GIB,
-        "job/memory.stat": f"anon 1\ninactive_file {4 * GIB}\n",
+        "job/memory.stat": f"anon 1\ninactive_file {3 * GIB}\nactive_file {GIB}\n",
     },
 }
 V1_IN_A_CONTAINER = {
@@ -78,6 +83,26 @@ def test_the_default_is_fixed_on_first_use_and_a_lack_of_room_is_said(cache, mac
         machine()
         assert read(make("png")) == (0, 1)
     assert len(caught) == 1 and not entries(cache)
+
+
+@pytest.mark.parametrize(("block", "kept"), [(4096, 12), (1 << 16, 3), (1 << 20, 3)])
+def test_an_entry_is_charged_in_the_file_systems_blocks(cache, machine, monkeypatch, block, kept):
+    monkeypatch.setenv("TORCHVISION_NPU_CACHE_GB", str(3 * 65536 / 1e9))
+    machine(block=block)
+    read(*(make("png", seed=number) for number in range(14)))
+    assert len(entries(cache)) == kept
+
+
+def test_a_video_has_the_same_limit(machine, tmp_path):
+    pytest.importorskip("av")
+    from video import clips
+
+    from torchvision_npu import read_frames
+
+    path = clips.write(tmp_path / "large.mp4", "mpeg4", count=1, size=(1024, 1024))
+    machine(**V2)
+    with pytest.raises(MemoryError, match="only 10,240 MiB"):
+        read_frames(path, [0] * 500_000)
 
 
 def test_workers_keep_their_share_whatever_the_bound(cache, machine):

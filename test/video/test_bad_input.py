@@ -140,12 +140,3 @@ def test_the_real_limit_refuses_terabytes(tmp_path):
     path = clips.write(tmp_path / "large.mp4", "mpeg4", count=1, size=(2048, 2048))
     with pytest.raises(MemoryError, match="take 6,000,000 MiB, and only"):
         read_frames(path, [0] * 500_000)
-
-
-def test_container_limit_counts(tmp_path, monkeypatch):
-    (tmp_path / "none").write_text("max\n")
-    (tmp_path / "some").write_text("4096\n")
-    monkeypatch.setattr(
-        memory, "_CONTAINER_LIMITS", [str(tmp_path / name) for name in ("none", "some", "no")]
-    )
-    assert memory.available() == 4096

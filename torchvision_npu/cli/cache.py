@@ -6,8 +6,8 @@ import argparse
 import os
 
 from .. import settings
+from ..cache import folder
 from ..engines import host
-from ..engines.host.cache import folder
 from . import UserError
 
 
@@ -29,7 +29,7 @@ def describe() -> str:
     try:
         bound = settings.cache_bound()
         with folder.Folder(os.path.join(parent, folder.name())) as opened:
-            ledger, sizes = opened.read_ledger(), list(opened.sizes())
+            ledger, sizes = opened.read_ledger(), list(map(opened.charge, opened.names()))
             is_writable = os.access(".", os.W_OK, dir_fd=opened.fd)
     except FileNotFoundError:
         return f"{parent}: empty"
@@ -46,8 +46,8 @@ def run(options: argparse.Namespace) -> int:
     parent = settings.cache_folder()
     if not parent:
         raise UserError(f"set {settings.CACHE} to the cache's folder")
-    count, size, left = folder.clear(parent)
-    print(f"Removed {count:,} images, {_gigabytes(size)}, from {parent}")
+    sizes, left = folder.clear(parent)
+    print(f"Removed {len(sizes):,} images, {_gigabytes(sum(sizes))}, from {parent}")
     for path in left:
         print(f"Left {path!r}, which is not a file of the cache")
     return 0

@@ -13,10 +13,9 @@ from PIL import Image
 from torch.utils.data import get_worker_info
 
 from .. import report, settings
+from ..cache import HIT, Cache, Writer
 from ..engines import host
-from ..engines.host.cache.sources import CachedJpegSource, EntrySource
-from ..engines.host.cache.store import HIT, Cache, Decoded
-from ..engines.host.cache.writer import Writer
+from ..engines.host.cached_sources import CachedJpegSource, EntrySource, fill
 from ..engines.host.native import core
 from ..engines.host.sources import JpegSource
 from ..records import Declined
@@ -39,11 +38,7 @@ def current() -> Cache | None:
 def _cache(*variables: str | None) -> Cache | None:
     """Without the core there is none, and the user has been told what that costs."""
     parent = settings.cache_folder()
-    return (
-        Cache(parent, settings.cache_bound(), fetch.warn, _writer)
-        if parent and host.engine.has_core
-        else None
-    )
+    return Cache(parent, settings.cache_bound(), fetch.warn) if parent and host.engine.has_core else None
 
 
 def _writer() -> Writer | None:
@@ -56,7 +51,7 @@ def _writer() -> Writer | None:
 
 def jpeg_source(file: Jpeg, channels: int = 3) -> JpegSource:
     cache = current()
-    return CachedJpegSource(file, channels, cache) if cache else JpegSource(file, channels)
+    return CachedJpegSource(file, channels, cache, _writer) if cache else JpegSource(file, channels)
 
 
 def open_as_rgb(file: bytes | IO[bytes], name: str, reason: str) -> Image.Image:
@@ -112,11 +107,11 @@ def pixels_for(
         raise Declined(NOT_CACHED)
     fresh: list[Image.Image] = []
 
-    def decode_rows(keep: Callable[[Image.Image], None] = lambda _: None) -> Decoded:
+    def decode_rows(keep: Callable[[Image.Image], None] = lambda _: None) -> tuple[np.ndarray, int]:
         with settings.using("PIL"), report.declined("decode", NOT_CACHED):
             decoded, end = decode()
         keep(decoded)
-        return Decoded(np.frombuffer(decoded.tobytes(), np.uint8).reshape(shape), end)
+        return np.frombuffer(decoded.tobytes(), np.uint8).reshape(shape), end
 
     if (end := entry.end()) is not None:
         report.note(HIT, "host", started)
@@ -124,6 +119,6 @@ def pixels_for(
         if mode == "P":  # Pillow is about to give the pixels their palette
             return _read_whole(source, mode), end
         return CachedPixels(source) if mode == "RGBA" else of_source(source, mode), end
-    if decoded := cache.admit(entry, lambda: decode_rows(fresh.append)):
-        return fresh[0].im, decoded.end
+    if decoded := fill(cache, entry, lambda: decode_rows(fresh.append)):
+        return fresh[0].im, decoded[1]
     raise Declined(NOT_CACHED)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 from weakref import WeakValueDictionary
 
-from ..engines.host.cache.writer import Writer
+from ..cache import Writer
 from ..engines.host.threads import spread
 from ..records.source import Source
 

@@ -2,28 +2,10 @@
 
 from __future__ import annotations
 
-import math
-import re
-from pathlib import Path
-
 import numpy as np
 import torch
 
-_CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
-
-
-def _number(path: str, pattern: str) -> float:
-    try:
-        found = re.search(pattern, Path(path).read_text())
-    except OSError:
-        return math.inf
-    return int(found[1]) if found else math.inf
-
-
-def available() -> float:
-    """Linux grants more than this, and then kills the process that fills it."""
-    free = 1024 * _number("/proc/meminfo", r"MemAvailable:\s*(\d+)")
-    return min(free, *(_number(path, r"(\d+)") for path in _CONTAINER_LIMITS))
+from ..memory import available
 
 
 def _refusal(name: str, count: int, height: int, width: int, obstacle: str) -> MemoryError:

@@ -1,4 +1,4 @@
-/* Hashing, and reading bands of rows, for the cache of decoded pixels. docs/cache.md gives the format. */
+/* Hashing, and reading bands of rows, for the cache of decoded pixels. docs/cache-format.md gives the format. */
 #pragma once
 
 #include "picture.h"

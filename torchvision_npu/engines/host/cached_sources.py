@@ -7,15 +7,34 @@ from typing import Any, Callable
 
 import numpy as np
 
-from .... import report
-from ....records import Declined
-from ....records.jpeg import DAMAGED, Jpeg
-from ....records.source import Region
-from .. import pillow_memory
-from ..native import core
-from ..sources import JpegSource
-from .entry import Entry
-from .store import HIT, Cache, Decoded
+from ... import report
+from ...cache import HIT, MISS, Cache, Entry, Writer
+from ...records import Declined
+from ...records.jpeg import DAMAGED, Jpeg
+from ...records.source import Region
+from . import pillow_memory
+from .native import core
+from .sources import JpegSource
+
+Decode = Callable[[], tuple[np.ndarray, int]]  # gives an entry's pixels, and where they end in the file
+
+
+def fill(
+    cache: Cache, entry: Entry, decode: Decode, writer: Writer | None = None
+) -> tuple[np.ndarray, int] | None:
+    """After a miss. Calls `decode`, which may decline, only if the cache wants its result."""
+    if not cache.wants(entry):
+        return None
+    try:
+        decoded = decode()
+    except Declined as declined:
+        report.note(MISS, "host", reason=str(declined))
+        return None
+    if writer:
+        writer.submit(entry.key, decoded[0], lambda: cache.put(entry, *decoded))
+    else:
+        cache.put(entry, *decoded)
+    return decoded
 
 
 def _picture(pixels: np.ndarray, region: Region) -> core.Picture:
@@ -29,12 +48,12 @@ def _picture(pixels: np.ndarray, region: Region) -> core.Picture:
 class CachedJpegSource(JpegSource):
     """Only the host's full-sized decoding asks the cache, so a hit cannot change where a sample is made."""
 
-    def __init__(self, jpeg: Jpeg, channels: int, cache: Cache) -> None:
+    def __init__(self, jpeg: Jpeg, channels: int, cache: Cache, writer: Callable[[], Writer | None]) -> None:
         super().__init__(jpeg, channels)
-        self._cache = cache
+        self._cache, self._writer = cache, writer
 
     def in_color(self) -> JpegSource:
-        return CachedJpegSource(self.jpeg, 3, self._cache)
+        return CachedJpegSource(self.jpeg, 3, self._cache, self._writer)
 
     def _decode(self, region: Region, shrink: int) -> core.Picture:
         picture = self._through_cache(region) if shrink == 1 else None
@@ -55,20 +74,23 @@ class CachedJpegSource(JpegSource):
             return None
         if picture := entry.read(region):
             report.note(HIT, "host", started)
-        elif decoded := self._cache.admit_behind(entry, lambda: self._decode_all(entry.shape)):
-            picture = _picture(decoded.pixels, region)
+        elif (writer := self._writer()) and writer.latest and writer.latest[0] == entry.key:
+            report.note(HIT, "host")
+            picture = _picture(writer.latest[1], region)
+        elif decoded := fill(self._cache, entry, lambda: self._decode_all(entry.shape), writer):
+            picture = _picture(decoded[0], region)
         if picture and picture.channels != self.channels:
             return picture.with_channels(self.channels)
         return picture
 
-    def _decode_all(self, shape: tuple[int, int, int]) -> Decoded:
+    def _decode_all(self, shape: tuple[int, int, int]) -> tuple[np.ndarray, int]:
         started, pixels = perf_counter(), np.empty(shape, np.uint8)
         try:
             core.decode_into(self.jpeg.data, shape[2], (pixels.ctypes.data, pixels.size))
         except core.JpegError:
             raise Declined(DAMAGED) from None
         report.note("decode", "host", started)
-        return Decoded(pixels)
+        return pixels, 0
 
 
 class EntrySource:
@@ -77,9 +99,9 @@ class EntrySource:
     jpeg = None
     has_many_crops = was_decoded = False
 
-    def __init__(self, cache: Cache, entry: Entry, decode: Callable[[], Decoded], nbytes: int) -> None:
+    def __init__(self, cache: Cache, entry: Entry, decode: Decode, nbytes: int) -> None:
         self._cache, self._entry, self._decode = cache, entry, decode
-        self._decoded: Decoded | None = None  # once the entry has failed
+        self._decoded: np.ndarray | None = None  # once the entry has failed
         self.size, self.nbytes = entry.shape[:2], nbytes
         self.channels = min(entry.shape[2], 3)
 
@@ -94,6 +116,6 @@ class EntrySource:
             if picture := self._entry.read(region):
                 report.note(HIT, "host", started, calls=0)
                 return picture
-            self._decoded = self._cache.admit(self._entry, self._decode) or self._decode()
-            self.nbytes += self._decoded.pixels.size
-        return _picture(self._decoded.pixels, region)
+            self._decoded = (fill(self._cache, self._entry, self._decode) or self._decode())[0]
+            self.nbytes += self._decoded.size
+        return _picture(self._decoded, region)

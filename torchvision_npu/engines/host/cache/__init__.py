@@ -1,1 +1,0 @@
-"""The opt-in cache of decoded pixels. docs/cache.md describes its use and its format."""
