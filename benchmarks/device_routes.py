@@ -21,7 +21,7 @@ import torch
 import torchvision_npu
 from torchvision_npu.cli import bench_engines
 from torchvision_npu.engines import selection
-from torchvision_npu.loader.place import Destination
+from torchvision_npu.loader.device.place import Destination
 
 
 @contextmanager

@@ -37,7 +37,6 @@ import torchvision_npu
 from torchvision_npu.cli import timing
 from torchvision_npu.cli.recipes import recipe
 from torchvision_npu.engines.dvpp import cann
-from torchvision_npu.patches import dataloader
 
 LAUNCH_TARGET, IMAGE_TARGET = 60, 200  # microseconds
 
@@ -145,13 +144,13 @@ def let_meta_hold_batches() -> None:
         torch.Tensor, "pin_memory", lambda tensor: pinned.resize_as_(tensor).copy_(tensor)
     ).start()
     warnings.filterwarnings("ignore", "This DataLoader will create")
-    mock.patch.object(dataloader, "_watch_device").start()
+    mock.patch.object(torch, "npu", None, create=True).start()
 
 
 def microseconds_per_image(loader: Any) -> float:
     started = time.thread_time()
-    for _ in loader:
-        pass
+    for images, _ in loader:
+        images.to("meta:0", non_blocking=True)
     return (time.thread_time() - started) / len(loader.dataset) * 1e6
 
 

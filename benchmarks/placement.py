@@ -1,4 +1,4 @@
-"""Measures the host's constants in `loader/place.py`. It needs no device.
+"""Measures the host's constants in `loader/device/place.py`. It needs no device.
 
     python benchmarks/placement.py FOLDER
 
@@ -20,7 +20,7 @@ from torchvision_npu.cli import timing
 from torchvision_npu.engines.host.native import core
 from torchvision_npu.engines.host.rendering import render
 from torchvision_npu.engines.host.sources import JpegSource, PixelSource
-from torchvision_npu.loader import place
+from torchvision_npu.loader.device import place
 from torchvision_npu.records import jpeg, steps
 
 RESIZE = steps.Resize(224, 224, "bilinear")

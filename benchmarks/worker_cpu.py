@@ -29,8 +29,6 @@ from torchvision_npu.cli.recipes import recipe
 from torchvision_npu.cli.timing import Spread
 from torchvision_npu.engines import selection
 from torchvision_npu.engines.dvpp import cann, limits, planning
-from torchvision_npu.loader import device_run
-from torchvision_npu.patches import dataloader
 
 TARGET = 0.1
 BATCH, WARM_UP = 32, 2
@@ -69,14 +67,13 @@ def main() -> int:
         name="dvpp",
         require_decodable=limits.require_decodable,
         plan=partial(planning.plan, frozenset(cann.OPERATORS)),
-        runtime=SimpleNamespace(is_initialized=lambda: False),
+        streams=4,
         is_open_to_this_process=lambda: True,
     )
     # Any other named engine is sent every file too, but checked.
     os.environ["TORCHVISION_NPU_ENGINE"] = "cuda" if options.check else "dvpp"
     mock.patch.object(selection, "choice", lambda: selection.Choice(engine, {})).start()
-    mock.patch.object(dataloader, "_watch_device").start()
-    mock.patch.multiple(device_run.DeviceBuild, start=lambda *_: None, finish=lambda *_: None).start()
+    mock.patch.object(torch, "npu", None, create=True).start()
     stock, ours = [], []
     for _ in range(options.rounds):
         torchvision_npu.unpatch()

@@ -107,7 +107,7 @@ def summarize(rows: Sequence[Row], has_workers: bool) -> str:
         if row.operation == "sample":
             lines.append(f"{row.calls} samples were made {_PLACES.get(row.engine)}. Reason: {row.reason}.")
         elif row.operation == "batch":
-            lines.append(f"{row.calls} batches stayed on the CPU. Reason: {row.reason}.")
+            lines.append(f"{row.calls} batches were finished on the host. Reason: {row.reason}.")
     if any(row.operation in (_HIT, _MISS) for row in rows):
         lines.append(f"The cache had {_calls(rows, _HIT)} hits and {_calls(rows, _MISS)} misses.")
     return "\n".join([*lines, f"To gain most: {best_change(rows, has_workers)}"])

@@ -8,6 +8,7 @@ import pytest
 import torch
 import torchvision
 from device.support import ROOT
+from torch.utils._pytree import tree_map
 from torch.utils.data import DataLoader
 from torchvision import transforms as T
 from torchvision.transforms import InterpolationMode
@@ -57,12 +58,19 @@ def odd_folder(tmp_path_factory):
     return write_folder(tmp_path_factory.mktemp("odd"), files)
 
 
+def moved(batch, device="npu"):
+    """Moves a batch's images, as a training loop does."""
+    is_image = lambda leaf: isinstance(leaf, torch.Tensor) and leaf.ndim == 4  # noqa: E731
+    return tree_map(lambda leaf: leaf.to(device, non_blocking=True) if is_image(leaf) else leaf, batch)
+
+
 def epochs(backend, make_dataset, count=1, **options):
+    use = moved if backend == "npu" else lambda batch: batch
     torchvision.set_image_backend(backend)
     torch.manual_seed(0)
     random.seed(0)
     loader = DataLoader(make_dataset(), **{"batch_size": 4, "shuffle": True, **options})
-    return [batch for _ in range(count) for batch in loader], torch.get_rng_state()
+    return [use(batch) for _ in range(count) for batch in loader], torch.get_rng_state()
 
 
 def worst_level(actual, expected, unit):

@@ -10,8 +10,8 @@ import pytest
 import torch
 import torchvision
 
-from torchvision_npu.engines import stock
-from torchvision_npu.loader import device_run, script_streams
+from torchvision_npu.engines import selection, stock
+from torchvision_npu.loader.device import run as device_run
 from torchvision_npu.testing.parity import difference
 from torchvision_npu.testing.parity_cases import picture
 
@@ -42,8 +42,7 @@ def dvpp(monkeypatch):
     torchvision.set_image_backend("npu")
     if simulator:  # each test gets new devices
         device_run._devices.clear()
-        script_streams._readers.clear()
-        script_streams._thread.home = script_streams._thread.side = None
+        selection.opened()  # its trial would be in the first test's counts
         simulator.reset()
     yield
     torch.set_num_threads(threads)

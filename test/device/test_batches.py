@@ -23,6 +23,7 @@ from device.loaders import (
     WHOLE,
     compare,
     epochs,
+    moved,
     on_dvpp,
     worst_level,
     write_folder,
@@ -37,7 +38,7 @@ from torchvision.transforms import InterpolationMode, v2
 from torchvision_npu import open_image, profile
 from torchvision_npu.cli.recipes import STD, TwoViews, recipe
 from torchvision_npu.engines import cuda, selection
-from torchvision_npu.loader import device_plan
+from torchvision_npu.loader.device import plan as device_plan
 from torchvision_npu.testing.parity_cases import jpeg_file, picture
 
 pytestmark = [
@@ -252,7 +253,7 @@ def test_a_collate_fn_gets_the_hosts_pixels(folder, transform, collate_fn):
     with profile() as seen:
         actual, _ = epochs("npu", lambda: ImageFolder(folder, transform), **options)
     assert seen.calls("decode", "host") == 12
-    assert all(torch.equal(ours[0], theirs[0]) for ours, theirs in zip(actual, expected))
+    assert all(torch.equal(ours[0].cpu(), theirs[0]) for ours, theirs in zip(actual, expected))
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -285,7 +286,7 @@ def test_the_cuda_engines_own_code_with_this_device_in_place_of_a_gpu(odd_folder
 def test_float64_stays_on_the_host(folder):
     transform = T.Compose([CROP, T.PILToTensor(), T.ConvertImageDtype(torch.float64)])
     images, _ = next(iter(DataLoader(ImageFolder(folder, transform), 4)))
-    assert (images.device.type, images.dtype) == ("cpu", torch.float64)
+    assert type(images) is torch.Tensor and images.dtype == torch.float64
 
 
 def test_indexing_gives_an_ordinary_sample(folder):
@@ -295,53 +296,13 @@ def test_indexing_gives_an_ordinary_sample(folder):
     assert seen.calls(engine="dvpp") == 0
 
 
-@pytest.mark.parametrize(
-    ("options", "device"), [({}, "npu"), (PINNED, "cpu"), ({"num_workers": 1}, "cpu")], ids=str
-)
-def test_a_dataset_that_calls_the_loader_itself(folder, options, device):
-    class Files:
-        def __len__(self):
-            return 2
-
-        def __getitem__(self, index):
-            return torchvision.datasets.folder.default_loader(folder / "class00/file0.jpg")[0]
-
-    batch = next(iter(DataLoader(Files(), 2, **options)))
-    assert (batch.device.type, batch.shape) == (device, (2, 3, 130, 70))
-
-
-@two_devices
-@pytest.mark.parametrize("workers", [0, 2])
-def test_choosing_the_device(folder, workers):
-    torchvision.set_image_backend("PIL")
-    dataset = ImageFolder(folder, TRAIN)
-    dataset.set_accelerate_npu(npu=1)
-    assert {images.device.index for images, _ in DataLoader(dataset, 4, num_workers=workers)} == {1}
-    assert torch.npu.current_device() == 0
-    assert not simulator or {device for device, _ in simulator.counters().stream_launches} == {1}
-    dataset.set_accelerate_npu()
-    for index in 0, 1:
-        with torch.npu.device(index):
-            assert next(iter(DataLoader(dataset, 4, num_workers=workers)))[0].device.index == index
-
-
-@simulated
-def test_the_next_batch_is_queued_before_the_loop_gets_this_one(folder):
-    batches = iter(DataLoader(ImageFolder(folder, TRAIN), 4, num_workers=2))
-    decoded = []
-    for images, _ in batches:
-        decoded.append(simulator.counters().launches["DecodeJpeg"])
-        assert images.npu() is images
-    assert decoded == [8, 12, 12]
-
-
 def test_a_batch_outlives_the_loop_on_the_scripts_own_stream(folder):
     expected, _ = epochs("PIL", lambda: ImageFolder(folder, TRAIN), num_workers=2)
     torchvision.set_image_backend("npu")
     torch.manual_seed(0)
     with torch.npu.stream(torch.npu.Stream()):
         loader = DataLoader(ImageFolder(folder, TRAIN), 4, shuffle=True, num_workers=2)
-        flipped = [T.functional.hflip(images) for images, _ in loader]
+        flipped = [T.functional.hflip(images.npu(non_blocking=True)) for images, _ in loader]
         assert worst_level(flipped, [images.flip(-1) for images, _ in expected], 255) <= 2 + ROUNDING
 
 
@@ -354,7 +315,7 @@ def test_looking_ahead_leaves_a_samplers_random_numbers_in_order(folder):
         torchvision.set_image_backend(backend)
         torch.manual_seed(0)
         loader = DataLoader(ImageFolder(folder, TRAIN), 2, sampler=Lazy(), num_workers=2)
-        return [(labels.tolist(), torch.rand(()).item()) for _, labels in loader]
+        return [(labels.tolist(), torch.rand(()).item()) for _, labels in map(moved, loader)]
 
     assert run("npu") == run("PIL")
 
@@ -374,7 +335,7 @@ def test_abandoned_iterators_leave_nothing_behind(folder, tmp_path):
     gc.disable()  # a reference cycle would keep the workers until some later collection
     try:
         for loader in [healthy, failing] * 3:
-            next(iter(loader))
+            moved(next(iter(loader)))
             assert held() == before
     finally:
         gc.enable()
@@ -384,7 +345,9 @@ def test_device_memory_is_flat_over_1000_batches(tmp_path):
     write_folder(tmp_path, [jpeg_file(picture(32, 32, seed)) for seed in range(2)])
     dataset = ImageFolder(tmp_path, T.Compose([T.RandomResizedCrop(8, antialias=True), FLIP, T.ToTensor()]))
     loader = DataLoader(dataset, 2, sampler=[0, 1] * 1000, num_workers=1)
-    held = [(torch.npu.memory_allocated(), len(os.listdir("/dev/fd"))) for _ in islice(loader, 1000)]
+    held = [
+        (torch.npu.memory_allocated(), len(os.listdir("/dev/fd"))) for _ in map(moved, islice(loader, 1000))
+    ]
     assert len(held) == 1000
     memory, files = zip(*held)
     assert max(memory[100:]) <= max(memory[:100])
@@ -406,12 +369,12 @@ def test_a_script_that_sets_its_device_at_module_level_and_has_no_c_core(odd_fol
             torch.manual_seed(0)
             steps = [T.RandomResizedCrop(48), T.RandomHorizontalFlip(), lambda x: x, T.ToTensor()]
             dataset = torchvision.datasets.ImageFolder(sys.argv[1], T.Compose(steps))
-            return torch.cat([x for x, _ in torch.utils.data.DataLoader(dataset, 4, num_workers=2)])
+            return torch.cat([x.npu() for x, _ in torch.utils.data.DataLoader(dataset, 4, num_workers=2)])
 
         with torchvision_npu.profile() as seen:
             ours = epoch("npu")
             loaded = torchvision.datasets.folder.default_loader(sys.argv[1] + "/class00/file0.jpg")
-        levels = round(255 * (ours.cpu() - epoch("PIL")).abs().max().item())
+        levels = round(255 * (ours - epoch("PIL")).abs().max().item())
         print(ours.device, loaded.device, seen.calls("decode", "dvpp"), levels <= 2)
     """
     assert run_script(script, tmp_path, odd_folder).split() == ["npu:1", "npu:1", "8", "True"]
@@ -420,13 +383,7 @@ def test_a_script_that_sets_its_device_at_module_level_and_has_no_c_core(odd_fol
 def test_a_batch_built_ahead_of_inference_can_be_trained_on(folder):
     batches = iter(DataLoader(ImageFolder(folder, TRAIN), 4, num_workers=1))
     with torch.inference_mode():
+        moved(next(batches))
         next(batches)
-    images = next(batches)[0]
+    images = next(batches)[0].npu()
     assert images.device.type == "npu" and not images.is_inference()
-
-
-@two_devices
-def test_the_chosen_device_serves_a_custom_loader(folder):
-    dataset = ImageFolder(folder, TRAIN, loader=open_image)
-    dataset.set_accelerate_npu(1)
-    assert next(iter(DataLoader(dataset, 4)))[0].device == torch.device("npu", 1)

@@ -1,4 +1,4 @@
-"""Scripts that were written for batches on the CPU."""
+"""Scripts that were written for stock's batches: prefetchers, threads, and loaders of their own."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -12,6 +12,7 @@ from device.loaders import (
 )
 from device.support import (
     PINNED,
+    simulated,
     two_devices,
 )
 from libraries.support import require
@@ -105,9 +106,9 @@ def in_own_container(image):
 def test_a_prefetcher_reads_a_batch_from_the_users_own_container(folder):
     side, results = torch.npu.Stream(), []
     for sample, _ in loader_of(folder, in_own_container):
-        assert (type(sample), sample["image"].device.type) == (Sample, "npu")
+        assert type(sample) is Sample and type(sample["image"]) is torch.Tensor
         with torch.npu.stream(side):
-            results.append(sample.pop("image").float())
+            results.append(sample.pop("image").npu(non_blocking=True).float())
     side.synchronize()
     assert torch.equal(torch.cat(results).cpu(), stock_pixels(folder).float())
 
@@ -120,19 +121,67 @@ def test_timms_prefetcher(folder):
     assert torch.equal(torch.cat([images.cpu() for images, _ in prefetcher]), stock_pixels(folder).float())
 
 
+def test_a_prefetcher_may_wait_for_the_training_stream_in_place_of_record_stream(folder):
+    side, training, results = torch.npu.Stream(), torch.npu.current_stream(), []
+    for images, _ in loader_of(folder, num_workers=1):
+        side.wait_stream(training)
+        with torch.npu.stream(side):
+            images = images.npu(non_blocking=True)
+        training.wait_stream(side)
+        results.append(images + 0)
+        side.wait_stream(training)
+    assert torch.equal(torch.cat(results).cpu(), stock_pixels(folder))
+
+
+def test_a_blocking_move_is_safe_to_read_on_any_stream(folder):
+    first, second, results = torch.npu.Stream(), torch.npu.Stream(), []
+    for images, _ in loader_of(folder):
+        with torch.npu.stream(first):
+            images = images.npu()
+        with torch.npu.stream(second):
+            results.append(images.cpu())
+    assert torch.equal(torch.cat(results), stock_pixels(folder))
+
+
+@simulated
+@pytest.mark.parametrize("non_blocking", [False, True])
+def test_a_move_on_an_external_stream(folder, non_blocking):
+    external = torch.npu.ExternalStream(torch.npu.Stream().npu_stream)
+    with profile() as seen, torch.npu.stream(external):
+        results = [images.npu(non_blocking=non_blocking) for images, _ in loader_of(folder)]
+    assert torch.equal(torch.cat(results).cpu(), stock_pixels(folder))
+    assert seen.calls("decode", "dvpp") == 12
+
+
 @two_devices
-@pytest.mark.parametrize("transform", [EXACT, in_own_container], ids=["tuple", "own container"])
 @pytest.mark.parametrize("workers", [0, 1])
-@pytest.mark.parametrize("made_in", ["main", "background"])
-def test_a_background_thread_builds_on_its_ranks_device(folder, made_in, workers, transform, monkeypatch):
-    monkeypatch.setattr("torchvision_npu.engines.selection._main_thread_devices", {})
-    loader = loader_of(folder, transform, num_workers=workers)
-    with torch.npu.device(1), ThreadPoolExecutor(1) as background:
-        model = torch.empty(torch.npu.memory_allocated(0) + 1, dtype=torch.uint8, device="npu")
-        batches = background.submit(list, iter(loader) if made_in == "main" else loader).result()
-    images = [batch["image"] if isinstance(batch, dict) else batch for batch, _ in batches]
-    assert {batch.device for batch in images} == {model.device}
+def test_a_background_thread_puts_nothing_on_its_own_device(folder, workers):
+    loader, before = loader_of(folder, num_workers=workers), torch.npu.memory_allocated(0)
+    with torch.npu.device(1), ThreadPoolExecutor(1) as background, profile() as seen:
+        images = [batch.npu() for batch, _ in background.submit(list, loader).result()]
+    assert {batch.device.index for batch in images} == {1} and torch.npu.memory_allocated(0) <= before
     assert torch.equal(torch.cat(images).cpu(), stock_pixels(folder))
+    assert seen.calls("decode", "dvpp") == 12
+
+
+def test_another_thread_uploads_on_its_own_stream(folder):
+    def upload(images):
+        with torch.npu.stream(torch.npu.Stream()):
+            return images.to("npu", non_blocking=True).clone().cpu()
+
+    with ThreadPoolExecutor(1) as background, profile() as seen:
+        results = [background.submit(upload, images) for images, _ in loader_of(folder, num_workers=1)]
+        results = [result.result() for result in results]
+    assert torch.equal(torch.cat(results), stock_pixels(folder))
+    assert seen.calls("decode", "dvpp") >= 12 and not seen.calls("decode", "host")
+
+
+def decoders(loader):
+    """The engines that decode in an epoch whose batches are moved."""
+    with profile() as seen:
+        for images, _ in loader:
+            images.npu()
+    return {row.engine for row in seen.rows if row.operation == "decode"}
 
 
 def why_on_cpu(seen):
@@ -143,31 +192,22 @@ def why_on_cpu(seen):
 @pytest.mark.parametrize("options", [{}, {"num_workers": 1, "persistent_workers": True}], ids=str)
 def test_keep_on_cpu(folder, options):
     expected, loader, other = stock_pixels(folder), loader_of(folder, **options), loader_of(folder)
-    assert next(iter(loader))[0].device.type == "npu"
+    assert decoders(loader) == {"dvpp"}
     assert keep_on_cpu(loader) is loader
     with profile() as seen:
         assert np.array_equal(np.concatenate([images.numpy() for images, _ in loader]), expected)
     assert seen.calls("decode", "host") == 12 and "keep_on_cpu" in why_on_cpu(seen)
-    assert next(iter(other))[0].device.type == "npu"
-
-
-@pytest.mark.filterwarnings("ignore:.*gain a dimension")
-def test_keep_on_cpu_covers_a_dataset_that_calls_the_loader(folder):
-    class Files(list):
-        def __getitem__(self, index):
-            return torchvision.datasets.folder.default_loader(folder / "class00/file0.jpg")
-
-    assert next(iter(keep_on_cpu(DataLoader(Files([0]))))).is_cpu
+    assert decoders(other) == {"dvpp"} and decoders(loader) == {"host"}
 
 
 def test_keep_on_cpu_survives_libraries_that_rebuild_the_loader(folder):
     prepare = require("accelerate.data_loader").prepare_data_loader
     rebuild = require("lightning.pytorch.utilities.data")._update_dataloader
-    assert next(iter(prepare(loader_of(folder))))[0].device.type == "npu"
+    assert decoders(prepare(loader_of(folder))) == {"dvpp"}
     kept = keep_on_cpu(loader_of(folder))
     for loader in prepare(kept), keep_on_cpu(prepare(loader_of(folder))), rebuild(kept, kept.sampler):
         with profile() as seen:
-            assert all(images.is_cpu for images, _ in loader)
+            assert all(type(images) is torch.Tensor for images, _ in loader)
         assert "keep_on_cpu" in why_on_cpu(seen)
 
 
@@ -185,28 +225,32 @@ def test_keep_on_cpu_refuses_a_wrapper(folder):
     ],
 )
 @pytest.mark.parametrize("workers", [0, 1])
-def test_the_profile_says_why_batches_stay_on_the_cpu(folder, options, reason, workers):
+def test_the_profile_says_why_the_host_finishes_batches(folder, options, reason, workers):
     with profile() as seen:
-        assert all(images.is_cpu for images, _ in loader_of(folder, num_workers=workers, **options))
+        assert all(
+            type(images) is torch.Tensor for images, _ in loader_of(folder, num_workers=workers, **options)
+        )
     assert reason in why_on_cpu(seen) and seen.calls("batch") == 3
 
 
 def test_the_profile_names_the_variable_that_keeps_them_there(folder, monkeypatch):
     monkeypatch.setenv("TORCHVISION_NPU_ENGINE", "host")
     with profile() as seen:
-        assert all(images.is_cpu for images, _ in loader_of(folder))
+        assert all(type(images) is torch.Tensor for images, _ in loader_of(folder))
     assert why_on_cpu(seen) == "TORCHVISION_NPU_ENGINE is host"
 
 
 @pytest.mark.filterwarnings("ignore:.*set_vital")
 @pytest.mark.parametrize("workers", [0, 1])
-def test_a_stateful_loaders_batches_stay_on_the_cpu(folder, workers):
+def test_a_stateful_loader_reaches_dvpp_until_the_script_reads_on_the_cpu(folder, workers):
     stateful = pytest.importorskip("torchdata.stateful_dataloader")
     expected = stock_pixels(folder)
-    with profile() as seen:
-        loader = stateful.StatefulDataLoader(loader_of(folder).dataset, 4, num_workers=workers)
-        assert torch.equal(torch.cat([images for images, _ in loader]), expected)
-    assert seen.calls("decode", "host") == 12 and "iterator of its own" in why_on_cpu(seen)
+    loader = stateful.StatefulDataLoader(loader_of(folder).dataset, 4, num_workers=workers)
+    assert decoders(loader) == {"dvpp"}
+    for _ in range(2):
+        with profile() as seen:
+            assert torch.equal(torch.cat([images.clone() for images, _ in loader]), expected)
+    assert [row.calls for row in seen.rows if "reads its batches on the CPU" in row.reason] == [12]
 
 
 class Segmentation:
@@ -229,13 +273,13 @@ class Segmentation:
 
 
 @pytest.mark.parametrize("precision", ["match", "fast"])
-def test_masks_and_gray_images_stay_on_the_cpu_and_are_exact(folder, precision, monkeypatch):
+def test_masks_and_gray_images_are_exact(folder, precision, monkeypatch):
     monkeypatch.setenv("TORCHVISION_NPU_PRECISION", precision)
     ((_, *expected),), _ = epochs("PIL", lambda: Segmentation(folder), num_workers=1)
     with profile() as seen:
         ((images, *fields),), _ = epochs("npu", lambda: Segmentation(folder), num_workers=1)
     assert (images.device.type, seen.calls("decode", "dvpp")) == ("npu", 4)
-    torch.testing.assert_close(fields, expected, rtol=0, atol=0)
+    torch.testing.assert_close([field.cpu() for field in fields], expected, rtol=0, atol=0)
 
 
 @two_devices
@@ -252,13 +296,9 @@ def test_a_folder_datasets_accelerate_enable_and_device(folder):
     with torch.npu.device(1):
         assert on.device == "npu:1"
     on.accelerate_enable = False
-    assert (on.device, next(iter(DataLoader(on)))[0].device.type) == ("cpu", "cpu")
+    assert (on.device, decoders(DataLoader(on))) == ("cpu", set())
     on.set_accelerate_npu(1)
-    assert (on.accelerate_enable, on.device, str(next(iter(DataLoader(on)))[0].device)) == (
-        True,
-        "npu:1",
-        "npu:1",
-    )
+    assert (on.accelerate_enable, on.device, decoders(DataLoader(on))) == (True, "npu:1", {"dvpp"})
 
 
 def test_a_datasets_own_device_attribute_wins(folder):

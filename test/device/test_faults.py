@@ -10,6 +10,7 @@ from device.loaders import (
     TRAIN,
     WHOLE,
     compare,
+    moved,
     on_dvpp,
     plain_files,
     write_folder,
@@ -24,7 +25,7 @@ from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
 
 from torchvision_npu.cli.recipes import TwoViews
-from torchvision_npu.loader import place
+from torchvision_npu.loader.device import place
 from torchvision_npu.testing.parity_cases import jpeg_file, picture
 
 pytestmark = [
@@ -37,7 +38,7 @@ def labels_or_errors(batches):
     results = []
     while True:
         try:
-            results.append(next(batches)[1].tolist())
+            results.append(moved(next(batches))[1].tolist())
         except StopIteration:
             return results
         except (OSError, RuntimeError) as error:
@@ -84,7 +85,7 @@ def test_dvpp_skips_the_check_and_names_the_damaged_file(tmp_path, late):
     write_folder(tmp_path, [*plain_files(5), DAMAGED])
     named = r"file5\.jpg'\] has damaged data, which TORCHVISION_NPU_ENGINE=auto"
     with simulator.late(late), pytest.raises(RuntimeError, match=named):
-        list(DataLoader(ImageFolder(tmp_path, TRAIN), 6, num_workers=1))
+        list(map(moved, DataLoader(ImageFolder(tmp_path, TRAIN), 6, num_workers=1)))
 
 
 @simulated
@@ -98,12 +99,12 @@ def test_after_a_failure_no_batch_is_given_and_nothing_more_is_queued(folder, op
     loader, given = DataLoader(ImageFolder(folder, shrinking), 4, num_workers=workers), []
     failing = simulator.inject(operator, phase, nth, message="out of order")
     with failing, pytest.raises(RuntimeError, match=r"out of order.*file4\.jpg"):
-        for _, labels in loader:
+        for _, labels in map(moved, loader):
             given += labels.tolist()
     assert given in ([], [0, 1, 2, 3])  # the look-ahead may find it a batch early
     launches = simulator.counters().launches
     with pytest.raises(RuntimeError, match=r"cannot be used again.*file4\.jpg"):
-        next(iter(loader))
+        moved(next(iter(loader)))
     assert simulator.counters().launches == launches
     simulator.replace_devices()
 
@@ -111,7 +112,8 @@ def test_after_a_failure_no_batch_is_given_and_nothing_more_is_queued(folder, op
 @simulated
 def test_the_look_ahead_raises_at_once(folder):
     batches = iter(DataLoader(ImageFolder(folder, TRAIN), 4, num_workers=2))
-    with simulator.inject("DecodeJpeg", 2, nth=6), pytest.raises(RuntimeError, match=r"file4\.jpg"):
+    moved(next(batches))
+    with simulator.inject("DecodeJpeg", 2, nth=6), pytest.raises(RuntimeError, match=r"file8\.jpg"):
         next(batches)
 
 
@@ -122,8 +124,8 @@ def test_a_refused_call_leaves_the_device_usable_and_leaks_nothing(folder, optio
     gc.collect()
     before = simulator.counters().live_bytes
     with simulator.inject("DecodeJpeg", 1, nth=11), pytest.raises(RuntimeError, match=r"Jpeg.*file6\.jpg"):
-        list(loader)
-    assert len(list(loader)) == 2
+        list(map(moved, loader))
+    assert len(list(map(moved, loader))) == 2
     gc.collect()
     assert simulator.counters().live_bytes == before
 
@@ -134,17 +136,18 @@ def test_a_batch_size_finder_can_go_on_after_running_out_of_memory(folder, monke
 
     with monkeypatch.context() as patch, pytest.raises(RuntimeError, match=r"^NPU out of memory\."):
         patch.setattr(torch, "cat", cat)
-        next(iter(DataLoader(ImageFolder(folder, TRAIN), 12)))
+        moved(next(iter(DataLoader(ImageFolder(folder, TRAIN), 12))))
     assert on_dvpp(compare(lambda: ImageFolder(folder, TRAIN), batch_size=6)) == 12
 
 
 @simulated
 @pytest.mark.parametrize("waiter", ["the script", "torch_npu"])
 def test_a_device_wide_wait_does_not_swallow_the_fault_of_the_next_batch(folder, waiter):
-    with simulator.inject("DecodeJpeg", "device", nth=4):
+    with simulator.inject("DecodeJpeg", "device", nth=6):
         exact = T.Compose([T.CenterCrop(40), T.PILToTensor()])
         batches = iter(DataLoader(ImageFolder(folder, exact), 2, num_workers=1))
-        with pytest.raises(RuntimeError, match=r"while building the batch.*file2\.jpg"):
+        with pytest.raises(RuntimeError, match=r"while building the batch.*file4\.jpg"):
+            moved(next(batches))
             next(batches)
             if waiter == "the script":
                 torch.npu.synchronize()

@@ -6,10 +6,10 @@ from device.test_libraries import ON_CPU, ON_DEVICE
 from support import ROOT
 
 
-def test_the_page_says_who_decodes_and_where_batches_arrive():
+def test_the_page_says_who_decodes():
     page = (ROOT / "docs" / "libraries.md").read_text()
-    rows = re.findall(r"\| `([a-z\d-]+)` \|.*\| (\w+) \| (\w+) \|$", page, re.MULTILINE)
-    assert {name: (decodes, place) for name, decodes, place in rows} == {
-        **dict.fromkeys([*ON_DEVICE, "dino", "voc"], ("Can", "NPU")),
-        **dict.fromkeys(ON_CPU, ("No", "CPU")),
+    rows = re.findall(r"\| `([a-z\d-]+)` \|.*\| (\w+) \|$", page, re.MULTILINE)
+    assert dict(rows) == {
+        **dict.fromkeys([*ON_DEVICE, "dino", "voc"], "Can"),
+        **dict.fromkeys(ON_CPU, "No"),
     }

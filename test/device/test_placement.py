@@ -1,6 +1,7 @@
 """Under `auto`, each file goes where it wins."""
 
 import io
+import os
 
 import pytest
 import torch
@@ -28,7 +29,7 @@ from torchvision.datasets import ImageFolder
 
 from torchvision_npu import profile
 from torchvision_npu.cli.recipes import STD, recipe
-from torchvision_npu.loader import place
+from torchvision_npu.loader.device import place
 from torchvision_npu.records import steps
 from torchvision_npu.testing.parity_cases import jpeg_file, picture
 
@@ -54,17 +55,20 @@ def sizes(tmp_path_factory):
         (112_000, (375, 500), 1, True),
         (112_000, (375, 500), 4, False),
         (3_000_000, (3000, 4000), 4, True),
-        (3_000_000, (3000, 4000), 16, True),
+        (3_000_000, (3000, 4000), 16, False),  # the decoder takes 2.8 ms of each stream
         (3_000_000, (3000, 4000), 192, False),
     ],
 )
 def test_the_rule(nbytes, size, workers, wins):
-    assert place.device_wins(nbytes, size, [CROPPING], workers) == wins
+    assert place.device_wins(nbytes, size, [CROPPING], workers, 4) == wins
 
 
 def test_many_small_crops_of_one_file_are_not_worth_their_launches():
     small = (steps.Crop(100, 100, 0, 0), steps.Resize(96, 96, "bilinear"))
-    assert [place.device_wins(112_000, (375, 500), [small] * count, 1) for count in (1, 8)] == [True, False]
+    assert [place.device_wins(112_000, (375, 500), [small] * count, 1, 4) for count in (1, 8)] == [
+        True,
+        False,
+    ]
 
 
 @simulated
@@ -95,14 +99,26 @@ def test_eight_workers_leave_the_training_process_next_to_nothing(root):
     ("workers", "threads", "on_device", "situation"),
     [(0, 1, 4, "1 host thread"), (0, 4, 2, "4 host threads"), (1, 4, 4, "1 worker"), (4, 1, 2, "4 workers")],
 )
-def test_one_batch_mixes_both_routes(sizes, workers, threads, on_device, situation):
+def test_one_batch_mixes_both_routes(sizes, workers, threads, on_device, situation, monkeypatch):
     torch.set_num_threads(threads)
+    monkeypatch.setattr("os.sched_getaffinity", lambda process: range(4))
     seen = compare(lambda: ImageFolder(sizes, TRAIN), batch_size=6, num_workers=workers)
     assert {(row.engine, row.calls, row.reason) for row in seen.rows if row.operation == "sample"} == {
         ("dvpp", on_device, f"with {situation}, the device is quicker for files of this size"),
         ("host", 6 - on_device, f"with {situation}, the host is quicker for files of this size"),
     }
     assert (seen.calls("decode", "dvpp"), seen.calls("decode")) == (on_device, 6)
+
+
+def test_threads_are_counted_by_the_calling_threads_affinity(sizes):
+    cores = os.sched_getaffinity(0)
+    torch.set_num_threads(8)
+    os.sched_setaffinity(0, [min(cores)])  # as CPU_AFFINITY_CONF=2 does
+    try:
+        seen = compare(lambda: ImageFolder(sizes, TRAIN), batch_size=6)
+    finally:
+        os.sched_setaffinity(0, cores)
+    assert "with 1 host thread, the device is quicker" in reasons(seen)
 
 
 def test_four_workers_leave_twelve_megapixels_to_dvpp(tmp_path):
@@ -167,6 +183,7 @@ def test_without_the_core_nothing_can_be_checked_so_the_host_decodes(sizes, tmp_
         dataset = torchvision.datasets.ImageFolder(sys.argv[1], T.Compose([T.CenterCrop(48), T.ToTensor()]))
         with torchvision_npu.profile() as seen:
             images, _ = next(iter(torch.utils.data.DataLoader(dataset, 6)))
+            images = images.npu()
         print(images.device.type, seen.calls(engine="dvpp"), "no file can be checked" in str(seen))
     """
     assert run_script(script, tmp_path, sizes).split() == ["npu", "0", "True"]

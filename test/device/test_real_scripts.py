@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from device.loaders import moved
 from real_scripts import SCRIPTS
 from support import DATA, seed, stock
 from torch.utils._pytree import tree_flatten
@@ -27,7 +28,8 @@ def test_gives_stocks_batches(dvpp, name):
 
     def epoch():
         seed(3)
-        return [leaf.cpu() for leaf in tree_flatten(list(make_loader(DATA)))[0]], torch.get_rng_state()
+        batches = [moved(batch) for batch in make_loader(DATA)]
+        return [leaf.cpu() for leaf in tree_flatten(batches)[0]], torch.get_rng_state()
 
     with stock():
         expected, expected_state = epoch()

@@ -16,15 +16,22 @@ from torchvision_npu.cli import bench_engines
 from torchvision_npu.engines import Unusable
 from torchvision_npu.engines import dvpp as engine
 from torchvision_npu.engines.dvpp import cann, environment, runtime, support, table
-from torchvision_npu.loader import device_plan, device_run
+from torchvision_npu.loader.device import plan as device_plan
+from torchvision_npu.loader.device import run as device_run
 from torchvision_npu.testing import parity_questions
 
 pytestmark = pytest.mark.usefixtures("dvpp")
 
 
+def opened():
+    created = engine.create()
+    created.open(None)
+    return created
+
+
 def refused(pattern):
     with pytest.raises(Unusable, match=pattern):
-        engine.create()
+        engine.create().open(None)
     assert {"torch_npu", "CANN"} <= engine.describe().keys()
 
 
@@ -32,15 +39,23 @@ def refused(pattern):
 @pytest.mark.parametrize("chip", ["Ascend910B1", "Ascend910B4-1", "Ascend910_9391"])
 def test_supported_chips(chip, monkeypatch):
     monkeypatch.setenv("NPU_SIMULATOR_CHIP", chip)
-    assert engine.create().name == "dvpp"
+    assert "Resize" in opened().operators
     assert engine.describe()["chip"] == chip
 
 
 @simulated
-@pytest.mark.parametrize("chip", ["Ascend910B", "Ascend910ProB", "Ascend310P3", "Ascend950PR"])
+@pytest.mark.parametrize("chip", ["Ascend910B", "Ascend910ProB", "Ascend310P3"])
 def test_unsupported_chips(chip, monkeypatch):
     monkeypatch.setenv("NPU_SIMULATOR_CHIP", chip)
-    refused(f"{chip}.*A2.*A3.*TORCHVISION_NPU_ENGINE=host")
+    refused(f"{chip} has no JPEG decoder that works")
+
+
+@simulated
+def test_ascend_950_decodes_without_a_command_list(tmp_path, monkeypatch):
+    monkeypatch.setenv("NPU_SIMULATOR_CHIP", "Ascend950PR")
+    monkeypatch.setattr(environment, "_DEVICE_FILES", tmp_path)
+    (tmp_path / "davinci_manager").touch()
+    assert opened().operators == {"DecodeJpeg"}
 
 
 def test_an_unmapped_command_list(tmp_path, monkeypatch):
@@ -48,7 +63,7 @@ def test_an_unmapped_command_list(tmp_path, monkeypatch):
     (tmp_path / "davinci_manager").touch()
     refused("--device /dev/dvpp_cmdlist")
     (tmp_path / "dvpp_cmdlist").touch()
-    assert engine.create().name == "dvpp"
+    assert opened().name == "dvpp"
 
 
 def test_mismatched_versions(monkeypatch):
@@ -121,7 +136,6 @@ def test_the_real_wheel_has_every_name():
         module = ast.parse(
             "\n".join([package, *(wheel.read(f"torch_npu/npu/{name}.py").decode() for name in starred)])
         )
-        utilities = wheel.read("torch_npu/npu/utils.py").decode()
         streams = wheel.read("torch_npu/npu/streams.py").decode()
         schemas = "".join(wheel.read(name).decode() for name in wheel.namelist() if name.endswith(".yaml"))
     defined = {node.name for node in ast.walk(module) if isinstance(node, (ast.FunctionDef, ast.alias))}
@@ -130,11 +144,10 @@ def test_the_real_wheel_has_every_name():
         assert re.search(rf"func: {operator}[.(]", schemas), operator
     for member in "def wait_event", "def record_event", "def synchronize", "self.npu_stream":
         assert member in streams
-    assert "torch.npu.set_stream(cur_stream)" in utilities  # so `with stream(...)` passes through our patch
 
 
 def test_check_passes_and_answers_the_open_questions(capsys, auto):
-    assert cli.main(["check", "--json"]) == 0
+    assert cli.main(["check", "--json", "--damaged-files"]) == 0
     printed = json.loads(capsys.readouterr().out)
     lines = {line["name"]: line for line in printed["outcomes"]}
     assert (printed["engine"], printed["passed"]) == ("dvpp", True)
@@ -153,8 +166,17 @@ def test_check_passes_and_answers_the_open_questions(capsys, auto):
     assert "? the remaining questions" not in lines
 
 
+def test_check_sends_no_damaged_file_unless_asked(capsys, auto, monkeypatch):
+    monkeypatch.setattr("torchvision_npu.testing.parity.on_device", list)
+    monkeypatch.setattr("torchvision_npu.testing.operator_report.operator_outcomes", lambda device: [])
+    assert cli.main(["check"]) == 0
+    printed = capsys.readouterr().out
+    assert re.findall(r"^\? DecodeJpeg: (\S+)", printed, re.MULTILINE) == ["4:4:0"]
+    assert "has stopped" not in printed
+
+
 def test_check_fails_on_a_breach(capsys, monkeypatch):
-    monkeypatch.setattr(parity_questions, "outcomes", list)
+    monkeypatch.setattr(parity_questions, "outcomes", lambda damaged_files: [])
     monkeypatch.setitem(table.INTERPOLATIONS, "bilinear", 1)
     assert cli.main(["check"]) == 1
     assert re.search(r"^resize up \(uint8\) +dvpp .* FAILED", capsys.readouterr().out, re.MULTILINE)

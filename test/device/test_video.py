@@ -13,9 +13,11 @@ from torchvision.transforms import v2
 pytest.importorskip("av")
 pytest.importorskip("torch_npu")
 
+from device.support import PINNED
 from video import clips
 
 from torchvision_npu import profile
+from torchvision_npu.engines import selection
 from torchvision_npu.engines.dvpp import vdec, vdec_abi, vdec_channel, vdec_limits
 from torchvision_npu.testing.video import reference, video_outcomes
 from torchvision_npu.video import read_frames
@@ -33,6 +35,7 @@ def clip(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _npu_video_backend():
     torchvision.set_video_backend("npu")
+    selection.opened()
     yield
     torchvision.set_video_backend("pyav")
     if "NPU_SIMULATOR_BUILD" in os.environ:
@@ -315,3 +318,25 @@ def test_check_reports_a_failure_and_goes_on(simulator):
         first, *rest = video_outcomes()
     assert not first.passed and "hi_mpi_vdec_send_stream" in first.note
     assert all(outcome.passed for outcome in rest)
+
+
+class Clips(list):
+    def __getitem__(self, index):
+        return read(super().__getitem__(index))
+
+
+@pytest.mark.parametrize("options", [{}, PINNED, {"num_workers": 1}], ids=str)
+def test_a_loader_gets_the_hosts_frames_on_the_cpu(clip, options):
+    path = clip()
+    with profile() as seen:
+        (batch,) = torch.utils.data.DataLoader(Clips([path]), **options)
+    assert batch.is_cpu and torch.equal(batch[0], reference(path))
+    assert seen.calls("read_video", "host") == 1 and read(path).device.type == "npu"
+
+
+def test_ascend_950_leaves_video_to_the_host(clip, simulator, monkeypatch):
+    monkeypatch.setenv("NPU_SIMULATOR_CHIP", "Ascend950PR")
+    with profile() as seen:
+        frames = read(clip())
+    assert frames.device.type == "npu" and torch.equal(frames.cpu(), reference(clip()))
+    assert clips.routes(seen) == {("host", "this chip is not known to have a video decoder")}

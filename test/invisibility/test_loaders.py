@@ -2,14 +2,13 @@
 
 import collections
 import dataclasses
-import warnings
 from collections.abc import Mapping
 
 import pytest
 import torch
 import torchvision
 from support import DATA, DOG, assert_same, compare, stock
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, IterableDataset
 from torchvision import transforms as T
 from torchvision import tv_tensors
 from torchvision.datasets import ImageFolder
@@ -207,26 +206,48 @@ def test_a_loader_inside_a_dataset():
     compare(lambda: list(DataLoader(Nested(), 2)), ["decode"])
 
 
-class CallsDefaultLoader(Dataset):
+def load(index):
+    return CROP(torchvision.datasets.folder.default_loader(str(DOG)))
+
+
+class Indexed(Dataset):
     def __len__(self):
         return 4
 
     def __getitem__(self, index):
-        return torchvision.datasets.folder.default_loader(str(DOG))[..., :8, :8]
+        return load(index)
 
 
-@pytest.mark.parametrize("workers", [0, 2])
-def test_default_loader_in_a_users_dataset_warns_once_and_names_the_cures(npu, workers, monkeypatch):
-    monkeypatch.setattr("torchvision_npu.deferred.fetch._given_warnings", set())
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        CallsDefaultLoader()[0]
-        list(loader(workers=workers))
-        assert not caught
-        batches = [*DataLoader(CallsDefaultLoader(), 2, num_workers=workers)]
-    assert batches[0].shape == (2, 1, 3, 8, 8)
-    (message,) = (str(warning.message) for warning in caught)
-    assert all(cure in message for cure in ("Image.open", "open_image", "TORCHVISION_NPU_ENABLE"))
+class NotADataset:
+    __len__ = Indexed.__len__
+
+    def __getitem__(self, index):
+        return load(index)
+
+
+class Preloaded(Indexed):
+    def __init__(self):
+        self.samples = list(map(load, range(4)))
+
+    def __getitem__(self, index):
+        return self.samples[index]
+
+
+class Streamed(IterableDataset):
+    def __iter__(self):
+        yield from map(load, range(4))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("make", [Indexed, NotADataset, Preloaded, Streamed])
+def test_default_loader_gives_a_scripts_own_dataset_an_image(make, workers):
+    compare(lambda: [next(iter(make())), *DataLoader(make(), 2, num_workers=workers)], ["decode", "crop"])
+
+
+def test_default_loader_gives_a_collate_fn_an_image():
+    compare(
+        lambda: list(DataLoader(range(4), 2, collate_fn=lambda batch: list(map(load, batch)))), ["decode"]
+    )
 
 
 def test_a_script_may_replace_the_default_collate(monkeypatch):

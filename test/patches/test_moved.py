@@ -26,12 +26,12 @@ WARNED_OF = _cases(
             _VariableFunctions _are_functorch_transforms_active _builtins _cdata _current_level
             _disable_dynamo _dispatch_has_kernel_for_dispatch_key _functorch _get_shared_fd _is_tracing
             _len_torch_dispatch_stack _len_torch_function_stack _make_subclass _make_wrapper_subclass
-            _new_shared _qualified_op_name _register_builtin _storage_Use_Count fd_id
+            _new_shared _qualified_op_name _register_builtin fd_id
             is_functorch_wrapped_tensor shared_cache""",
         "torch.utils.data": """_BaseDataLoaderIter _IterableDatasetFetcher _MapDatasetFetcher
-            _MultiProcessingDataLoaderIter _collate_fn _in_order _iterator _next_data _num_workers _pin_memory
-            _pin_memory_device _prefetch_factor _process_data _rcvd_idx _send_idx _task_info _utils collate
-            default_collate_fn_map fetch pin_memory""",
+            _MultiProcessingDataLoaderIter _collate_fn _in_order _iterator _next_data _next_index
+            _num_workers _pin_memory _prefetch_factor _process_data _rcvd_idx _send_idx _task_info _utils collate
+            default_collate_fn_map fetch""",
         "torchvision": """_KERNEL_REGISTRY _RandomApplyTransform _augmentation_space
             _compute_affine_output_size _compute_resized_output_size _functional_pil _functional_tensor
             _get_inverse_affine_matrix _get_params _get_perspective_coeffs _log_ratio _transform""",
@@ -50,13 +50,14 @@ WARNED_OF = _cases(
 # The package does without these, in the releases that lack them too.
 OPTIONAL = _cases(
     {
-        "torch": "_destroy _is_in_bad_fork _set_throw_on_mutable_data_ptr _swap_tensor_impl _use_count",
+        "torch": """_destroy _is_in_bad_fork _set_throw_on_mutable_data_ptr _storage_Use_Count
+            _swap_tensor_impl _use_count""",
         "torchvision": "_image_backend _loader _video_opt",
         "PIL": f"get_alignment {OTHER_ALLOCATOR}",
     }
 )
-IN_SOME_RELEASES = """_destroy _get_params _im _in_order _set_throw_on_mutable_data_ptr _swap_tensor_impl
-    _use_count _video_opt new_block"""
+IN_SOME_RELEASES = """_destroy _get_params _im _in_order _set_throw_on_mutable_data_ptr _storage_Use_Count
+    _swap_tensor_impl _use_count _video_opt new_block"""
 NOT_MOVED = {
     "used only with a cache, and moved in test/cache": "_PngImageFile__idat _WebPImageFile__loaded",
     "Python's own": "_asdict _at_fork_reinit _config _fields _getframe _inheriting _make _replace",
@@ -64,6 +65,7 @@ NOT_MOVED = {
     "supplied by the package": "_check_av_available _swiglu_group_backward",
     "the package's own C module": "_core",
     "only the bench command imports it": "_pytree",
+    "the name of a core operator": "_to_copy",
     "only looked for in sys.modules": "_dynamo",
     "the end of the operators' names above": "_backward",
     "renaming it would rename the public Image.new too": "new",

@@ -29,7 +29,7 @@ def run(options: argparse.Namespace) -> int:
     timing.image_folder(options.folder, None)
     torch.set_num_threads(1)
     print(
-        f"{selection.choice().name} engine, batch {timing.BATCH_SIZE}, one thread, {options.images} "
+        f"{selection.opened().name} engine, batch {timing.BATCH_SIZE}, one thread, {options.images} "
         f"images an epoch. Medians of {options.rounds} interleaved rounds (lowest-highest).\n"
     )
     if engine := selection.choice().device_engine:

@@ -6,6 +6,7 @@ import argparse
 import json
 import math
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any, Callable
 
 import torchvision
@@ -14,7 +15,7 @@ from ..engines import selection
 from ..testing.outcome import Outcome
 
 
-def _sources() -> list[Callable[[], Iterable[Outcome]]]:
+def _sources(damaged_files: bool) -> list[Callable[[], Iterable[Outcome]]]:
     """Imported here, because every command loads this module."""
     from ..testing.operator_report import operator_outcomes
     from ..testing.parity import on_device, on_host
@@ -23,11 +24,12 @@ def _sources() -> list[Callable[[], Iterable[Outcome]]]:
 
     engine = selection.choice().device_engine
     device = engine.device_type if engine else "cpu"
-    return [on_host, on_device, lambda: operator_outcomes(device), video_outcomes, open_questions]
+    operators, questions = partial(operator_outcomes, device), partial(open_questions, damaged_files)
+    return [on_host, on_device, operators, video_outcomes, questions]
 
 
-def _outcomes() -> Iterator[Outcome]:
-    for source in _sources():
+def _outcomes(damaged_files: bool) -> Iterator[Outcome]:
+    for source in _sources(damaged_files):
         yield from source()
 
 
@@ -47,16 +49,21 @@ def _as_json(outcome: Outcome) -> dict[str, Any]:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object instead of a table")
+    parser.add_argument(
+        "--damaged-files",
+        action="store_true",
+        help="also send the chip damaged and unsupported JPEG files, which may stop it",
+    )
 
 
 def run(options: argparse.Namespace) -> int:
     torchvision.set_image_backend("npu")
-    engine = selection.choice().name
+    engine = selection.opened().name
     if not options.json:
         print(f"Engine: {engine}. Differences are in levels of 255, or relative for operators.\n")
         print(f"{'operation':<46}{'route':<12}{'difference':>10}{'bound':>8}{'ms':>9}")
     outcomes = []
-    for outcome in _outcomes():
+    for outcome in _outcomes(options.damaged_files):
         outcomes.append(outcome)
         if not options.json:
             print(_line(outcome), flush=True)

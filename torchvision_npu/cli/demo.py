@@ -36,6 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _batches(pipeline: str, folder: Path, images: int, seconds: dict[str, float]) -> Iterator[torch.Tensor]:
     """Keeps its own random state, so that two epochs can advance in turn and be compared as they go."""
+    engine = selection.opened().device_engine
+    device = engine.device_type if engine else "cpu"
     torch.manual_seed(0)
     with timing.running_as(pipeline):
         loader = timing.repeating_loader(timing.image_folder(folder, recipe("train")), images, 0)
@@ -43,7 +45,7 @@ def _batches(pipeline: str, folder: Path, images: int, seconds: dict[str, float]
     for _ in range(len(loader)):
         with timing.running_as(pipeline):
             started = perf_counter()
-            batch = next(iterator)[0]
+            batch = next(iterator)[0].to(device)
             timing.wait_for(batch)
             seconds[pipeline] += perf_counter() - started
         state = torch.get_rng_state()

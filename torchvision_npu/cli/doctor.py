@@ -44,7 +44,7 @@ def run(options: argparse.Namespace) -> int:
     )
     _show({**host.engine.describe(), "cache": cache.describe()})
     try:
-        choice, precision = selection.choice(), settings.precision()
+        choice, precision = selection.opened(), settings.precision()
     except (Unusable, ValueError) as error:
         _show({"engine": f"none: {error}"})
         return 1

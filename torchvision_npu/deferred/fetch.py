@@ -30,10 +30,8 @@ class Fetch:
     defers_tensors: bool = False  # torch's default collation will join the samples
     settles_at_once: bool = False  # it will join one field at a time, so crops cannot share a later decode
     is_for_device: bool = False  # the batch will be built on one, from the files
-    stays_on_cpu: bool = False  # the batch will be pinned, or the user has asked for that
     threads: int = 1
     device_index: int | None = None  # from `set_accelerate_npu`
-    in_folder_dataset: bool = False
     warnings: set[str] = field(default_factory=set)  # for the training process, which gives each once
     cache_writer: Writer | None = None
 

@@ -125,15 +125,12 @@ def _tensor_on_host(image: Image.Image) -> torch.Tensor:
 def load_tensor(file: File) -> torch.Tensor:
     """Returns contiguous uint8 [1, 3, H, W] on the engine's device."""
     image = open_image(file)
-    batch = fetch.current()
-    engine = None if batch.stays_on_cpu else selection.engine_for_loading()
+    engine = selection.opened().device_engine if selection.engine_for_loading() else None
     if engine is None:
         return _tensor_on_host(image)
-    index = engine.runtime.current_device() if batch.is_idle else selection.training_device(engine)
     if (pixels := pixels_of(image)) and (compressed := pixels.record().source.jpeg):
         try:
-            with engine.runtime.device(index):
-                return engine.decode(compressed)
+            return engine.decode(compressed)
         except Declined as declined:
             report.note("sample", "host", reason=str(declined))
-    return _tensor_on_host(image).to(torch.device(engine.device_type, index))
+    return _tensor_on_host(image).to(engine.device_type)

@@ -63,17 +63,21 @@ class Queue(Protocol):
 
 
 class DeviceEngine(Protocol):
-    """An engine with memory of its own. Creating one opens no device. It notes its work in the profile."""
+    """An engine with memory of its own. Creating one calls no driver. It notes its work in the profile."""
 
     name: str
     device_type: str
     streams: int  # the most that a batch's files are spread over
-    # Has `Stream`, `stream`, `current_stream`, `device`, `current_device`, `device_count`,
-    # `is_initialized` and `memory_allocated`, as torch.cuda does.
+    # Has `Stream`, `stream`, `current_stream`, `device`, `current_device`, `synchronize` and
+    # `is_initialized`, as torch.cuda does.
     runtime: Any
     # These two pickle without the engine, so that a worker can call them.
     require_decodable: Callable[[Jpeg], None]
     plan: Planner
+    operators: frozenset[str]  # that `plan` may use
+
+    def open(self, index: int | None) -> None:
+        """Finds out what that device, or the current one, can do. Raises `Unusable`."""
 
     def is_open_to_this_process(self) -> bool:
         """False in a forked child."""

@@ -60,12 +60,16 @@ class CudaEngine:
     name = device_type = "cuda"
     streams = 1  # nvJPEG spreads a batch by itself
     runtime: Any = torch.cuda
+    operators: frozenset[str] = frozenset()
 
     def __init__(self, decoder: Decoder) -> None:
         self.require_decodable: Callable[[Jpeg], None] = _require_decodable
         self.plan: Planner = _plan
         self._decoder = decoder
         self._created_in = os.getpid()
+
+    def open(self, index: int | None) -> None:
+        """Every GPU has nvJPEG."""
 
     def is_open_to_this_process(self) -> bool:
         is_in_bad_fork = getattr(self.runtime, "_is_in_bad_fork", bool)  # the process id tells most forks too

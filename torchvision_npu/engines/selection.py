@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import threading
+import warnings
 from functools import cache
 from importlib import import_module
 from typing import NamedTuple
@@ -22,9 +22,35 @@ class Choice(NamedTuple):
         return self.device_engine.name if self.device_engine else "host"
 
 
+# For each engine that has looked at its hardware: why it cannot work, or ''.
+_verdicts: dict[DeviceEngine, str] = {}
+
+
 def choice() -> Choice:
-    """Raises `Unusable` if an engine was asked for by name and cannot work."""
-    return _choose(settings.requested_engine())
+    """As far as can be told without the hardware. Raises `Unusable` if an engine asked for by name is so."""
+    requested = settings.requested_engine()
+    chosen = _choose(requested)
+    if chosen.device_engine and (cause := _verdicts.get(chosen.device_engine)):
+        return _without(chosen.name, cause, requested, chosen.passed_over)
+    return chosen
+
+
+def opened(index: int | None = None) -> Choice:
+    """For the moment at which the script uses that device, or its current one.
+
+    CANN reads ASCEND_RT_VISIBLE_DEVICES at its first call, and scripts set that after their imports.
+    """
+    engine = choice().device_engine
+    if engine and engine not in _verdicts:
+        try:
+            engine.open(index)
+        except Unusable as cause:
+            _verdicts[engine] = str(cause)
+            choice()  # an error, and no warning, if it was asked for by name
+            warnings.warn(f"torchvision_npu: using the host engine, because {cause}.", stacklevel=2)
+        else:
+            _verdicts[engine] = ""
+    return choice()
 
 
 def engine_for_loading() -> DeviceEngine | None:
@@ -41,22 +67,14 @@ def why_no_engine_for_loading() -> str:
         return ""
     if choice().device_engine:
         return "a forked process cannot use its parent's device"
-    return choice().passed_over["dvpp"] if settings.requested_engine() == "host" else ""
+    has_device = settings.requested_engine() == "host" or any(_verdicts.values())
+    return choice().passed_over["dvpp"] if has_device else ""
 
 
-_main_thread_devices: dict[DeviceEngine, int] = {}
-
-
-def training_device(engine: DeviceEngine) -> int:
-    """The current device. A background thread starts on device 0, whichever one its rank has chosen."""
-    runtime = engine.runtime
-    index = runtime.current_device()
-    if threading.current_thread() is threading.main_thread():
-        _main_thread_devices[engine] = index
-    elif index == 0:
-        index = _main_thread_devices.get(engine)
-    # Where the main thread has never loaded anything, the model's memory tells.
-    return max(range(runtime.device_count()), key=runtime.memory_allocated) if index is None else index
+def _without(name: str, cause: str, requested: str, passed_over: dict[str, str]) -> Choice:
+    if requested != "auto":
+        raise Unusable(f"TORCHVISION_NPU_ENGINE is {requested}, but {cause}")
+    return Choice(None, {name: cause, **passed_over})
 
 
 @cache
@@ -76,6 +94,4 @@ def _choose(requested: str) -> Choice:
     try:
         return Choice(_create(wanted), passed_over)
     except Unusable as cause:
-        if requested != "auto":
-            raise Unusable(f"TORCHVISION_NPU_ENGINE is {requested}, but {cause}") from cause
-        return Choice(None, {wanted: str(cause), **passed_over})
+        return _without(wanted, str(cause), requested, passed_over)

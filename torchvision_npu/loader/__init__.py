@@ -1,10 +1,11 @@
 """A batch's whole way, from a DataLoader's `collate_fn` to the training loop.
 
-    in a worker, or without one                             in the training process
-    ---------------------------                             -----------------------
-    samples --collate--> RecordBatch --host_batch--> Uint8Batch  ==>  unpickling expands it --> tensor
+    in a worker, or without one                       in the training process
+    ---------------------------                       -----------------------
+    samples --collate--> RecordBatch --host/batch--> Uint8Batch  ==>  unpickling expands it --> tensor
                               |
-                              +--place, device_pack--> PackedBatches  ==>  iterator, device_run --> tensor
+                              +--device/pack--> PackedBatches  ==>  LateBatch --moved--> device/run
+                                                                        +------read----> device/unpack
 
-Without workers nothing is sent, and `collate` finishes the batch itself.
+`usage` learns which of the last two the script does, and each index sent to a worker carries that.
 """

@@ -12,13 +12,14 @@ import torch
 from torch.utils import data as torch_data
 
 from .. import report
-from ..deferred import fetch, tensor
-from . import device_pack, device_run, host_batch
+from ..deferred import fetch, unfilled
 from .containers import map_leaves
-from .device_batch import DeviceBatch, Placeholder, Uploads, numbers_of
-from .place import Destination
+from .device import pack
+from .host import batch as host_batch
+from .late_batch import Shipment, late_batch
 from .record_batch import RecordBatch
 from .stacking import Collation
+from .usage import Order
 
 _OWN_COLLATE = (
     "the loader has its own collate_fn, which is given CPU tensors. Only the default one can use the device"
@@ -28,19 +29,28 @@ _NOT_DEFERRED = (
     "the images were already finished on the CPU, as they are if gray, "
     "after decode_image, or once the script's own code has read them"
 )
+_OWN_CONTAINER = "the samples are in a container with methods of its own, which are given finished tensors"
+
+_received_order: Order | None = None  # in a worker: for the indices that it has just taken from its queue
 
 
-class _WorkerResult:
-    """It unpickles as the data alone, so the training process's iterator never sees it."""
+class Call:
+    """It unpickles as the call's result, so that the other process never sees it."""
 
-    def __init__(self, data: Any, rows: list[report.Row], messages: set[str]) -> None:
-        self.arguments = data, rows, messages
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self.function, self.arguments = function, arguments
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _received, self.arguments
+        return self.function, self.arguments
 
 
-def _received(data: Any, rows: list[report.Row], messages: set[str]) -> Any:
+def receive_indices(indices: Any, order: Order | None) -> Any:
+    global _received_order
+    _received_order = order
+    return indices
+
+
+def _receive_batch(data: Any, rows: list[report.Row], messages: set[str]) -> Any:
     report.add_from_worker(rows)
     fetch.warn_once(messages)
     return data
@@ -53,10 +63,9 @@ class Collator:
     collate_fn: Callable[[Any], Any]
     pinned: bool
     is_sent: bool  # a worker loop that we know pickles each result, untouched, for the training process
-    destination: Destination | None = None  # None keeps the batches on the host
-    why_on_cpu: str = ""  # if there is a device, and yet no destination
-    is_kept_on_cpu: bool = False  # at the user's request
-    pin: Callable[[Any], Any] | None = None  # taken over from an iterator, which would pin device tensors
+    why_on_cpu: str = ""  # if there is a device, and yet the host finishes the batches
+    next_order: Callable[[], Order | None] | None = None  # without workers
+    _order: Order | None = None  # None makes ordinary tensors
     _has_user_containers: bool = False
     _training_process: int = field(default_factory=os.getpid)
 
@@ -71,66 +80,64 @@ class Collator:
         )
 
     @property
-    def _in_worker(self) -> bool:
-        return os.getpid() != self._training_process
+    def _sends(self) -> bool:
+        return self.is_sent and os.getpid() != self._training_process
 
     @torch.compiler.disable
     def fetch(self, stock_fetch: Callable[[], Any]) -> Any:
         """A worker cannot tell when the training process opens a profile, so it always keeps one."""
-        defers, is_sent = self.is_default(), self.is_sent and self._in_worker
+        defers = self.is_default()
+        self._order = order = (
+            self.next_order() if self.next_order else _received_order if self._sends else None
+        )
         batch = fetch.Fetch(
             defers_tensors=defers,
             settles_at_once=self._has_user_containers,
-            is_for_device=defers and self.destination is not None,
-            stays_on_cpu=self.pinned or self.is_kept_on_cpu,
+            is_for_device=defers and order is not None and not order.destination.why_host,
             threads=host_batch.threads(),
         )
-        with report.profile() if is_sent else nullcontext() as profile, batch:
+        with report.profile() if self._sends else nullcontext() as profile, batch:
             data = stock_fetch()
         if profile:
-            return _WorkerResult(data, profile.rows, batch.warnings)
+            return Call(_receive_batch, data, profile.rows, batch.warnings)
         fetch.warn_once(batch.warnings)
         return data
 
     def __call__(self, samples: Any) -> Any:
         if fetch.current().defers_tensors and self.is_default():
-            data = self._collate(samples)
-        else:
-            self._note_on_cpu(_UNBATCHED if self.collate_fn is torch_data.default_convert else _OWN_COLLATE)
-            data = self.collate_fn(samples)
-        if self.pin:
-            data = self.pin(data)
-        return data.finish() if isinstance(data, DeviceBatch) and not self._in_worker else data
+            return self._collate(samples)
+        self._note_on_cpu(_UNBATCHED if self.collate_fn is torch_data.default_convert else _OWN_COLLATE)
+        return self.collate_fn(samples)
 
     def _note_on_cpu(self, reason: str) -> None:
-        if self.destination or self.why_on_cpu:
+        if self._order or self.why_on_cpu:
             report.note("batch", "host", reason=self.why_on_cpu or reason)
 
     def _compute(self, batches: list[RecordBatch]) -> list[torch.Tensor]:
         in_worker = torch_data.get_worker_info() is not None
         return host_batch.compute(batches, self.pinned and not in_worker, shared=in_worker)
 
+    def _make_late(self, batches: list[RecordBatch], order: Order) -> list[Any]:
+        packed = pack.pack(batches, order.destination, fetch.current().device_index, self._sends)
+        if self._sends:
+            sent = Call(Shipment, packed, order, True)
+            return [Call(late_batch, sent, field) for field in range(len(batches))]
+        shipment = Shipment(packed, order, False)
+        return [late_batch(shipment, field) for field in range(len(batches))]
+
     def _collate(self, samples: Any) -> Any:
-        if not (self.destination or tensor.any_exist()):
+        if not unfilled.any_exist():
             self._note_on_cpu(_NOT_DEFERRED)
             return self.collate_fn(samples)
         collation = Collation(self._compute)
         data = collation.run(samples)
-        self._has_user_containers |= bool(collation.finished)
-        waiting, device_index = collation.waiting, fetch.current().device_index
-        results: Sequence[Any]
-        if self.destination and collation.batches and device_pack.can_pack(collation.batches):
-            packed = waiting and device_pack.pack(waiting, self.destination, device_index, self._in_worker)
-            pending_batches = device_run.pending_batches(packed) if packed else []
-            data = _with(
-                data, waiting, [Placeholder(new, old.cls) for old, new in zip(waiting, pending_batches)]
-            )
-            return DeviceBatch(data, Uploads(numbers_of(collation.finished, data), device_index))
-        self._note_on_cpu("it is float64, which an NPU lacks" if collation.batches else _NOT_DEFERRED)
-        if self.is_sent and self._in_worker:
-            results = host_batch.compute_to_send(waiting, self.pinned)
-        else:
-            results = self._compute(waiting)
+        self._has_user_containers |= collation.has_user_containers
+        waiting = collation.waiting
+        if self._order and waiting and pack.can_pack(waiting):
+            return _with(data, waiting, self._make_late(waiting, self._order))
+        finished = _OWN_CONTAINER if collation.has_user_containers else _NOT_DEFERRED
+        self._note_on_cpu("it is float64, which an NPU lacks" if waiting else finished)
+        results = host_batch.compute_to_send(waiting, self.pinned) if self._sends else self._compute(waiting)
         return _with(data, waiting, results)
 
 

@@ -9,7 +9,8 @@ import torch
 from torch.utils import data as torch_data
 from torchvision import tv_tensors
 
-from ..deferred.tensor import computed, pending
+from ..deferred.tensor import pending
+from ..deferred.unfilled import computed
 from .containers import runs_user_code
 from .record_batch import RecordBatch
 
@@ -34,9 +35,8 @@ class Collation:
 
     def __init__(self, compute: Callable[[list[RecordBatch]], list[torch.Tensor]]) -> None:
         self.compute = compute
-        self.batches: list[RecordBatch] = []
         self.waiting: list[RecordBatch] = []
-        self.finished: list[torch.Tensor] = []
+        self.has_user_containers = False
 
     def run(self, samples: Any) -> Any:
         stock = torch_data._utils.collate
@@ -51,8 +51,7 @@ class Collation:
         records = [pending(tensor) for tensor in tensors]
         items = [record or computed(tensor) for record, tensor in zip(records, tensors)]
         if any(records) and (kind := _common_kind(tensors)):
-            self.batches.append(RecordBatch(items, *kind))
-            return self.batches[-1]
+            return RecordBatch(items, *kind)
         stock = torch_data._utils.collate.default_collate_fn_map[torch.Tensor]
         return stock([computed(tensor) for tensor in tensors], collate_fn_map=collate_fn_map)
 
@@ -66,8 +65,8 @@ class Collation:
         joined = self._join(tensors, collate_fn_map)
         if not isinstance(joined, RecordBatch):
             return joined
-        self.finished += self.compute([joined])
-        return self.finished[-1]
+        self.has_user_containers = True
+        return self.compute([joined])[0]
 
 
 def _common_kind(tensors: Sequence[Any]) -> tuple[tuple[int, ...], torch.dtype, type] | None:

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import functools
 import inspect
-from typing import Any
+from typing import Any, Callable
 
 import torch
 from torch.utils.data import dataloader
 
 from .. import settings
 from ..deferred import fetch
-from ..engines import DeviceEngine, selection
-from ..loader import device_run, iterator, script_streams
+from ..engines import selection
+from ..loader import iterator, look_ahead
 from ..loader.collate import Collator
+from ..loader.device import run
+from ..loader.host import recycling
 from .mechanics import (
     Group,
     Moved,
@@ -43,56 +45,17 @@ class _OnFirstUse(Patch):
 def _naming_faults(original: Any) -> Any:
     def synchronize(*args: Any, **kwargs: Any) -> Any:
         if not is_compiling():
-            device_run.wait_for_all()
+            run.wait_for_all()
         return original(*args, **kwargs)
 
     return functools.update_wrapper(synchronize, original)
 
 
-def _noting_stream(original: Any) -> Any:
-    original = original or torch.Stream.__enter__  # it is inherited
-
-    def set_stream(stream: Any) -> Any:
-        result = original(stream)
-        if not is_compiling():
-            script_streams.note_current(stream)
-        return result
-
-    return functools.update_wrapper(set_stream, original)
-
-
-def _noting_exit(original: Any) -> Any:
-    original = original or torch.Stream.__exit__
-
-    def __exit__(stream: Any, *error: Any) -> Any:
-        result = original(stream, *error)
-        if not is_compiling():
-            script_streams.note_left(stream)
-        return result
-
-    return functools.update_wrapper(__exit__, original)
-
-
-_FOR_PREFETCHERS = "Once batches go to a device, makes them safe to read on that stream"
 _SYNCHRONIZE = _OnFirstUse(
-    "torch_npu.npu.synchronize", _naming_faults, "Once batches go to an NPU, names the files behind a fault"
+    "torch_npu.npu.synchronize",
+    _naming_faults,
+    "Once batches can go to an NPU, names the files behind a fault",
 )
-_SET_STREAM = _OnFirstUse("torch_npu.npu.set_stream", _noting_stream, _FOR_PREFETCHERS)
-_SET_ANY_STREAM = _OnFirstUse("torch.accelerator.set_stream", _noting_stream, _FOR_PREFETCHERS)
-_ENTER_STREAM = _OnFirstUse(
-    "torch_npu.npu.Stream.__enter__", _noting_stream, _FOR_PREFETCHERS, is_addition=True
-)
-_EXIT_STREAM = _OnFirstUse("torch_npu.npu.Stream.__exit__", _noting_exit, _FOR_PREFETCHERS, is_addition=True)
-
-
-def _watch_device(engine: DeviceEngine) -> None:
-    module = getattr(torch, engine.device_type)
-    if engine.name == "dvpp":
-        _SYNCHRONIZE.apply_to(module, "synchronize")
-    _SET_STREAM.apply_to(module, "set_stream")
-    _SET_ANY_STREAM.apply_to(getattr(torch, "accelerator", None), "set_stream")
-    _ENTER_STREAM.apply_to(module.Stream, "__enter__")
-    _EXIT_STREAM.apply_to(module.Stream, "__exit__")
 
 
 def _preparing(original: Any) -> Any:
@@ -101,12 +64,11 @@ def _preparing(original: Any) -> Any:
         if not settings.npu_was_used:
             return
         try:
-            require_attributes(self, "_collate_fn", "_pin_memory", "_pin_memory_device", "_num_workers")
+            require_attributes(self, "_collate_fn", "_pin_memory", "_num_workers")
         except Moved as moved:
             return warn_of_moved([str(moved)])
-        destination = iterator.prepare(self, self._num_workers > 0).destination
-        if destination and (engine := selection.engine_for_loading()):
-            _watch_device(engine)
+        if iterator.prepare(self, loader) and selection.choice().name == "dvpp":
+            _SYNCHRONIZE.apply_to(getattr(torch, "npu"), "synchronize")  # noqa: B009
 
     return functools.update_wrapper(__init__, original)
 
@@ -122,9 +84,9 @@ def _fetching(original: Any) -> Any:
                 is_wrapped = not is_torchs or getattr(self.fetch, "__func__", None) is not fetch_batch
                 if is_wrapped and torch.utils.data.get_worker_info():
                     # Other code sees the result before it is sent, so it has to be finished here.
-                    collator.is_sent, collator.destination = False, None
+                    collator.is_sent = False
                 return collator.fetch(stock_fetch)
-        if not settings.npu_was_used or not fetch.current().defers_tensors:
+        if not settings.npu_was_used or fetch.current().is_idle:
             return stock_fetch()
         with fetch.Fetch():  # a loader inside a dataset, whose collation is not the outer one's
             return stock_fetch()
@@ -132,34 +94,60 @@ def _fetching(original: Any) -> Any:
     return functools.update_wrapper(fetch_batch, original)
 
 
-def _require_iterator_state() -> None:
+def _require_for_hooks() -> None:
     require_used(dataloader.DataLoader, "_iterator")
-    base, with_workers = resolve(_BASE), resolve(_WITH_WORKERS)
-    require_used(base, "_collate_fn", "_pin_memory", "_pin_memory_device", "_num_workers")
-    require_used(with_workers, "_task_info", "_rcvd_idx", "_send_idx", "_prefetch_factor")
+    require_used(resolve(_BASE), "_collate_fn", "_pin_memory", "_num_workers")
+
+
+def _require_for_orders() -> None:
+    require_used(resolve(_WITH_WORKERS), "_send_idx")
+
+
+def _require_for_look_ahead() -> None:
+    require_used(resolve(_WITH_WORKERS), "_task_info", "_rcvd_idx", "_send_idx", "_prefetch_factor")
     if "in_order" in inspect.signature(dataloader.DataLoader).parameters:  # from torch 2.6
-        require_used(with_workers, "_in_order")
+        require_used(resolve(_WITH_WORKERS), "_in_order")
+
+
+def _feature(module: Any, flag: str, *needs: str, require: Callable[[], None] = lambda: None) -> Group:
+    """Patches nothing. It turns on what only its own private names serve."""
+
+    def start() -> None:
+        require()
+        setattr(module, flag, True)
+
+    return Group([], needs, start)
 
 
 _PURPOSE = "Lets a record run on until the batch is made"
 
-HOOKS = Group(
-    [
-        Patch(f"{_BASE}.__init__", _preparing, _PURPOSE),
-        Patch(f"{_DATA}._utils.fetch._MapDatasetFetcher.fetch", _fetching, _PURPOSE),
-        Patch(f"{_DATA}._utils.fetch._IterableDatasetFetcher.fetch", _fetching, _PURPOSE),
-        _SYNCHRONIZE,
-        _SET_STREAM,
-        _SET_ANY_STREAM,
-        _ENTER_STREAM,
-        _EXIT_STREAM,
-    ],
-    needs=(
+PATCHES = [
+    Group(
+        [
+            Patch(f"{_BASE}.__init__", _preparing, _PURPOSE),
+            Patch(f"{_DATA}._utils.fetch._MapDatasetFetcher.fetch", _fetching, _PURPOSE),
+            Patch(f"{_DATA}._utils.fetch._IterableDatasetFetcher.fetch", _fetching, _PURPOSE),
+            _SYNCHRONIZE,
+        ],
+        needs=(
+            _WITH_WORKERS,
+            f"{_DATA}._utils.collate.collate",
+            f"{_DATA}._utils.collate.default_collate_fn_map",
+        ),
+        start=_require_for_hooks,
+    ),
+    _feature(iterator, "can_send_orders", f"{_BASE}._next_index", require=_require_for_orders),
+    _feature(
+        look_ahead,
+        "is_supported",
         f"{_WITH_WORKERS}._process_data",
         f"{_WITH_WORKERS}._next_data",
-        f"{_DATA}._utils.collate.collate",
-        f"{_DATA}._utils.collate.default_collate_fn_map",
-        f"{_DATA}._utils.pin_memory.pin_memory",
+        require=_require_for_look_ahead,
     ),
-    start=_require_iterator_state,
-)
+    _feature(
+        recycling,
+        "is_supported",
+        *(f"torch.UntypedStorage.{name}" for name in ("_cdata", "_get_shared_fd", "_new_shared")),
+        *(f"torch.multiprocessing.reductions.{name}" for name in ("fd_id", "shared_cache")),
+    ),
+]

@@ -5,8 +5,10 @@ from __future__ import annotations
 import functools
 import os
 import pkgutil
+import sys
 from typing import Any, Callable
 
+from torch.utils.data import Dataset
 from torchvision.datasets import VisionDataset, folder
 
 from .. import settings
@@ -18,11 +20,7 @@ from .mechanics import standing_in
 _BACKEND, _DEVICE = "_torchvision_npu_backend", "_torchvision_npu_device"
 _ENABLED = "accelerate_enable"
 _STOCK_LOADER = folder.default_loader
-_EXTRA_DIMENSION = (
-    "under the 'npu' backend, default_loader gives a uint8 tensor [1, 3, H, W] and not an image, so this "
-    "DataLoader's batches gain a dimension. For an image, call Image.open(path).convert('RGB') or "
-    "torchvision_npu.open_image(path), or set TORCHVISION_NPU_ENABLE=1 in place of calling set_image_backend."
-)
+_MAKE_SAMPLES = frozenset(("__getitem__", "__getitems__", "__iter__"))
 
 
 def _own_backend(dataset: Any) -> str | None:
@@ -42,6 +40,21 @@ def _load_image(path: Any) -> Any:
     return _STOCK_LOADER(path)
 
 
+def _is_for_a_dataset() -> bool:
+    """Whether a loader, or a dataset's method, is among the callers. A dataset need not be a `Dataset`."""
+    if not fetch.current().is_idle:
+        return True
+    frame: Any = sys._getframe(2)
+    while frame:
+        code = frame.f_code
+        if not _MAKE_SAMPLES.isdisjoint(getattr(code, "co_qualname", code.co_name).split(".")):
+            return True
+        if code.co_varnames[:1] == ("self",) and issubclass(type(frame.f_locals.get("self")), Dataset):
+            return True
+        frame = frame.f_back
+    return False
+
+
 class DefaultLoader:
     """Pickles under torchvision's name for it, so a saved dataset also opens without this package."""
 
@@ -49,10 +62,7 @@ class DefaultLoader:
         functools.update_wrapper(self, original)
 
     def __call__(self, path: Any) -> Any:
-        batch = fetch.current()
-        if settings.backend() == "npu" and not (batch.in_folder_dataset or settings.script_is_unedited):
-            if not batch.is_idle:
-                batch.warnings.add(_EXTRA_DIMENSION)
+        if settings.backend() == "npu" and not (settings.script_is_unedited or _is_for_a_dataset()):
             return loading.load_tensor(_as_path(path))
         return _load_image(path)
 
@@ -116,21 +126,20 @@ def remembering_backend(original: Any) -> Any:
 
 def under_own_backend(original: Any) -> Any:
     def __getitem__(self: Any, index: Any) -> Any:
-        thread, batch = settings.thread, fetch.current()
+        thread = settings.thread
         if (device_index := vars(self).get(_DEVICE)) is not None:  # a custom loader would not pass it on
-            batch.device_index = device_index
-        outer = thread.backend, batch.in_folder_dataset
-        thread.backend, batch.in_folder_dataset = _own_backend(self) or thread.backend, True
+            fetch.current().device_index = device_index
+        outer, thread.backend = thread.backend, _own_backend(self) or thread.backend
         try:
             return original(self, index)
         finally:
-            thread.backend, batch.in_folder_dataset = outer
+            thread.backend = outer
 
     return functools.update_wrapper(__getitem__, original)
 
 
 def set_accelerate_npu(self: Any, npu: int = -1) -> None:
-    """Gives this dataset the 'npu' backend. Device `npu` does the work; -1 is the process's current one."""
+    """Gives this dataset the 'npu' backend. Its batches start ahead on device `npu`; -1 waits for a move."""
     if not isinstance(npu, int) or npu < -1:
         raise ValueError(f"npu must be a device index or -1, not {npu!r}")
     backend.prepare_npu()
@@ -144,12 +153,14 @@ def accelerate_enable(dataset: Any) -> bool:
 
 
 def device(dataset: Any) -> str:
-    """Where its batches arrive."""
+    """Where to move its batches. Asking opens no device."""
     engine = selection.engine_for_loading() if accelerate_enable(dataset) else None
     if engine is None:
         return "cpu"
     index = vars(dataset).get(_DEVICE)
-    return f"{engine.device_type}:{selection.training_device(engine) if index is None else index}"
+    if index is None:
+        index = engine.runtime.current_device() if engine.runtime.is_initialized() else 0
+    return f"{engine.device_type}:{index}"
 
 
 class DefaultAttribute:

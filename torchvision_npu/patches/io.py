@@ -26,15 +26,15 @@ def _is_on_npu(image: Any) -> bool:
     return isinstance(image, torch.Tensor) and _is_npu(image.device)
 
 
-def _dvpp() -> Any:
-    choice = selection.choice()
+def _dvpp(device: torch.device) -> Any:
+    choice = selection.opened(device.index)
     if choice.name != "dvpp":
         raise Declined(choice.passed_over["dvpp"])
     return choice.device_engine
 
 
 def _decode_on_dvpp(data: Any, mode: Any, device: torch.device) -> torch.Tensor:
-    engine = _dvpp()
+    engine = _dvpp(device)
     name = mode.name if isinstance(mode, Enum) else mode.upper() if isinstance(mode, str) else None
     require(name in _CHANNELS and data.dtype == torch.uint8 and data.ndim == 1 and data.is_contiguous())
     file = host.engine.checked(jpeg.parse(bytes_of(data), "<bytes>"))
@@ -77,7 +77,7 @@ def _encoder(original: Any) -> Any:
         try:
             require(image.dtype == torch.uint8 and image.ndim == 3 and len(image) in (1, 3))
             require(isinstance(quality, int) and 1 <= quality <= 100)
-            return _dvpp().encode(image.as_subclass(torch.Tensor), quality)
+            return _dvpp(image.device).encode(image.as_subclass(torch.Tensor), quality)
         except Declined as declined:
             reason = str(declined)
         with report.declined("encode", reason):

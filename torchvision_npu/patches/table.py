@@ -37,7 +37,11 @@ def _backend_and_datasets() -> Iterator[Patch]:
     yield Patch(
         "torchvision.get_image_backend", backend.getter, "Inside a dataset, gives the dataset's backend"
     )
-    yield Patch(f"{_FOLDER}.default_loader", datasets.DefaultLoader, "Gives a uint8 tensor `[1, 3, H, W]`")
+    yield Patch(
+        f"{_FOLDER}.default_loader",
+        datasets.DefaultLoader,
+        "Outside a dataset, gives a uint8 tensor `[1, 3, H, W]`",
+    )
     yield Patch(f"{_FOLDER}.pil_loader", datasets.pil_loader, "Gives a deferred image")
     for name in "loader", "_loader":
         attribute = datasets.LoaderAttribute(name)
@@ -49,12 +53,12 @@ def _backend_and_datasets() -> Iterator[Patch]:
     yield Patch(
         f"{_FOLDER}.DatasetFolder.set_accelerate_npu",
         lambda _: datasets.set_accelerate_npu,
-        "Turns one dataset on, and chooses its device",
+        "Turns one dataset on, and starts its batches ahead on a device",
         is_addition=True,
     )
     for compute, purpose in (
         (datasets.accelerate_enable, "Whether the dataset has the `'npu'` backend"),
-        (datasets.device, "Where its batches arrive, such as `'npu:0'` or `'cpu'`"),
+        (datasets.device, "Where to move its batches, such as `'npu:0'` or `'cpu'`"),
     ):
         path = f"{_FOLDER}.DatasetFolder.{compute.__name__}"
         yield Patch(path, _adding(datasets.DefaultAttribute(compute)), purpose, is_addition=True)
@@ -62,7 +66,7 @@ def _backend_and_datasets() -> Iterator[Patch]:
 
 PATCHES: list[Row] = [
     *_backend_and_datasets(),
-    dataloader.HOOKS,
+    *dataloader.PATCHES,
     *functionals.PATCHES,
     *augmentation.PATCHES,
     *io.PATCHES,

@@ -8,8 +8,8 @@ from typing import Any, Callable
 import torch
 from torchvision import tv_tensors
 
-from ..deferred import tensor
-from ..deferred.tensor import DeferredTensor, computed
+from ..deferred import unfilled
+from ..deferred.unfilled import UnfilledTensor, computed
 from .mechanics import Group, Patch, standing_in
 
 
@@ -40,7 +40,7 @@ def _wrap(original: Any) -> Any:
     """Stock code would cast real data to the deferred class."""
 
     def wrap_like(wrappee: Any, *, like: Any, **kwargs: Any) -> Any:
-        if isinstance(like, DeferredTensor) and isinstance(like, tv_tensors.Image):
+        if isinstance(like, UnfilledTensor) and isinstance(like, tv_tensors.Image):
             return wrappee.as_subclass(tv_tensors.Image)
         return original(computed(wrappee), like=like, **kwargs)
 
@@ -48,12 +48,12 @@ def _wrap(original: Any) -> Any:
 
 
 def _start() -> None:
-    tensor.is_supported = True
+    unfilled.is_supported = True
 
 
 def _stop() -> None:
-    tensor.is_supported = False
-    tensor.compute_all()
+    unfilled.is_supported = False
+    unfilled.compute_all()
 
 
 _PURPOSE = "Computes a deferred tensor first"
@@ -70,13 +70,6 @@ GUARDS = Group(
         "torch._C.DisableTorchFunctionSubclass",
         "torch._C._DisableFuncTorch",
         "torch._C._DisableTorchDispatch",
-        # For the memory of the batches that they go into.
-        "torch._C._storage_Use_Count",
-        "torch.UntypedStorage._cdata",
-        "torch.UntypedStorage._get_shared_fd",
-        "torch.UntypedStorage._new_shared",
-        "torch.multiprocessing.reductions.fd_id",
-        "torch.multiprocessing.reductions.shared_cache",
     ),
     start=_start,
     stop=_stop,

@@ -9,7 +9,8 @@ from torchvision import tv_tensors
 from torchvision.transforms.v2 import functional as v2
 
 from .. import report, settings
-from ..deferred.tensor import DeferredTensor, computed, pending, with_steps
+from ..deferred.tensor import pending, with_steps
+from ..deferred.unfilled import UnfilledTensor, computed
 from ..engines import Declined, host, selection, stock
 from ..engines.host.tensor_kernels import TENSOR_KERNELS
 from ..records.steps import Api, Crop, Resize, Steps, ToTensor
@@ -80,7 +81,9 @@ def _engine_for(tensor: torch.Tensor, backend: str) -> Runner | None:
         return None
     else:
         engine = selection.choice().device_engine
-        runner = engine.run if engine and tensor.device.type == engine.device_type else None
+        is_its_own = engine and tensor.device.type == engine.device_type
+        engine = selection.opened(tensor.device.index).device_engine if is_its_own else None
+        runner = engine.run if engine else None
     if runner is None or tensor.requires_grad or tensor.layout != torch.strided or is_being_traced(tensor):
         return None
     return runner if tensor.ndim >= 3 and not tensor.is_nested and tensor.numel() else None
@@ -125,7 +128,7 @@ def dispatching(operation: str, translator: arguments.Translator, api: Api) -> C
                 return original(computed(tensor), *args, **kwargs)
             cls = torch.Tensor  # only v2 keeps an Image an Image
         try:
-            if isinstance(tensor, DeferredTensor):
+            if isinstance(tensor, UnfilledTensor):
                 if pending(tensor):
                     return with_steps(tensor, arguments.translate(translator, tensor, args, kwargs), cls)
                 return handle(original, computed(tensor), *args, **kwargs)

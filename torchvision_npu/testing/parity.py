@@ -103,7 +103,9 @@ def _training_batch(folder: str) -> torch.Tensor:
     dataset = datasets.ImageFolder(folder, transforms.Compose([*steps, transforms.ToTensor()]))
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        return next(iter(DataLoader(dataset, batch_size=len(dataset))))[0]
+        batch = next(iter(DataLoader(dataset, batch_size=len(dataset))))[0]
+    engine = selection.choice().device_engine
+    return batch.to(engine.device_type) if engine and settings.backend() == "npu" else batch
 
 
 def _loading() -> Iterator[Outcome]:

@@ -184,18 +184,19 @@ def _decoding(kind: str, data: bytes) -> Iterator[Outcome]:
     yield outcome._replace(note=f"the device {afterwards}. {outcome.note}".strip())
 
 
-def _topics() -> dict[str, Callable[[], Iterable[Outcome]]]:
+def _topics(damaged_files: bool) -> dict[str, Callable[[], Iterable[Outcome]]]:
     """Each may stop the device for the rest of its process."""
     image = picture(_SIDE, _SIDE)
     whole = jpeg_file(image)
-    files = {
-        "4:4:0": as_440(jpeg_file(image, subsampling="4:2:2")),
+    files = {"4:4:0": as_440(jpeg_file(image, subsampling="4:2:2"))}
+    unsupported = {
         "EXIF-rotated": jpeg_file(image, exif=exif(6)),
         "progressive": jpeg_file(image, progressive=True),
         "CMYK": jpeg_file(image.convert("CMYK")),
         "truncated": whole[: len(whole) * 3 // 5],
         "damaged Huffman data": _damaged(whole),
     }
+    files |= unsupported if damaged_files else {}
     return {
         "the libraries": lambda: [_is_alive("the libraries load and initialise", 0)],
         "geometry": _geometry,
@@ -220,9 +221,9 @@ def _answer(topic: Callable[[], Iterable[Outcome]]) -> None:
         _print(outcome)
 
 
-def _answer_all() -> None:
+def _answer_all(damaged_files: bool) -> None:
     """This process never opens the device, so each of its forks can, without importing torch again."""
-    for name, topic in _topics().items():
+    for name, topic in _topics(damaged_files).items():
         process = multiprocessing.get_context("fork").Process(target=_answer, args=(topic,))
         process.start()
         process.join(_PATIENCE)
@@ -233,11 +234,11 @@ def _answer_all() -> None:
             _print(_unanswered(name, f"its process ended with status {process.exitcode}"))
 
 
-def outcomes() -> Iterator[Outcome]:
+def outcomes(damaged_files: bool) -> Iterator[Outcome]:
     if selection.choice().name != "dvpp":
         return
     environment = {**os.environ, "TORCHVISION_NPU_ENGINE": "dvpp", "TORCHVISION_NPU_PRECISION": "fast"}
-    command = [sys.executable, "-m", __name__]
+    command = [sys.executable, "-m", __name__, str(damaged_files)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment, errors="replace") as child:
         for line in child.stdout or ():
             if line.startswith(_ANSWER):
@@ -248,4 +249,4 @@ def outcomes() -> Iterator[Outcome]:
 
 
 if __name__ == "__main__":
-    _answer_all()
+    _answer_all(sys.argv[1] == "True")

@@ -9,8 +9,9 @@ import av
 import torch
 from av.bitstream import BitStreamFilterContext
 
+from ..deferred import fetch
 from ..engines import Declined, selection
-from ..engines.dvpp import vdec_limits
+from ..engines.dvpp import environment, vdec_limits
 from . import backend, memory, nal, sequence
 from .clip import Clip
 from .plan import DAMAGED, Plan, Step
@@ -27,7 +28,9 @@ def is_wanted() -> bool:
 
 
 def _is_open() -> bool:
-    return is_wanted() and selection.engine_for_loading() is not None
+    """What a loader fetches is on the CPU until the script moves it."""
+    is_direct = is_wanted() and fetch.current().is_idle and selection.engine_for_loading() is not None
+    return is_direct and selection.opened().name == "dvpp"
 
 
 def _format(clip: Clip, plan: Plan) -> vdec_limits.Format:
@@ -53,7 +56,9 @@ def _format(clip: Clip, plan: Plan) -> vdec_limits.Format:
 def decode(clip: Clip, plan: Plan, planar: bool) -> torch.Tensor:
     """[T, 3, H, W] if `planar`, else [T, H, W, 3]."""
     if not _is_open():
-        raise Declined("workers and forked processes do not use the NPU")
+        raise Declined("the call is in a loader or a forked process, or the chip has no DVPP")
+    if not environment.is_known_chip():
+        raise Declined("this chip is not known to have a video decoder")
     video = _format(clip, plan)
     vdec_limits.require_decodable(video)
     if len(plan.sequence_sets) > 1:

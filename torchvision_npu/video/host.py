@@ -8,6 +8,7 @@ from typing import Any
 import av
 import torch
 
+from ..engines.host.threads import available
 from .clip import Clip
 from .frame_buffer import FrameBuffer
 from .plan import DAMAGED, Irregular, Plan, Step
@@ -17,7 +18,7 @@ _MOST_THREADS = 15  # FFmpeg advises against more than 16
 
 def decode(clip: Clip, plan: Plan) -> torch.Tensor:
     """[T, H, W, 3]. torch's thread count applies, which is 1 in a DataLoader worker."""
-    threads = min(torch.get_num_threads(), _MOST_THREADS)
+    threads = min(available(), _MOST_THREADS)
     runs = plan.packets(clip)
     decoder = clip.video.codec_context
     # A frame often waits for the one before it, so a spare thread keeps the cores busy.

@@ -11,7 +11,7 @@ from .. import DeviceEngine
 def create() -> DeviceEngine:
     from . import environment
 
-    environment.require_usable()
+    environment.require_software()
 
     from .engine import DvppEngine
 
@@ -19,7 +19,7 @@ def create() -> DeviceEngine:
 
 
 def describe() -> dict[str, str]:
-    """What `doctor` shows of the Ascend software and hardware. Never raises, and opens no device."""
+    """What `doctor` shows of the Ascend software and hardware. Never raises."""
     from . import environment
 
     return environment.describe()

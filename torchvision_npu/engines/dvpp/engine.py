@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import io
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from time import perf_counter
 from typing import Any, Callable
 
 import torch
+from PIL import Image
 
 from ... import report, settings
 from ...records.jpeg import DAMAGED, END_OF_IMAGE, Jpeg
 from ...records.steps import Steps
-from .. import CANNOT_CHECK, DAMAGE_AND_CURE, Compressed, Declined, Launch, Planner, host
-from . import binding, cann, limits, planning, runtime, table
+from .. import CANNOT_CHECK, DAMAGE_AND_CURE, Compressed, Declined, Launch, Planner, Unusable, host
+from . import binding, cann, environment, limits, planning, runtime, table
 
 _NAME = "dvpp"
+_TRIAL_SIDE = 64
 _START_OF_IMAGE = b"\xff\xd8"
 
 
@@ -70,8 +73,27 @@ class DvppEngine:
 
     def __init__(self) -> None:
         self.require_decodable: Callable[[Jpeg], None] = limits.require_decodable
-        self.plan: Planner = partial(planning.plan, frozenset(cann.libraries().operators))
+        self._allow(cann.OPERATORS)  # until the chip is known
         self._created_in = os.getpid()
+
+    def _allow(self, operators: Iterable[str]) -> None:
+        self.operators = frozenset(operators)
+        self.plan: Planner = partial(planning.plan, self.operators)
+
+    def open(self, index: int | None) -> None:
+        """Only a trial tells, since a virtual NPU without DVPP has its chip's name."""
+        environment.require_hardware()
+        device = torch.device(self.device_type, runtime.current_device() if index is None else index)
+        Image.new("RGB", (_TRIAL_SIDE, _TRIAL_SIDE)).save(file := io.BytesIO(), "JPEG")
+        data = torch.frombuffer(bytearray(file.getvalue()), dtype=torch.uint8).to(device)
+        image = torch.empty((1, 3, _TRIAL_SIDE, _TRIAL_SIDE), dtype=torch.uint8, device=device)
+        try:
+            binding.launch("DecodeJpeg", data, (3, True), image)
+        except binding.DvppError as error:
+            raise Unusable(f"this {environment.chip()} has no JPEG decoder that works ({error})") from error
+        finally:
+            runtime.synchronize(device.index)  # a stopped device is an error, and no reason to decline
+        self._allow(cann.libraries().operators if environment.is_known_chip() else ["DecodeJpeg"])
 
     def is_open_to_this_process(self) -> bool:
         """A forked child counts as a process of its own only once its own code has opened the device."""
@@ -103,7 +125,7 @@ class DvppEngine:
         """Returns the file for uint8 [C, H, W], on the image's device, or declines."""
         job = limits.Encoding(image.shape[0], (image.shape[1], image.shape[2]), quality)
         limits.require(limits.ENCODE.limits, job)
-        planning.require_operator(cann.libraries().operators, "EncodeJpeg")
+        planning.require_operator(self.operators, "EncodeJpeg")
         started = perf_counter()
         buffer = torch.empty(job.capacity, dtype=torch.uint8, device=image.device)
         file = binding.launch("EncodeJpeg", image, (quality,), buffer)
@@ -118,9 +140,7 @@ class DvppEngine:
         started: float | None = perf_counter()
         *leading, channels, height, width = tensor.shape
         count = tensor.numel() // (channels * height * width)
-        launches = planning.plan(
-            cann.libraries().operators, steps, channels, (height, width), tensor.dtype, count
-        )
+        launches = planning.plan(self.operators, steps, channels, (height, width), tensor.dtype, count)
         if tensor.is_floating_point() and any(table.ROWS[type(step)].needs_unit_range for step in steps):
             _require_unit_range(tensor)
 

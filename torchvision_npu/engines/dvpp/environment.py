@@ -1,4 +1,4 @@
-"""Whether DVPP can work here and, if not, the cause and the cure. Nothing here opens a device."""
+"""Whether DVPP can work here and, if not, the cause and the cure."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import torch
 from .. import Unusable
 from . import cann
 
-_SUPPORTED_CHIP = re.compile(r"Ascend910(B\d|_93)")  # plain Ascend910B is the first generation
+_KNOWN_CHIP = re.compile(r"Ascend910(B\d|_93)")  # plain Ascend910B is the first generation
 _DEVICE_FILES = Path("/dev")
 _SET_ENV_SCRIPTS = ("/usr/local/Ascend/cann/set_env.sh", "/usr/local/Ascend/ascend-toolkit/set_env.sh")
 _VERSION_FILES = ("*-linux/ascend_toolkit_install.info", "compiler/version.info")
@@ -74,7 +74,7 @@ def _libraries() -> cann.Libraries:
         ) from error
 
 
-def _chip() -> str:
+def chip() -> str:
     """Asks CANN first, because older releases of torch_npu open device 0 to answer."""
     return (_libraries().chip_name() or b"").decode() or _runtime().get_device_name(0)
 
@@ -83,23 +83,25 @@ def _command_list_is_unmapped() -> bool:
     return (_DEVICE_FILES / "davinci_manager").exists() and not (_DEVICE_FILES / "dvpp_cmdlist").exists()
 
 
-def require_usable() -> None:
-    runtime = _runtime()
-    _require_matching(runtime.VERSION)
-    if not runtime.device_count():
+def is_known_chip() -> bool:
+    """CANN's manuals give every operator, and the video decoder, for Atlas A2 and A3."""
+    return bool(_KNOWN_CHIP.match(chip()))
+
+
+def require_software() -> None:
+    """Calls nothing in CANN."""
+    _require_matching(_runtime().VERSION)
+
+
+def require_hardware() -> None:
+    if not _runtime().device_count():
         raise Unusable(
             "torch_npu finds no NPU; check `npu-smi info` and ASCEND_RT_VISIBLE_DEVICES, and in a container "
             "map /dev/davinci<N>, /dev/davinci_manager, /dev/devmm_svm and /dev/hisi_hdc"
         )
-    chip = _chip()
-    if not _SUPPORTED_CHIP.match(chip):
-        raise Unusable(
-            f"the chip {chip!r} is not known to have DVPP's operators, which need an Atlas A2 "
-            "(Ascend910B1 to B4) or A3 (Ascend910_93); on this one, set TORCHVISION_NPU_ENGINE=host"
-        )
     if "DecodeJpeg" not in _libraries().operators:
         raise Unusable("this release of CANN has no acldvppDecodeJpeg; install CANN 8.0 or later")
-    if _command_list_is_unmapped():
+    if is_known_chip() and _command_list_is_unmapped():  # Ascend 950 has no such file
         raise Unusable("/dev/dvpp_cmdlist is missing; start the container with --device /dev/dvpp_cmdlist")
 
 
@@ -121,7 +123,7 @@ def _operators() -> str:
 def _or_else(read: Callable[[], object], fallback: str) -> str:
     try:
         return str(read())
-    except Exception:  # the cause is in `require_usable`'s message
+    except Exception:  # `doctor` shows the cause with the engine
         return fallback
 
 
@@ -136,6 +138,6 @@ def describe() -> dict[str, str]:
     }
     if count := _or_else(lambda: _runtime().device_count(), ""):
         lines["NPUs"] = count
-        lines["chip"] = _or_else(_chip, "unknown")
+        lines["chip"] = _or_else(chip, "unknown")
         lines["DVPP operators"] = _or_else(_operators, "the libraries do not load")
     return lines

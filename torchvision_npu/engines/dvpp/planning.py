@@ -25,7 +25,7 @@ def _fused(crop: Launch, resize: Launch) -> Launch:
 
 def require_operator(operators: Container[str], name: str) -> None:
     if name not in operators:
-        raise Declined("this release of CANN lacks the operator")
+        raise Declined("this chip or this release of CANN lacks the operator")
 
 
 def plan(

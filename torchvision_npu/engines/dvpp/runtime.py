@@ -21,8 +21,8 @@ device_count = torch_npu.npu.device_count
 get_device_name = torch_npu.npu.get_device_name
 is_in_bad_fork = torch_npu.npu._is_in_bad_fork
 is_initialized = torch_npu.npu.is_initialized
-memory_allocated = torch_npu.npu.memory_allocated
 stream = torch_npu.npu.stream
+synchronize = torch_npu.npu.synchronize
 
 
 def raw_stream(wrapper: Stream) -> int:  # type: ignore[valid-type]

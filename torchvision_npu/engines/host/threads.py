@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -10,6 +11,11 @@ from typing import Callable, TypeVar
 import torch
 
 T = TypeVar("T")
+
+
+def available() -> int:
+    """New threads inherit this one's affinity, which torch_npu may have narrowed to a few cores."""
+    return min(torch.get_num_threads(), len(os.sched_getaffinity(0)))
 
 
 def spread(work: Callable[[T], None], jobs: Sequence[T], threads: int) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,25 +9,26 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils.data import get_worker_info
 
-from ..engines import host
-from ..engines.host import tensors
-from ..engines.host.threads import spread
-from ..records.record import Record
-from ..records.steps import Steps, dtype_after
+from ... import report
+from ...engines import host, stock
+from ...engines.host import tensors
+from ...engines.host.threads import available, spread
+from ...records.record import Record
+from ...records.steps import Steps, dtype_after
+from ..record_batch import RecordBatch
 from . import recycling
-from .record_batch import RecordBatch
 
 _VALUES_PER_THREAD = 1 << 22  # less than this to expand does not repay starting a thread
 
 
-def _final_memory(shape: tuple[int, ...], dtype: torch.dtype, pinned: bool, shared: bool) -> torch.Tensor:
+def final_memory(shape: tuple[int, ...], dtype: torch.dtype, pinned: bool, shared: bool) -> torch.Tensor:
     if pinned:  # torch's pinned allocator recycles, and knows when an upload has finished
         return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=True)
     return recycling.empty(shape, dtype, shared)
 
 
 def _memory_to_send(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
-    return recycling.over(recycling.shared_storage(math.prod(shape) * dtype.itemsize), shape, dtype)
+    return recycling.fresh(shape, dtype, is_shared=True)
 
 
 class _Expansion(NamedTuple):
@@ -48,13 +48,24 @@ class Uint8Batch:
         return _expanded, (self.pixels, self.expansion)
 
 
+def expand(pixels: torch.Tensor, per_value: Steps, out: torch.Tensor) -> None:
+    """Runs steps that convert values on a whole batch, and leaves `pixels` as they are."""
+    if pixels.dtype == torch.uint8 and per_value:
+        count = max(1, min(available(), out.numel() // _VALUES_PER_THREAD))
+        parts = list(zip(pixels.chunk(count), out.chunk(count)))
+        return spread(lambda part: host.engine.expand(part[0], per_value, part[1]), parts, count)
+    pixels = pixels.clone() if per_value else pixels
+    for step in per_value:
+        with report.declined(step.operation, tensors.NO_TENSOR_KERNEL):
+            pixels = stock.run(pixels, step)
+    out.copy_(pixels)
+
+
 @torch.compiler.disable
 def _expanded(pixels: torch.Tensor, expansion: _Expansion) -> torch.Tensor:
     """It is in shared memory, like stock's batch from a worker, so sharing it never moves its values."""
-    out = _final_memory(pixels.shape, expansion.dtype, expansion.pinned, shared=True)
-    threads = max(1, min(torch.get_num_threads(), out.numel() // _VALUES_PER_THREAD))
-    parts = list(zip(pixels.chunk(threads), out.chunk(threads)))
-    spread(lambda part: host.engine.expand(part[0], expansion.per_value, part[1]), parts, threads)
+    out = final_memory(pixels.shape, expansion.dtype, expansion.pinned, shared=True)
+    expand(pixels, expansion.per_value, out)
     for index, erasures in enumerate(expansion.erasures):
         if erasures:
             tensors.erase(out[index], erasures)
@@ -99,7 +110,7 @@ def fill(jobs: Sequence[tuple[Sequence[Record | torch.Tensor], torch.Tensor]]) -
 
 
 def threads() -> int:
-    return torch.get_num_threads() if get_worker_info() is None else 1
+    return available() if get_worker_info() is None else 1
 
 
 def _as_class(tensor: torch.Tensor, cls: type) -> torch.Tensor:
@@ -108,7 +119,7 @@ def _as_class(tensor: torch.Tensor, cls: type) -> torch.Tensor:
 
 def compute(batches: list[RecordBatch], pinned: bool = False, shared: bool = False) -> list[torch.Tensor]:
     shapes = [((len(batch.items), *batch.shape), batch.dtype) for batch in batches]
-    outs = [_memory_to_send(*kind) if shared else _final_memory(*kind, pinned, False) for kind in shapes]
+    outs = [_memory_to_send(*kind) if shared else final_memory(*kind, pinned, False) for kind in shapes]
     fill([(batch.items, out) for batch, out in zip(batches, outs)])
     return [_as_class(out, batch.cls) for batch, out in zip(batches, outs)]
 

@@ -2,10 +2,12 @@
 
     lead stream    upload --+--> decode, own steps --+--> join, flip, convert, normalise, erase
     up to 3 lanes           +--> decode, own steps --+                                        |
-    host                       (the model's previous step)                        waits for the lead --> batch
+    host                       (the model's previous step)                        waits for the lead
+    script's stream                                                                           +--> copy
 
 None of these streams waits for the training stream. The host's one wait makes the batch safe to read on any
-stream, and is the last moment at which a fault can be traced to a file.
+stream, and is the last moment at which a fault can be traced to a file. The script gets a copy, because a
+tensor that it has moved belongs to its own stream's memory, and it may count on that.
 
 A fault is permanent, and after an error in torch_npu's task queue later work is dropped in silence. So an
 error is raised at once and again for every later batch. The wait is for a stream, because waiting for an
@@ -17,16 +19,16 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, Callable
 
 import torch
 
-from ..engines import DAMAGE_AND_CURE, DeviceEngine, Refused, host, selection
-from ..records import jpeg
-from . import script_streams
-from .device_launch import Launcher
-from .device_pack import PackedBatches
+from ... import report
+from ...engines import DAMAGE_AND_CURE, DeviceEngine, Refused, host
+from .launch import Launcher
+from .pack import PackedBatches
+
+Copy = Callable[[torch.Tensor], torch.Tensor]
 
 _NAMES_SHOWN = 3
 _FILES_PER_STREAM = 2  # fewer do not repay a lane's events
@@ -39,11 +41,7 @@ def _listed(names: list[str]) -> str:
 def _describe(packed: PackedBatches) -> str:
     if not packed.files:
         return "a batch that the host had decoded"
-    damaged = [
-        name
-        for data, name, _ in packed.files
-        if host.engine.is_damaged(jpeg.parse(data.within(packed.payload).numpy().tobytes(), name))
-    ]
+    damaged = [file.name for file in packed.files if host.engine.is_damaged(packed.jpeg(file))]
     cure = f". {_listed(damaged)} has {DAMAGE_AND_CURE}"
     return f"the batch of {_listed([file.name for file in packed.files])}{cure if damaged else ''}"
 
@@ -54,7 +52,7 @@ def _is_fatal(error: BaseException) -> bool:
     return isinstance(error, RuntimeError) and not is_harmless
 
 
-class _Device:
+class Device:
     """Our streams on one device, and what is known of its health."""
 
     def __init__(self, engine: DeviceEngine, index: int) -> None:
@@ -123,17 +121,30 @@ class _Device:
         runtime, device = self.engine.runtime, torch.device(self.engine.device_type, self.index)
         # The step that takes this batch may not be in the modes of the step that is running now.
         no_autocast, no_inference = torch.autocast(device.type, enabled=False), torch.inference_mode(False)
-        with self.lock, script_streams.ignored(), runtime.device(self.index), no_autocast, no_inference:
+        with self.lock, runtime.device(self.index), no_autocast, no_inference:
             self.wait()  # so that another batch's fault is never taken for this one's
+            packed.pin()  # only here, since that opens the thread's current device
             self._in_flight = packed
+            if samples := sum(len(file.samples) for file in packed.files):
+                report.note("sample", self.engine.name, reason=packed.why_device, calls=samples)
             with self._naming(packed), runtime.stream(self.lead):
                 return self._queue(packed, device)
 
-    def hand_over(self, batch: torch.Tensor) -> torch.Tensor:
-        return script_streams.hand_over(batch, self.engine.runtime.current_stream(self.index))
+    def hand_over(self, batch: torch.Tensor, copy: Copy, blocks: bool) -> torch.Tensor:
+        result, stream = copy(batch), self.engine.runtime.current_stream(self.index)
+        try:
+            if blocks:
+                stream.synchronize()
+            else:
+                batch.record_stream(stream)
+        except RuntimeError as error:
+            if "external" not in str(error).lower():  # torch_npu refuses both for an ExternalStream
+                raise
+            self.engine.runtime.synchronize(self.index)
+        return result
 
 
-_devices: dict[tuple[DeviceEngine, int], _Device] = {}
+_devices: dict[tuple[DeviceEngine, int], Device] = {}
 
 
 def wait_for_all() -> None:
@@ -143,64 +154,5 @@ def wait_for_all() -> None:
             device.wait()
 
 
-def _device(index: int | None) -> _Device:
-    engine = selection.choice().device_engine
-    assert engine, "batches are packed only for a process that has a device engine"
-    key = engine, selection.training_device(engine) if index is None else index
-    return _devices.get(key) or _devices.setdefault(key, _Device(*key))
-
-
-def upload(batch: torch.Tensor, device_index: int | None) -> torch.Tensor:
-    """For a batch that is finished on the CPU."""
-    device = _device(device_index)
-    return device.hand_over(batch.to(torch.device(device.engine.device_type, device.index)))
-
-
-class DeviceBuild:
-    """Made in a worker around packed batches, and started and finished in the training process."""
-
-    def __init__(self, packed: PackedBatches) -> None:
-        self.packed = packed
-        self._is_pinned = False
-        self._device: _Device | None = None
-        self._batches: list[torch.Tensor] = []
-
-    def pin(self) -> None:
-        if not self._is_pinned:
-            self.packed.payload, self._is_pinned = self.packed.payload.pin_memory(), True
-
-    def start(self) -> _Device:
-        if self._device is None:
-            device = _device(self.packed.device_index)
-            with device.engine.runtime.device(device.index):  # pinning opens the thread's current device
-                self.pin()
-            self._batches, self._device = device.build(self.packed), device
-        return self._device
-
-    def finish(self, number: int) -> torch.Tensor:
-        device = self.start()
-        device.wait(only_for=self.packed)
-        return device.hand_over(self._batches[number])
-
-
-@dataclass
-class PendingBatch:
-    """One of a build's batches, in the place that its tensor will take."""
-
-    build: DeviceBuild
-    number: int
-
-    def start(self) -> None:
-        self.build.start()
-
-    def finish(self) -> torch.Tensor:
-        return self.build.finish(self.number)
-
-    def pin_memory(self) -> PendingBatch:
-        self.build.pin()
-        return self
-
-
-def pending_batches(packed: PackedBatches) -> list[PendingBatch]:
-    build = DeviceBuild(packed)
-    return [PendingBatch(build, number) for number in range(len(packed.layouts))]
+def device_of(engine: DeviceEngine, index: int) -> Device:
+    return _devices.get((engine, index)) or _devices.setdefault((engine, index), Device(engine, index))

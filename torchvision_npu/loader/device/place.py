@@ -1,8 +1,8 @@
 """Places each JPEG file on the host or on the device.
 
 A launch costs the training thread time, and that thread also has to feed the model. So the device gets a file
-only if that spares the workers more, shared among them, than its launches cost. The rule reads no clock: the
-same seed and settings give the same pixels on every run.
+only if that spares the workers more, shared among them, than its launches and its decoding there take. The
+rule reads no clock: the same seed and settings give the same pixels on every run.
 """
 
 from __future__ import annotations
@@ -13,17 +13,16 @@ from typing import Callable, NamedTuple
 
 import torch
 
-from .. import report, settings
-from ..engines import CANNOT_CHECK, Declined, DeviceEngine, Planner, host
-from ..engines.host.threads import spread
-from ..records.jpeg import DAMAGED, Jpeg
-from ..records.record import Record
-from ..records.steps import Size, Steps
-from . import device_plan
-from .device_plan import SamplePlan
+from ... import report, settings
+from ...engines import CANNOT_CHECK, Declined, DeviceEngine, Planner, host
+from ...engines.host.threads import available, spread
+from ...records.jpeg import DAMAGED, Jpeg
+from ...records.record import Record
+from ...records.steps import Size, Steps
+from .plan import SamplePlan, plan_sample
 
 # In nanoseconds. `benchmarks/placement.py` measures the first four: these are for one Zen 3 core and ImageNet
-# photographs. None was measured on an Ascend host, and DVPP's own time counts as 0.
+# photographs. None was measured on an Ascend host.
 _HUFFMAN_PER_BYTE = 3.7
 _CHECK_PER_BYTE = 2.9  # the same Huffman codes, read for damage and thrown away
 _DECODE_PER_PIXEL = 1.0  # the rest of decoding a training crop, over the whole file's pixels
@@ -31,9 +30,11 @@ _STEP_PER_PIXEL = 1.6  # a resize, over its input's pixels
 # A judgement, since no cost of torch_npu's own is published: a third of the 200 us that
 # `benchmarks/dvpp_overhead.py FOLDER` allows the training thread for a decode, a crop and a resize.
 _LAUNCH = 67_000
+# CANN's manual gives 512 frames a second at 1080p for one decoder, and a stream feeds one at a time.
+_DVPP_PER_PIXEL = 0.94
 
 
-def device_wins(nbytes: int, size: Size, crops: list[Steps], workers: float) -> bool:
+def device_wins(nbytes: int, size: Size, crops: list[Steps], workers: float, streams: int) -> bool:
     """For a file, the steps of each sample that comes from it, and the number of workers or host threads."""
     spared = nbytes * (_HUFFMAN_PER_BYTE - _CHECK_PER_BYTE) + size[0] * size[1] * _DECODE_PER_PIXEL
     launches = 1
@@ -43,7 +44,7 @@ def device_wins(nbytes: int, size: Size, crops: list[Steps], workers: float) -> 
             spared += 0 if step.selects_pixels else height * width * _STEP_PER_PIXEL
             launches += not step.flipped_axis  # the whole batch is flipped at once
             height, width = step.size_after((height, width))
-    return spared / workers > launches * _LAUNCH
+    return spared / workers > launches * _LAUNCH + size[0] * size[1] * _DVPP_PER_PIXEL / streams
 
 
 class Destination(NamedTuple):
@@ -52,24 +53,34 @@ class Destination(NamedTuple):
     engine: str
     require_decodable: Callable[[Jpeg], None]
     plan: Planner
+    streams: int
     is_fast: bool
     checks_files: bool
     workers: float | None  # for the rule; None sends the engine all that it can take
     situation: str  # the same in words, for the profile
+    why_host: str  # if the host is to compute every sample
 
     @classmethod
-    def of(cls, engine: DeviceEngine, workers: int) -> Destination:
-        requested, threads = settings.requested_engine(), torch.get_num_threads()
+    def of(cls, engine: DeviceEngine, workers: int, why_host: str) -> Destination:
+        requested, threads = settings.requested_engine(), available()
         count, noun = (workers, "worker") if workers else (threads, "host thread")
         return cls(
             engine.name,
             engine.require_decodable,
             engine.plan,
+            engine.streams,
             is_fast=settings.precision() == "fast",
             checks_files=requested != "dvpp",
             workers=count if requested == "auto" else None,
             situation=f"with {count} {noun}{'s' * (count > 1)}",
+            why_host=why_host,
         )
+
+    @property
+    def why_device(self) -> str:
+        if self.workers is None:
+            return f"TORCHVISION_NPU_ENGINE is {self.engine}"
+        return f"{self.situation}, the device is quicker for files of this size"
 
 
 class _Placement:
@@ -79,17 +90,19 @@ class _Placement:
         self.left_on_host: dict[int, str] = {}  # with the reason
 
     def _plan(self, jpeg: Jpeg, record: Record) -> SamplePlan:
-        return device_plan.plan_sample(record, jpeg.size, self.destination.plan, self.destination.is_fast)
+        return plan_sample(record, jpeg.size, self.destination.plan, self.destination.is_fast)
 
     def _require_a_win(self, jpeg: Jpeg, records: Mapping[int, Record], workers: float) -> None:
         if not host.engine.has_core:
             raise Declined(CANNOT_CHECK)
         crops = [record.image_steps + record.stages().per_sample for record in records.values()]
-        if not device_wins(len(jpeg.data), jpeg.size, crops, workers):
+        if not device_wins(len(jpeg.data), jpeg.size, crops, workers, self.destination.streams):
             raise Declined(f"{self.destination.situation}, the host is quicker for files of this size")
 
     def offer(self, jpeg: Jpeg, records: Mapping[int, Record]) -> None:
         try:
+            if self.destination.why_host:
+                raise Declined(self.destination.why_host)
             if self.destination.workers is None:
                 self.destination.require_decodable(jpeg)
                 for sample, record in records.items():
@@ -112,16 +125,6 @@ class _Placement:
                 self.plans.pop(sample, None)
                 self.left_on_host[sample] = DAMAGED
 
-    def report(self) -> None:
-        engine, situation = self.destination.engine, self.destination.situation
-        for reason, count in Counter(self.left_on_host.values()).items():
-            report.note("sample", "host", reason=reason, calls=count)
-        if self.plans:
-            reason = f"{situation}, the device is quicker for files of this size"
-            if self.destination.workers is None:
-                reason = f"TORCHVISION_NPU_ENGINE is {engine}"
-            report.note("sample", engine, reason=reason, calls=len(self.plans))
-
 
 def place(
     samples: Sequence[Record | torch.Tensor], destination: Destination, threads: int
@@ -138,5 +141,6 @@ def place(
         placement.offer(jpeg, crops)
     if destination.checks_files and placement.plans:
         spread(placement.withdraw_if_damaged, list(files.values()), threads)
-    placement.report()
+    for reason, count in Counter(placement.left_on_host.values()).items():
+        report.note("sample", "host", reason=reason, calls=count)
     return placement.plans

@@ -7,21 +7,22 @@ that the host has computed, flip masks, and the constants of steps.
 from __future__ import annotations
 
 import math
-import os
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, TypeVar, Union
+from typing import Any, NamedTuple, TypeVar, Union
 
 import numpy as np
 import torch
 
-from ..engines import Compressed, stock
-from ..records import steps
-from ..records.jpeg import Jpeg
-from ..records.record import Record
-from ..records.steps import Erase, Step, Steps
-from . import host_batch, place, recycling
-from .device_plan import Operation, SamplePlan, TorchStep
-from .record_batch import RecordBatch
+from ...engines import Compressed, Launch, stock
+from ...records import steps
+from ...records.jpeg import Jpeg, parse
+from ...records.record import Record
+from ...records.steps import Erase, Step, Steps
+from ..host import batch as host_batch
+from ..record_batch import RecordBatch
+from . import place
+from .payload import SentPayload
+from .plan import Operation, SamplePlan, TorchStep
 
 _ALIGNMENT = 64  # DVPP needs 32
 _IN_PAYLOAD = np.empty(0, np.float32)
@@ -43,10 +44,16 @@ class PayloadSlice(NamedTuple):
         return payload[self.offset : self.end].view(self.dtype).view(self.shape)
 
 
+class PackedSample(NamedTuple):
+    number: int
+    operations: list[Operation]  # for the device
+    steps: tuple[Steps, Steps]  # its record's, for the host
+
+
 class PackedFile(NamedTuple):
     data: Compressed
     name: str
-    crops: list[tuple[int, list[Operation]]]  # each sample that comes from it, by its number
+    samples: list[PackedSample]
 
 
 class SampleGroup(NamedTuple):
@@ -61,6 +68,9 @@ class SampleGroup(NamedTuple):
 
 
 class BatchLayout(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+    cls: type
     groups: list[SampleGroup]
     group_of: list[int]  # for each sample
     erasures: list[tuple[int, Step]]  # after the sample's position in the batch
@@ -70,26 +80,26 @@ class BatchLayout(NamedTuple):
 class PackedBatches:
     """The batches of one collation. They travel together, so that a file with many crops is decoded once."""
 
-    device_index: int | None
+    device_index: int | None  # from `set_accelerate_npu`
+    why_device: str
     payload: torch.Tensor = field(init=False)
     layouts: list[BatchLayout] = field(default_factory=list)
     files: list[PackedFile] = field(default_factory=list)
     constants: dict[Step, PayloadSlice] = field(default_factory=dict)
+    operators: set[str] = field(default_factory=set)  # they are planned before the chip is known
+    is_pinned: bool = False
 
+    def pin(self, *args: Any, **kwargs: Any) -> None:
+        if not self.is_pinned:
+            self.payload, self.is_pinned = self.payload.pin_memory(*args, **kwargs), True
 
-def _write(data: memoryview, payload: torch.Tensor, offset: int, is_shared: bool) -> None:
-    """Writing to shared memory's file spares a fault for each page, which would cost more than the copy."""
-    written = 0
-    if is_shared and torch.multiprocessing.get_sharing_strategy() == "file_descriptor":
-        written = os.pwrite(payload.untyped_storage()._get_shared_fd(), data, offset)  # type: ignore[attr-defined]
-    if written < len(data):
-        payload.numpy().data[offset + written : offset + len(data)] = data[written:]
+    def jpeg(self, file: PackedFile) -> Jpeg:
+        return parse(file.data.within(self.payload).numpy().tobytes(), file.name)
 
 
 class _Packer:
-    def __init__(self, plans: dict[int, SamplePlan], device_index: int | None) -> None:
-        self.plans = plans
-        self.packed = PackedBatches(device_index)
+    def __init__(self, plans: dict[int, SamplePlan], packed: PackedBatches) -> None:
+        self.plans, self.packed = plans, packed
         self.length = 0
         self.files: dict[int, PackedFile] = {}  # by the id of their Jpeg
         self.compressed: list[tuple[int, memoryview]] = []  # after their offset
@@ -114,7 +124,9 @@ class _Packer:
             self.packed.constants[step] = value
         return step
 
-    def add_crop(self, sample: int, jpeg: Jpeg) -> None:
+    def add_sample(self, sample: int, record: Record) -> None:
+        jpeg = record.source.jpeg
+        assert jpeg
         if id(jpeg) not in self.files:
             data = memoryview(jpeg.data)
             offset = self.reserve((len(data),), torch.uint8).offset
@@ -124,7 +136,8 @@ class _Packer:
             each._replace(step=self.with_constants_placed(each.step)) if isinstance(each, TorchStep) else each
             for each in self.plans[sample].operations
         ]
-        self.files[id(jpeg)].crops.append((sample, operations))
+        self.packed.operators.update(each.operator for each in operations if isinstance(each, Launch))
+        self.files[id(jpeg)].samples.append(PackedSample(sample, operations, record[1:]))
 
     def add_flips(self, decoded: list[int]) -> list[tuple[int, PayloadSlice | None]]:
         flips: list[tuple[int, PayloadSlice | None]] = []
@@ -149,16 +162,15 @@ class _Packer:
 
     def add_batch(self, batch: RecordBatch, first: int) -> None:
         alike: dict[tuple[torch.dtype, Steps], tuple[int, dict[int, _Item]]] = {}
-        layout = BatchLayout([], [], [])
+        layout = BatchLayout((len(batch.items), *batch.shape), batch.dtype, batch.cls, [], [], [])
         for position, item in enumerate(batch.items):
             if isinstance(item, Record):
                 per_sample, per_value, erasures = item.stages()
                 layout.erasures.extend((position, self.with_constants_placed(step)) for step in erasures)
                 kind = steps.dtype_after(per_sample, torch.uint8), per_value
-                if first + position in self.plans:
-                    assert item.source.jpeg
-                    self.add_crop(first + position, item.source.jpeg)
                 item = item._replace(tensor_steps=per_sample)
+                if first + position in self.plans:
+                    self.add_sample(first + position, item)
             else:
                 kind = item.dtype, ()
             number, members = alike.setdefault(kind, (len(alike), {}))
@@ -167,15 +179,17 @@ class _Packer:
         layout.groups.extend(self.add_group(items, batch.shape, *kind) for kind, (_, items) in alike.items())
         self.packed.layouts.append(layout)
 
-    def seal(self, is_shared: bool) -> PackedBatches:
-        if is_shared:
-            payload = recycling.over(recycling.shared_storage(self.length), (self.length,), torch.uint8)
-        else:
-            payload = torch.empty(self.length, dtype=torch.uint8, device="cpu")
+    def seal(self, is_sent: bool) -> PackedBatches:
+        sent = SentPayload(self.length) if is_sent else None
+        payload = sent.bytes if sent else torch.empty(self.length, dtype=torch.uint8, device="cpu")
         for offset, data in self.compressed:
-            _write(data, payload, offset, is_shared)
+            if sent:
+                sent.write(data, offset)
+            else:
+                payload.numpy().data[offset : offset + len(data)] = data
         host_batch.fill([(items, piece.within(payload)) for piece, items in self.for_host])
-        self.packed.payload, self.packed.files = payload, list(self.files.values())
+        self.packed.payload = sent or payload  # type: ignore[assignment]
+        self.packed.files = list(self.files.values())
         return self.packed
 
 
@@ -191,12 +205,13 @@ def can_pack(batches: list[RecordBatch]) -> bool:
 
 
 def pack(
-    batches: list[RecordBatch], destination: place.Destination, device_index: int | None, in_worker: bool
+    batches: list[RecordBatch], destination: place.Destination, device_index: int | None, is_sent: bool
 ) -> PackedBatches:
     """Samples are numbered through all the batches."""
     items = [item for batch in batches for item in batch.items]
-    packer, first = _Packer(place.place(items, destination, host_batch.threads()), device_index), 0
+    packed = PackedBatches(device_index, destination.why_device)
+    packer, first = _Packer(place.place(items, destination, host_batch.threads()), packed), 0
     for batch in batches:
         packer.add_batch(batch, first)
         first += len(batch.items)
-    return packer.seal(in_worker)
+    return packer.seal(is_sent)

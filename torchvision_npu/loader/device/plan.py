@@ -12,10 +12,10 @@ from typing import NamedTuple, Union
 
 import torch
 
-from ..engines import Declined, Launch, Planner, stock
-from ..engines.host.geometry import is_vertical_first
-from ..records.record import Record
-from ..records.steps import Crop, Resize, Size, Solarize, Step, Steps
+from ...engines import Declined, Launch, Planner, stock
+from ...engines.host.geometry import is_vertical_first
+from ...records.record import Record
+from ...records.steps import Crop, Resize, Size, Solarize, Step, Steps
 
 MOST_LEVELS = 4  # from the stock pipeline, under `match`
 

@@ -8,17 +8,17 @@ from time import perf_counter
 
 import torch
 
-from .. import report
-from ..engines import DeviceEngine, Launch, Queue, stock
-from ..records.steps import Erase, Resize, Step
-from .device_pack import BatchLayout, PackedBatches, PackedFile, SampleGroup
-from .device_plan import Operation
+from ... import report
+from ...engines import DeviceEngine, Launch, Queue, stock
+from ...records.steps import Erase, Resize, Step
+from .pack import BatchLayout, PackedBatches, PackedFile, SampleGroup
+from .plan import Operation
 
 _WHOLE_BATCH = "torch does it once for the whole batch"
 _MOST_DECODED_PIXELS = 32 << 20  # at once, on one stream
 
 
-def _interleaved(tensors: Sequence[torch.Tensor], source_of: Sequence[int]) -> torch.Tensor:
+def interleaved(tensors: Sequence[torch.Tensor], source_of: Sequence[int]) -> torch.Tensor:
     """Joins the tensors' rows, each from the tensor that `source_of` names, in one copy."""
     if len(tensors) == 1:
         return tensors[0]
@@ -80,7 +80,7 @@ class Launcher:
         with self.engine.queue(self.packed.payload, self.payload) as queue:
             for wave in _waves(files):
                 for file, image in zip(wave, queue.decode([file.data for file in wave])):
-                    for sample, operations in file.crops:
+                    for sample, operations, _ in file.samples:
                         self.samples[sample] = self._crop(queue, image, operations)
 
     def _join_decoded(self, group: SampleGroup) -> torch.Tensor:
@@ -102,14 +102,14 @@ class Launcher:
         routes = [group.computed.within(self.payload)] if group.computed else []
         if group.decoded:
             routes.append(self._join_decoded(group))
-        batch = _interleaved(routes, group.is_decoded)
+        batch = interleaved(routes, group.is_decoded)
         for step in group.per_value:
             with report.declined(step.operation, _WHOLE_BATCH):
                 batch = self._with_torch(batch, step)
         return batch
 
     def join(self, layout: BatchLayout) -> torch.Tensor:
-        batch = _interleaved([self._join_group(group) for group in layout.groups], layout.group_of)
+        batch = interleaved([self._join_group(group) for group in layout.groups], layout.group_of)
         first, *others = layout.groups
         is_in_payload = not (others or first.decoded or first.per_value)
         batch = batch.clone() if is_in_payload else batch.contiguous()

@@ -17,16 +17,19 @@ from torch.multiprocessing import reductions
 
 # Two batches, and this much more for a multi-crop batch's many tensors.
 _MOST_BLOCKS, _MOST_EXTRA_BYTES = 32, 256 << 20
+_use_count: Any = getattr(torch._C, "_storage_Use_Count", None)  # CPU builds have it from torch 2.8
+
+is_supported = False  # whether torch has the other internals that this file reads
 
 
 class _Block:
     def __init__(self, size: int, is_shared: bool) -> None:
-        self.storage: Any = shared_storage(size) if is_shared else torch.UntypedStorage(size, device="cpu")
+        self.storage: Any = _storage(size, is_shared)
         self.size, self.is_shared = size, is_shared
         self._references_when_new, self._state_when_new = self._references(), self._state()
 
     def _references(self) -> tuple[int, int]:
-        return torch._C._storage_Use_Count(self.storage._cdata), sys.getrefcount(self.storage)
+        return _use_count(self.storage._cdata), sys.getrefcount(self.storage)
 
     def _state(self) -> tuple[object, ...]:
         """`share_memory_`, `resize_` and `numpy` each change a storage for good."""
@@ -72,18 +75,26 @@ def _in_child() -> None:
 os.register_at_fork(before=_before_fork, after_in_parent=_lock.release, after_in_child=_in_child)
 
 
-def shared_storage(size: int) -> torch.UntypedStorage:
-    return torch.UntypedStorage._new_shared(size)
+def _storage(size: int, is_shared: bool) -> torch.UntypedStorage:
+    if is_shared and is_supported:
+        return torch.UntypedStorage._new_shared(size)
+    storage = torch.UntypedStorage(size, device="cpu")
+    return storage.share_memory_() if is_shared else storage
 
 
-def over(storage: torch.UntypedStorage, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+def _over(storage: torch.UntypedStorage, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
     return torch.empty(0, dtype=dtype, device="cpu").set_(storage).resize_(shape)
+
+
+def fresh(shape: tuple[int, ...], dtype: torch.dtype, is_shared: bool) -> torch.Tensor:
+    return _over(_storage(math.prod(shape) * dtype.itemsize, is_shared), shape, dtype)
 
 
 def empty(shape: tuple[int, ...], dtype: torch.dtype, is_shared: bool) -> torch.Tensor:
     size = math.prod(shape) * dtype.itemsize
-    if is_shared and torch.multiprocessing.get_sharing_strategy() != "file_descriptor":
-        return over(shared_storage(size), shape, dtype)  # any process could open it by its name
+    has_name = is_shared and torch.multiprocessing.get_sharing_strategy() != "file_descriptor"
+    if has_name or not (is_supported and _use_count):  # any process could open it by that name
+        return fresh(shape, dtype, is_shared)
     with _lock:
         used: list[_Block] = []
         free: list[_Block] = []
@@ -98,4 +109,4 @@ def empty(shape: tuple[int, ...], dtype: torch.dtype, is_shared: bool) -> torch.
         while len(kept) > _MOST_BLOCKS or sum(old.size for old in kept) > most:
             del kept[0]
         _blocks[:] = kept
-        return over(block.storage, shape, dtype)
+        return _over(block.storage, shape, dtype)

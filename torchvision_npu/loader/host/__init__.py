@@ -1,0 +1,1 @@
+"""Batches that the host engine fills."""

@@ -1,0 +1,78 @@
+"""Starts the next late batch on the device before the loop receives this one."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import torch
+from torch.utils.data import dataloader
+
+from .containers import map_leaves
+from .late_batch import Shipment, shipment_of
+
+is_supported = False  # whether torch's iterator keeps the state that this file reads
+
+
+def _shipment_in(data: Any) -> Shipment | None:
+    found: list[Shipment | None] = []
+    map_leaves(data, lambda leaf: found.append(shipment_of(leaf)) or leaf)  # type: ignore[func-returns-value]
+    return next(filter(None, found), None)
+
+
+class LookAhead:
+    """Takes the place of `_process_data`, the last that torch does to a worker's result, in order."""
+
+    def __init__(self, iterator: Any) -> None:
+        self._iterator = weakref.ref(iterator)  # a cycle would keep an abandoned iterator's workers alive
+        self._peeked: list[tuple[Any, ...]] | None = None
+
+    @torch.compiler.disable
+    def __call__(self, data: Any, *worker: Any) -> Any:
+        if self._peeked is not None:
+            return self._peeked.append((data, *worker))
+        iterator: Any = self._iterator()
+        data = type(iterator)._process_data(iterator, data, *worker)
+        if _may_look_ahead(iterator) and (shipment := _shipment_in(data)) and shipment.build_ahead():
+            shipment.wait()
+            self._start_next(iterator)
+        return data
+
+    def _start_next(self, iterator: Any) -> None:
+        """Waits for the next result and puts it back, so the device builds it while the model runs.
+
+        torch has not processed it. So a worker's error and the sampler's next draw keep their order.
+        """
+        peeked = self._peeked = []
+        try:
+            iterator._next_data()
+            data, *worker = peeked.pop()
+            index = iterator._rcvd_idx = min(iterator._task_info, default=iterator._send_idx) - 1
+            iterator._task_info[index] = worker[0] if worker else 0, data
+        except StopIteration:
+            pass  # the iterator will say so again
+        except Exception as error:  # a dead worker, which torch reports only once
+            _raise_at_next_batch(vars(iterator), error.with_traceback(None))
+        else:
+            if shipment := _shipment_in(data):
+                shipment.build_ahead()  # its error is raised now: the training step's work would be dropped
+        finally:
+            self._peeked = None
+
+
+def _raise_at_next_batch(state: dict[str, Any], error: Exception) -> None:
+    def _next_data() -> None:
+        del state["_next_data"]
+        raise error
+
+    state["_next_data"] = _next_data
+
+
+def _may_look_ahead(iterator: Any) -> bool:
+    """Code that wraps `_next_data` would see it called twice for a batch."""
+    code = getattr(iterator._next_data, "__code__", None)
+    return (
+        getattr(code, "co_filename", None) == dataloader.__file__
+        and getattr(iterator, "_in_order", True)
+        and iterator._prefetch_factor * iterator._num_workers > 1  # or the one worker would idle
+    )

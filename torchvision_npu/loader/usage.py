@@ -1,0 +1,76 @@
+"""What a script does with one loader's late batches, and what its workers should therefore do."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any, NamedTuple
+from weakref import WeakSet, WeakValueDictionary
+
+from ..engines import selection
+from .device.place import Destination
+
+READ_ON_CPU = "the script reads its batches on the CPU"
+_KEPT = "the script keeps many batches, and their files would take more memory than their pixels"
+_MOST_KEPT = 16  # more than a prefetcher's queue
+_MOST_AHEAD = 3  # a script that has stopped moving its batches should not fill the device with them
+
+_keys = itertools.count()
+_by_key: WeakValueDictionary[int, Usage] = WeakValueDictionary()
+
+
+class Order(NamedTuple):
+    """For one batch. It is made when the batch's indices are drawn, so it does not depend on timing."""
+
+    usage: int  # its key
+    number: int
+    destination: Destination
+
+
+class Usage:
+    """Lives in the training process, from one epoch to the next."""
+
+    def __init__(self, is_one_way: bool = False) -> None:
+        """`is_one_way` is for an iterable dataset with several workers, where timing decides which of them
+        gets an order once one has run dry. After a read on the CPU, the host then makes every later batch,
+        whatever its worker was told.
+        """
+        self.is_one_way = is_one_way
+        self.key, self._numbers = next(_keys), itertools.count()
+        self.reads_on_cpu = False
+        self.device_index: int | None = None  # of the latest move
+        self.holding_files: WeakValueDictionary[int, Any] = WeakValueDictionary()  # by their order's number
+        self.built_ahead: WeakSet[Any] = WeakSet()  # and not yet used
+        self._latest_read = -2
+        _by_key[self.key] = self
+
+    @classmethod
+    def of(cls, order: Order) -> Usage:
+        return _by_key.get(order.usage) or cls()
+
+    def order(self, workers: int, in_flight: int) -> Order | None:
+        """None once the device has turned out to be of no use."""
+        engine, number = selection.choice().device_engine, next(self._numbers)
+        if engine is None:
+            return None
+        # Those in flight are left out, because timing decides which of them have arrived.
+        kept = sum(earlier < number - in_flight for earlier in list(self.holding_files.data))  # type: ignore[attr-defined]
+        why_host = READ_ON_CPU if self.reads_on_cpu else _KEPT if kept > _MOST_KEPT else ""
+        return Order(self.key, number, Destination.of(engine, workers, why_host))
+
+    @property
+    def may_build(self) -> bool:
+        return not (self.is_one_way and self.reads_on_cpu)
+
+    @property
+    def may_build_ahead(self) -> bool:
+        return not self.reads_on_cpu and len(self.built_ahead) < _MOST_AHEAD
+
+    def note_move(self, order: Order, device_index: int) -> None:
+        self.device_index = device_index
+        if self._latest_read != order.number:  # another field of the same batch may have been read
+            self.reads_on_cpu = False
+
+    def note_read(self, order: Order, was_moved: bool) -> None:
+        """A look at a moved batch now and then, as for a log, changes nothing."""
+        self.reads_on_cpu |= not was_moved or self._latest_read == order.number - 1
+        self._latest_read = order.number
