@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import threading
+import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .summary import summarize
 
@@ -124,11 +125,31 @@ class declined:
             note(self.operation, STOCK, self.started, self.reason)
 
 
+class _ThreadPattern(threading.local):
+    match: Any = ().__contains__  # no message, in the threads that have not set their own
+
+
 @contextmanager
-def muted() -> Iterator[None]:
-    """Keeps an engine's own checks out of the user's profile."""
-    _thread.muted = True
+def no_warnings() -> Iterator[None]:
+    """In this thread alone. `catch_warnings` affects all threads, and for good if two of them overlap."""
+    filters: Any = warnings.filters
+    pattern = _ThreadPattern()
+    pattern.match = id
+    filters.insert(0, ignore := ("ignore", pattern, Warning, None, 0))
     try:
         yield
     finally:
-        _thread.muted = False
+        del pattern.match  # another thread may have copied the filters meanwhile
+        with suppress(ValueError):
+            filters.remove(ignore)
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """Keeps an engine's own checks, which the script never asked for, out of its profile and its warnings."""
+    outer, _thread.muted = _thread.muted, True
+    try:
+        with no_warnings():
+            yield
+    finally:
+        _thread.muted = outer

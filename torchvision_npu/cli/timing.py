@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import statistics
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +15,7 @@ from torch.utils.data import DataLoader, Subset
 from torchvision.datasets import ImageFolder
 
 from ..patches.table import patch, unpatch
+from ..report import no_warnings
 from . import UserError
 from .recipes import recipe
 
@@ -53,8 +53,7 @@ def running_as(pipeline: str) -> Iterator[None]:
 
 
 def _decode_to_tensor(path: str) -> torch.Tensor:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # torchvision 0.29 deprecates its decoders
+    with no_warnings():  # torchvision 0.29 deprecates its decoders
         return torchvision.io.decode_image(torchvision.io.read_file(path), torchvision.io.ImageReadMode.RGB)
 
 

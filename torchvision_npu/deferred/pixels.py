@@ -7,9 +7,9 @@ and `info` are Pillow's own. Any other call computes the pixels and goes to the 
 
 from __future__ import annotations
 
-import operator
 import weakref
 from functools import partial
+from numbers import Integral
 from typing import Any, Callable
 
 import PIL
@@ -48,11 +48,13 @@ _MOST_STEPS = 64
 
 
 def ints(values: Any, count: int) -> tuple[int, ...]:
-    try:
-        if isinstance(values, (tuple, list)) and len(values) == count:
-            return tuple(map(operator.index, values))
-    except TypeError:
-        pass
+    """Only of integers, since another object's `__index__` may be the script's code."""
+    if isinstance(values, (tuple, list)) and len(values) == count:
+        for value in values:
+            if type(value) is not int and not isinstance(value, Integral):
+                break
+        else:
+            return tuple(map(int, values))
     raise Declined(UNUSUAL)
 
 

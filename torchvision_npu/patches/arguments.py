@@ -20,6 +20,7 @@ from ..deferred.pixels import UNUSUAL
 from ..engines import Declined
 from ..records import steps
 from ..records.steps import Api, Color, Size, Steps
+from .mechanics import is_from_script
 
 Translator = Callable[..., Steps]
 
@@ -32,8 +33,10 @@ V2_TAKES_NAMES = "str" in str(v2.resize.__annotations__.get("interpolation"))
 def translate(translator: Translator, subject: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Steps:
     try:
         return translator(subject, *args, **kwargs)
-    except TypeError:  # the arguments do not fit the signature, which stock code will say better
-        raise Declined(UNUSUAL) from None
+    except TypeError as error:
+        if is_from_script(error):
+            raise
+        raise Declined(UNUSUAL) from None  # they do not fit the signature, which stock code will say better
 
 
 def require(condition: object, reason: str = UNUSUAL) -> None:

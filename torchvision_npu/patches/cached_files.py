@@ -198,10 +198,10 @@ def _loading(index: int, from_cache: Callable[[Any], None]) -> Callable[[Any], A
     def make(original: Any) -> Any:
         cls = classes[index]
 
-        def load(self: Any) -> Any:
+        def load(self: Any, *args: Any, **kwargs: Any) -> Any:
             stock_load = original.__get__(self) if original else super(cls, self).load
-            if is_compiling() or not _needs_decoding(self):
-                return stock_load()
+            if args or kwargs or is_compiling() or not _needs_decoding(self):
+                return stock_load(*args, **kwargs)
             if not (is_unread(self) and "_exclusive_fp" in vars(self)):
                 with report.declined("decode", NOT_JPEG):
                     return stock_load()

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
+import traceback
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
-from types import FunctionType, ModuleType
+from types import FunctionType
 from typing import Any, Callable, Union
 
 import PIL
@@ -18,6 +20,7 @@ import torchvision
 _ABSENT = object()
 _TESTED = (0, 16), (0, 29)
 _ROOTS = {"torch": torch, "torchvision": torchvision, "PIL": PIL}
+_LIBRARIES = (*_ROOTS, "numpy", "torchvision_npu")
 
 is_compiling: Callable[[], bool] = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
 # After a graph break it compiles each function that is called, and up to torch 2.2 misreads a thread's state.
@@ -51,6 +54,46 @@ def require_used(cls: type, *names: str) -> None:
             raise Moved(f"{cls.__name__}.{name}")
 
 
+def _name_of(function: Any) -> tuple[str, str] | None:
+    return (function.__module__, function.__qualname__) if isinstance(function, FunctionType) else None
+
+
+def _is_found(function: FunctionType) -> bool:
+    try:
+        return attrgetter(function.__qualname__)(sys.modules.get(function.__module__)) is function
+    except AttributeError:
+        return False
+
+
+def _copy(function: FunctionType) -> FunctionType:
+    copy = FunctionType(
+        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
+    )
+    copy.__kwdefaults__ = function.__kwdefaults__
+    functools.update_wrapper(copy, function)
+    copy.__dict__ = dict(vars(function))  # without the `__wrapped__` that was just set
+    return copy
+
+
+class _WayBack:
+    """Gives a replaced function, which a script may hold, a name that also works without this package.
+
+    For any function, `f.__init__.__self__` is `f`. This stands as the replacement's `__init__`.
+    """
+
+    def __init__(self, owner: Any, name: str, original: FunctionType) -> None:
+        self._owner, self._name, self.__self__ = owner, name, original
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (getattr(self._owner, self._name), "__init__")
+
+
+def is_from_script(error: BaseException) -> bool:
+    """Whether it came through code that is neither ours nor a host library's, and must not run twice."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
+    return any(module.partition(".")[0] not in _LIBRARIES for module in modules)
+
+
 @dataclass
 class Patch:
     """Replaces an attribute, or with `input_type`, the kernel that a v2 functional has for that type."""
@@ -81,19 +124,27 @@ class Patch:
 
     def _replace_attribute(self, owner: Any, name: str) -> Callable[[], None]:
         original = vars(owner).get(name, _ABSENT) if self.is_addition else vars(owner)[name]
-        setattr(owner, name, self.make(None if original is _ABSENT else original))
-        # Pickle finds a function by its name, which now leads to the replacement.
-        renames = (
-            isinstance(owner, ModuleType)
-            and isinstance(original, FunctionType)
-            and (original.__module__, original.__qualname__) == (owner.__name__, name)
+        function: Any = original.__func__ if isinstance(original, staticmethod) else original
+        module, qualname = (
+            (owner.__module__, f"{owner.__qualname__}.{name}")
+            if isinstance(owner, type)
+            else (owner.__name__, name)
         )
-        if renames:
-            original.__qualname__ = f"{name}.__wrapped__"
+        # Pickle finds a function by its name, which is about to lead to the replacement.
+        is_displaced = _name_of(function) == (module, qualname)
+        stock = None if original is _ABSENT else original
+        if is_displaced:  # errors quote the name, so the replacement calls a copy that keeps it
+            stock = _copy(function) if function is original else staticmethod(_copy(function))
+        setattr(owner, name, self.make(stock))
+        if is_displaced:
+            getattr(owner, name).__init__ = _WayBack(owner, name, function)
+            function.__qualname__ = f"{qualname}.__init__.__self__"
+        elif _name_of(replacement := vars(owner)[name]) and not _is_found(replacement):
+            replacement.__module__, replacement.__qualname__ = module, qualname
 
         def undo() -> None:
-            if renames:
-                original.__qualname__ = name
+            if is_displaced:
+                function.__qualname__ = qualname
             if original is _ABSENT:
                 delattr(owner, name)
             else:

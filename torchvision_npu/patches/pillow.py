@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import io
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, Callable
 
@@ -26,7 +27,7 @@ from ..engines.host.pillow_memory import ALLOCATOR
 from ..records import Declined, steps
 from . import cached_files
 from .arguments import require
-from .mechanics import Group, Moved, Patch, is_compiling, require_attributes
+from .mechanics import Group, Moved, Patch, is_compiling, is_from_script, require_attributes
 
 _LATE = (DeferredPixels, SolidPixels, CachedPixels)
 _COEFFICIENTS = {Image.Transform.AFFINE: 6, Image.Transform.PERSPECTIVE: 8}
@@ -84,10 +85,10 @@ def _is_unread_jpeg(image: Any) -> bool:
 
 
 def _load_jpeg(original: Any) -> Any:
-    def load(self: Any) -> Any:
+    def load(self: Any, *args: Any, **kwargs: Any) -> Any:
         stock_load = original.__get__(self) if original else super(_jpeg_class, self).load  # type: ignore[arg-type]
-        if is_compiling() or not (_is_unread_jpeg(self) and self.tile and self.fp):
-            return stock_load()
+        if args or kwargs or is_compiling() or not (_is_unread_jpeg(self) and self.tile and self.fp):
+            return stock_load(*args, **kwargs)
         self.map = None
         try:
             self.im = cached_files.read_progressive(self) or loading.read_opened(self)
@@ -136,6 +137,11 @@ def _can_record(image: Any) -> bool:
     return (_is_unread_jpeg(image) or cached_files.is_unread(image)) and not is_compiling()
 
 
+def _has_effects(argument: Any) -> bool:
+    """Whether Pillow's use of it cannot be repeated unseen."""
+    return isinstance(argument, Iterator) or (callable(argument) and not isinstance(argument, type))
+
+
 def _recording(accepts: Callable[..., object] | None = None) -> Callable[[Any], Any]:
     """`accepts` rules out arguments that would show the recorder, or its pixels, to code that is not ours."""
 
@@ -143,9 +149,13 @@ def _recording(accepts: Callable[..., object] | None = None) -> Callable[[Any], 
         @functools.wraps(original)
         def method(self: Any, *args: Any, **kwargs: Any) -> Any:
             if _can_record(self) and (accepts is None or accepts(*args, **kwargs)):
-                # Another release may call its C code in a way that deferred pixels do not answer.
-                with suppress(TypeError):
+                try:
                     return original(_Recorder(self), *args, **kwargs)
+                except TypeError as error:
+                    # Another release may call its C code in a way that deferred pixels do not answer.
+                    is_seen = is_from_script(error) or any(map(_has_effects, (*args, *kwargs.values())))
+                    if is_seen and not any(kind.__name__ in str(error) for kind in _LATE):
+                        raise
                 with report.declined(original.__name__, UNUSUAL):
                     return original(self, *args, **kwargs)
             return original(self, *args, **kwargs)
@@ -226,8 +236,10 @@ def _attempting(operation: str, attempt: Callable[..., Any]) -> Callable[[Any], 
                 return original(*args, **kwargs)
             try:
                 return attempt(*args, **kwargs)
-            except TypeError:  # the arguments do not fit, which Pillow will say better
-                reason = UNUSUAL
+            except TypeError as error:
+                if is_from_script(error):
+                    raise
+                reason = UNUSUAL  # the arguments do not fit, which Pillow will say better
             except Declined as declined:
                 reason = str(declined)
             with report.declined(operation, reason):

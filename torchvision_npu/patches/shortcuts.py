@@ -44,7 +44,7 @@ def first(shortcut: Callable[..., DeferredPixels], otherwise: Handler) -> Handle
         if type(image) is Image.Image and not image.palette and (pixels := pixels_of(image)):
             try:
                 return derived(image, shortcut(pixels, *args, **kwargs))
-            except (Declined, TypeError):
+            except (Declined, TypeError):  # a shortcut runs none of the script's code, so nothing runs twice
                 pass
         return otherwise(original, image, *args, **kwargs)
 
@@ -69,7 +69,8 @@ def _resized_crop(
     interpolation: Any = InterpolationMode.BILINEAR,
     antialias: Any = True,
 ) -> DeferredPixels:
-    require(type(size) in (tuple, list) and len(size) == 2 and interpolation in _FILTERS)
+    require(type(size) in (tuple, list) and len(size) == 2)
+    require(type(interpolation) is InterpolationMode and interpolation in _FILTERS)
     name = _FILTERS[interpolation]
     require(FILTER_NAMES.get(_V1.get("pil_modes_mapping", {}).get(interpolation)) == name)
     (rows, columns), most_pixels = size, Image.MAX_IMAGE_PIXELS
@@ -96,6 +97,6 @@ def resized_crop_v1(pixels: DeferredPixels, *args: Any, **kwargs: Any) -> Deferr
 
 def resized_crop_v2(pixels: DeferredPixels, *args: Any, **kwargs: Any) -> DeferredPixels:
     require(_are_unreplaced(Image.Image.crop, Image.Image.resize))
-    if V2_TAKES_NAMES and (mode := _MODES.get(kwargs.get("interpolation", ""))):
-        kwargs["interpolation"] = mode
+    if V2_TAKES_NAMES and type(name := kwargs.get("interpolation")) is str:
+        kwargs["interpolation"] = _MODES.get(name)
     return _resized_crop(pixels, *args, **kwargs)

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.autograd.gradcheck import GradcheckError
 from torch.utils._pytree import tree_map_only
 
+from ..report import no_warnings
 from .operator_case import TOLERANCES, OperatorCase, Sample
 from .operator_comparison import (
     differences,
@@ -143,8 +144,7 @@ def _gradcheck(case: OperatorCase, sample: Sample, device: torch.device) -> None
 def _holds_float64(device: torch.device) -> bool:
     """An NPU quietly gives float32 instead, which is too coarse for finite differences."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with no_warnings():
             return torch.zeros(1).to(device).to(torch.float64).dtype == torch.float64
     except (RuntimeError, TypeError):
         return False

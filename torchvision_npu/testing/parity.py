@@ -6,7 +6,6 @@ import io
 import math
 import os
 import tempfile
-import warnings
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -52,8 +51,7 @@ def difference(actual: Any, expected: Any) -> float:
 def compare(name: str, run: Callable[[], Any], reference: Callable[[], Any], bound: float | None) -> Outcome:
     """The time is that of a second run, and includes bringing the result to the host."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with report.no_warnings():
             expected = stock.call(reference)
             levels(run())
             with report.profile() as profile:

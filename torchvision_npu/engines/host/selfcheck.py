@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import io
 import random
-import warnings
 from functools import cache
 
 import numpy as np
@@ -74,8 +73,7 @@ def _decodes_alike(jpeg: Jpeg) -> bool:
 def withdrawn() -> frozenset[str]:
     """The operations that Pillow must do."""
     # Under 'npu' we would be compared with ourselves.
-    with settings.using("PIL"), report.muted(), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # they would be about calls that the script never made
+    with settings.using("PIL"), report.muted():
         images = [(image, PixelSource(from_pillow(image))) for image in (_noise(), _noise().convert("L"))]
         differing = {
             step.operation
