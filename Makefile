@@ -29,10 +29,11 @@ test-device: $(STAMP)-test
 test-stock-video: $(STAMP)-test $(STOCK_VIDEO)
 	"$(PYTHON)" test/video/beside_stock_readers.py "$(STOCK_VIDEO)"
 
-# Runs torchvision's own transform tests with the backend on. ONE_IN=10 runs a tenth of them.
+# Runs torchvision's own transform tests, and Pillow's tests, with the backend on. ONE_IN=10 runs a tenth of them.
 test-upstream: $(STAMP) $(UPSTREAM)
 	"$(PYTHON)" -m pip install -q pytest pytest-mock
-	"$(PYTHON)" test/upstream/run.py "$(UPSTREAM)" --one-in $(or $(ONE_IN),1)
+	"$(PYTHON)" test/upstream/run.py torchvision "$(UPSTREAM)" --one-in $(or $(ONE_IN),1)
+	"$(PYTHON)" test/upstream/run.py pillow "$(ENVIRONMENT)/share/pillow-tests" --one-in $(or $(ONE_IN),1)
 
 test-versions:
 	test/versions/run

@@ -1,7 +1,7 @@
-"""Runs torchvision's own transform tests with the backend on: `make test-upstream`.
+"""Runs torchvision's own transform tests, or all of Pillow's, with the backend on: `make test-upstream`.
 
-The tests are of one release, and some fail on another with no plugin at all. So the failures run again on
-stock, and those that pass there must be exactly the ones in known_differences.txt.
+Some fail with no plugin at all, as when they are of another release. So the failures run again on stock, and
+those that pass there must be exactly the ones in the library's list of differences.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from importlib.metadata import version
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -24,7 +25,29 @@ FILES = [
 ]
 
 
-def run_pytest(folder, arguments, **job):
+def torchvision_tests(prefix):
+    (settings,) = prefix.rglob("pytest.ini")
+    return settings.parent, FILES
+
+
+def pillow_tests(parent):
+    """Those of the installed release, from its source package."""
+    folder = parent / version("pillow")
+    if not folder.exists():
+        parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=parent) as scratch:
+            download = "pip", "download", "-q", "--no-deps", "--no-binary=pillow", f"pillow=={folder.name}"
+            subprocess.run([sys.executable, "-m", *download], cwd=scratch, check=True)
+            subprocess.run(["tar", "xf", *os.listdir(scratch), "--no-same-owner"], cwd=scratch, check=True)
+            next(Path(scratch).glob("*/Tests")).parent.rename(folder)
+    return folder, ["Tests"]
+
+
+# Where its tests are, and whether each pass has a cache. Of two that have, the first fills it.
+SUITES = {"torchvision": (torchvision_tests, [False]), "pillow": (pillow_tests, [False, True, True])}
+
+
+def run_pytest(folder, arguments, cache="", **job):
     with tempfile.TemporaryDirectory() as scratch:
         job_file = Path(scratch, "job.json")
         job_file.write_text(json.dumps(job))
@@ -34,6 +57,7 @@ def run_pytest(folder, arguments, **job):
             "PYTHONHASHSEED": "0",  # some tests take their names from the order of a set
             "TORCHVISION_NPU_ENABLE": "0",
             "TORCHVISION_NPU_ENGINE": "host",
+            "TORCHVISION_NPU_CACHE": cache,
         }
         options = "-p", "outcomes", "-p", "no:cacheprovider", "-q", "-rN", "--tb=no", "--disable-warnings"
         command = [sys.executable, "-m", "pytest", *options, *arguments]
@@ -43,8 +67,8 @@ def run_pytest(folder, arguments, **job):
         return json.loads(job_file.read_text())
 
 
-def known_differences():
-    lines = (HERE / "known_differences.txt").read_text().splitlines()
+def known_differences(library):
+    lines = (HERE / f"{library}_differences.txt").read_text().splitlines()
     return [re.compile(line) for line in lines if line and not line.startswith("#")]
 
 
@@ -59,24 +83,30 @@ def problems(differing, passed, known):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other arguments go to pytest.")
-    parser.add_argument("prefix", type=Path, help="where conda-forge's torchvision-tests is installed")
+    parser.add_argument("library", choices=SUITES)
+    parser.add_argument("folder", type=Path, help="where torchvision-tests is, or Pillow's tests are kept")
     parser.add_argument("--one-in", type=int, default=1, metavar="N", help="run a fixed sample of the tests")
-    parser.add_argument("--files", nargs="+", default=FILES)
+    parser.add_argument("--files", nargs="+")
     options, for_pytest = parser.parse_known_args()
-    (settings,) = options.prefix.rglob("pytest.ini")
-    arguments = [*options.files, *for_pytest]
+    find, passes = SUITES[options.library]
+    folder, files = find(options.folder.resolve())
+    arguments = [*(options.files or files), *for_pytest]
 
-    ours = run_pytest(settings.parent, arguments, backend="npu", one_in=options.one_in)
-    if not ours["host_calls"]:
+    with tempfile.TemporaryDirectory() as cache:
+        runs = [
+            run_pytest(folder, arguments, cache if has_cache else "", backend="npu", one_in=options.one_in)
+            for has_cache in passes
+        ]
+    if not (host_calls := sum(run["host_calls"] for run in runs)):
         sys.exit("No test reached the host engine.")
-    passed = [test for test, has_passed in ours["passed"].items() if has_passed]
-    failed = [test for test, has_passed in ours["passed"].items() if not has_passed]
-    on_stock = run_pytest(settings.parent, arguments, backend="PIL", only=failed)["passed"] if failed else {}
+    failed = sorted({test for run in runs for test, has_passed in run["passed"].items() if not has_passed})
+    passed = [test for test in runs[0]["passed"] if test not in failed]
+    on_stock = run_pytest(folder, arguments, backend="PIL", only=failed)["passed"] if failed else {}
     differing = [test for test in failed if on_stock.get(test, True)]
-    found = problems(differing, passed, known_differences())
+    found = problems(differing, passed, known_differences(options.library))
     print(
         *found,
-        f"{len(passed)} pass, with {ours['host_calls']} calls on the host engine. "
+        f"{len(passed)} pass, with {host_calls} calls on the host engine. "
         f"{len(failed) - len(differing)} fail on stock too. {len(differing)} differ. {len(found)} problems.",
         sep="\n",
     )
