@@ -64,7 +64,7 @@ def test_the_reference_has_every_flag(command):
     import_module(f"torchvision_npu.cli.{command}").add_arguments(parser)
     rows = re.search(rf"\| `torchvision-npu {command}.*\n(\| &nbsp;.*\n)*", REFERENCE)[0]
     flags = {flag for action in parser._actions for flag in action.option_strings}
-    assert set(re.findall(r"`(--?\w+)", rows)) == flags
+    assert set(re.findall(r"`(--?[\w-]+)", rows)) == flags
 
 
 def test_the_example_of_a_transform_is_the_real_code():

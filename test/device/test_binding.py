@@ -21,6 +21,8 @@ from torchvision.datasets.folder import default_loader
 from torchvision.transforms import functional as F
 
 from torchvision_npu import profile
+from torchvision_npu.engines import dvpp as dvpp_engine
+from torchvision_npu.engines import selection
 from torchvision_npu.engines.dvpp import binding, cann, runtime, table, warps
 from torchvision_npu.testing.parity_cases import CASES
 
@@ -111,6 +113,9 @@ def test_a_failed_initialisation_is_tried_again(monkeypatch):
 
 def test_an_operator_that_cann_lacks_is_declined(monkeypatch):
     monkeypatch.delitem(cann.libraries().operators, "Invert")
+    monkeypatch.setattr(selection, "opened", lambda index: selection.Choice(engine, {}))
+    engine = dvpp_engine.create()
+    engine.open(None)
     with profile() as seen:
         assert_close(F.invert(pixels().npu()), 255 - pixels())
     assert "lacks the operator" in reasons(seen)

@@ -54,7 +54,8 @@ print(dataset.device, npu_simulator.visible_devices(), torch.npu.is_initialized(
 os.environ["ASCEND_RT_VISIBLE_DEVICES"] = "0,1"
 print(epoch(lambda images: images.npu()).calls("decode", "dvpp") > 0, npu_simulator.visible_devices())
 """
-    assert printed(tmp_path, script).split() == ["npu:0", "None", "False", "True", "0,1"]
+    words = printed(tmp_path, script, TORCHVISION_NPU_ENGINE="dvpp").split()
+    assert words == ["npu:0", "None", "False", "True", "0,1"]
 
 
 @simulated

@@ -28,7 +28,8 @@ def test_gives_stocks_batches(dvpp, name):
 
     def epoch():
         seed(3)
-        batches = [moved(batch) for batch in make_loader(DATA)]
+        loader = make_loader(DATA)  # it may own a temporary file
+        batches = [moved(batch) for batch in loader]
         return [leaf.cpu() for leaf in tree_flatten(batches)[0]], torch.get_rng_state()
 
     with stock():

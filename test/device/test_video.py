@@ -289,7 +289,9 @@ def test_workers_use_the_host(clip, simulator):
     with profile() as seen:
         ((frames, device, backend),) = loader
     assert (device, backend) == ("cpu", "npu") and torch.equal(frames, clips.plain(path)[0])
-    assert clips.routes(seen) == {("host", "workers and forked processes do not use the NPU")}
+    assert clips.routes(seen) == {
+        ("host", "the call is in a loader or a forked process, or the chip has no DVPP")
+    }
     assert simulator.children_that_used_device() == []
 
 
@@ -327,16 +329,16 @@ class Clips(list):
 
 @pytest.mark.parametrize("options", [{}, PINNED, {"num_workers": 1}], ids=str)
 def test_a_loader_gets_the_hosts_frames_on_the_cpu(clip, options):
-    path = clip()
+    path = clip("b-frames.mp4")
     with profile() as seen:
         (batch,) = torch.utils.data.DataLoader(Clips([path]), **options)
-    assert batch.is_cpu and torch.equal(batch[0], reference(path))
+    assert batch.is_cpu and torch.equal(batch[0].permute(0, 3, 1, 2), reference(path, "host"))
     assert seen.calls("read_video", "host") == 1 and read(path).device.type == "npu"
 
 
 def test_ascend_950_leaves_video_to_the_host(clip, simulator, monkeypatch):
     monkeypatch.setenv("NPU_SIMULATOR_CHIP", "Ascend950PR")
     with profile() as seen:
-        frames = read(clip())
-    assert frames.device.type == "npu" and torch.equal(frames.cpu(), reference(clip()))
+        frames = read(clip("b-frames.mp4"), output_format="TCHW")
+    assert frames.device.type == "npu" and torch.equal(frames.cpu(), reference(clip("b-frames.mp4"), "host"))
     assert clips.routes(seen) == {("host", "this chip is not known to have a video decoder")}

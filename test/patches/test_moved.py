@@ -30,8 +30,8 @@ WARNED_OF = _cases(
             is_functorch_wrapped_tensor shared_cache""",
         "torch.utils.data": """_BaseDataLoaderIter _IterableDatasetFetcher _MapDatasetFetcher
             _MultiProcessingDataLoaderIter _collate_fn _in_order _iterator _next_data _next_index
-            _num_workers _pin_memory _prefetch_factor _process_data _rcvd_idx _send_idx _task_info _utils collate
-            default_collate_fn_map fetch""",
+            _num_workers _pin_memory _prefetch_factor _process_data _rcvd_idx _send_idx _task_info _utils
+            collate default_collate_fn_map fetch""",
         "torchvision": """_KERNEL_REGISTRY _RandomApplyTransform _augmentation_space
             _compute_affine_output_size _compute_resized_output_size _functional_pil _functional_tensor
             _get_inverse_affine_matrix _get_params _get_perspective_coeffs _log_ratio _transform""",

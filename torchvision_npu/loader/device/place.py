@@ -101,8 +101,6 @@ class _Placement:
 
     def offer(self, jpeg: Jpeg, records: Mapping[int, Record]) -> None:
         try:
-            if self.destination.why_host:
-                raise Declined(self.destination.why_host)
             if self.destination.workers is None:
                 self.destination.require_decodable(jpeg)
                 for sample, record in records.items():
@@ -130,6 +128,9 @@ def place(
     samples: Sequence[Record | torch.Tensor], destination: Destination, threads: int
 ) -> dict[int, SamplePlan]:
     """A plan for each sample that the device is to compute, by the sample's number."""
+    if destination.why_host:
+        report.note("sample", "host", reason=destination.why_host, calls=len(samples))
+        return {}
     placement = _Placement(destination)
     files: dict[int, tuple[Jpeg, dict[int, Record]]] = {}
     for number, sample in enumerate(samples):
