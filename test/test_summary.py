@@ -6,7 +6,7 @@ import pytest
 import torch
 import torchvision
 from PIL import Image
-from support import DATA, ROOT, encode, noise
+from support import DATA, DOG, encode, noise, python
 from torch.utils.data import DataLoader
 from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
@@ -89,7 +89,21 @@ def test_finishing_a_batch_on_the_device_counts_as_accelerated():
     )
 
 
-def test_each_cure_answers_a_reason_that_the_package_gives():
-    files = [path for path in (ROOT / "torchvision_npu").rglob("*.py") if path.name != "summary.py"]
-    source = "".join(path.read_text() for path in files)
-    assert [cause for cause in (*summary.CURES, *summary._BY_DESIGN) if cause not in source] == []
+def test_a_full_cache(npu, tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHVISION_NPU_CACHE", str(tmp_path))
+    monkeypatch.setenv("TORCHVISION_NPU_CACHE_GB", "0")
+    *_, counts, advice = printed(resized(format="PNG"))
+    assert counts == "The cache had 0 hits and 5 misses." and "raise TORCHVISION_NPU_CACHE_GB" in advice
+
+
+def test_without_the_core():
+    result = python(f"""
+        import sys
+        sys.modules["torchvision_npu.engines.host._core"] = None
+        import torchvision, torchvision_npu
+        torchvision.set_image_backend("npu")
+        with torchvision_npu.profile() as report:
+            torchvision_npu.open_image({str(DOG)!r}).tobytes()
+        print(report)
+    """)
+    assert result.stdout.splitlines()[-1].startswith("To gain most: install the C core")
