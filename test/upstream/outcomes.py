@@ -1,4 +1,4 @@
-"""A pytest plugin for a host library's tests: sets the backend, picks the tests, and writes down who passed."""
+"""A pytest plugin for a library's tests: sets the backend, picks the tests, and writes down who passed."""
 
 import json
 import os
