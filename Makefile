@@ -9,9 +9,13 @@ STOCK_VIDEO := $(ENVIRONMENT)/share/torchvision-0.25
 UPSTREAM := $(ENVIRONMENT)/share/torchvision-tests
 UPSTREAM_PACKAGE := torchvision-tests-0.25.0-cuda130_py312_h1728209_3.conda
 PARALLEL := -n auto --maxprocesses 4 --dist worksteal
+# The real torch_npu claims the device that the stand-in does, so it has an environment of its own.
+REAL_NPU := $(abspath $(or $(TORCH_NPU_ENVIRONMENT),.venv-torch-npu))
+REAL_NPU_STAMP := $(REAL_NPU)/$(notdir $(STAMP))
+REAL_NPU_TESTS := test/real_torch_npu $(patsubst %,test/device/test_%.py,cpu_scripts installed_host late_batches)
 HAS_NPU := import torch, torch_npu; assert torch.npu.is_available()
 
-.PHONY: demo test test-host test-device test-stock-video test-upstream test-versions lint
+.PHONY: demo test test-host test-device test-torch-npu test-stock-video test-upstream test-versions lint
 
 demo: $(STAMP)
 	"$(PYTHON)" -m torchvision_npu demo Data
@@ -24,6 +28,10 @@ test-host: $(STAMP)-test
 test-device: $(STAMP)-test
 	if "$(PYTHON)" -c "$(HAS_NPU)" 2>/dev/null; then echo "On the NPU"; "$(PYTHON)" -m pytest -q test/device; \
 	else echo "On the simulated device"; test/simulate "$(PYTHON)" -m pytest -q $(PARALLEL) test/device; fi
+
+# Runs the real torch_npu over the simulated CANN libraries.
+test-torch-npu: $(REAL_NPU_STAMP)
+	PYTHON="$(REAL_NPU)/bin/python" test/simulate --real-torch-npu python -m pytest -q $(REAL_NPU_TESTS)
 
 # Compares the video readers with those of the last torchvision that has any.
 test-stock-video: $(STAMP)-test $(STOCK_VIDEO)
@@ -49,6 +57,13 @@ $(PYTHON):
 
 $(STAMP): pyproject.toml setup.py requirement.txt $(CORE) $(STARTUP_HOOK) | $(PYTHON)
 	"$(PYTHON)" -m pip install -e .
+	touch "$@"
+
+# torch_npu asks for torch's CPU build, which PyPI lacks on x86-64, and does not declare PyYAML.
+$(REAL_NPU_STAMP): pyproject.toml setup.py requirement.txt $(CORE) $(STARTUP_HOOK)
+	test -d "$(REAL_NPU)" || python3 -m venv "$(REAL_NPU)"
+	"$(REAL_NPU)/bin/python" -m pip install -q torch==2.7.1 torchvision==0.22.1 pyyaml -e ".[test]"
+	"$(REAL_NPU)/bin/python" -m pip install -q --no-deps torch_npu==2.7.1.post4
 	touch "$@"
 
 $(STOCK_VIDEO): | $(PYTHON)

@@ -18,6 +18,8 @@ SOURCES = Path(__file__).resolve().parent
 CACHE = SOURCES.parents[1] / "build" / "simulator"
 COMPILER = os.environ.get("CXX", "g++")
 COMMON_FLAGS = ["-std=c++20", "-fPIC", "-Wall", "-pthread"]
+# The real torch_npu links to these. Their few functions that it needs are found in libascendcl, through them.
+EMPTY_LIBRARIES = ("acl_op_compiler", "acl_tdt_channel", "ge_runner", "graph", "hccl")
 
 
 class Library(NamedTuple):
@@ -28,7 +30,7 @@ class Library(NamedTuple):
 
     def objects(self) -> dict[Path, Path]:
         """Maps each source to an object file named after everything that affects it."""
-        visible = {SOURCES / "runtime", self.folder.parent, self.folder}
+        visible = {SOURCES / "runtime", SOURCES / "cann", self.folder}
         headers = [path.read_text() for folder in sorted(visible) for path in sorted(folder.glob("*.h"))]
         shared = [COMPILER, *COMMON_FLAGS, *abi_flags(), *self.compile_flags, *headers]
         return {
@@ -42,30 +44,49 @@ def digest(*parts: str) -> str:
 
 
 @functools.cache
-def torch_folder() -> Path:
-    spec = importlib.util.find_spec("torch")
+def package_folder(name: str) -> Path:
+    spec = importlib.util.find_spec(name)
     if spec is None or spec.origin is None:
-        sys.exit(f"test/simulate: {sys.executable} has no torch; set PYTHON to an interpreter that has")
+        sys.exit(f"test/simulate: {sys.executable} has no {name}; set PYTHON to an interpreter that has")
     return Path(spec.origin).parent
 
 
 def abi_flags() -> list[str]:
     """Wheels before torch 2.7 use the old `std::string`, which passes between all of these libraries."""
-    configuration = (torch_folder() / "share/cmake/Torch/TorchConfig.cmake").read_text()
+    configuration = (package_folder("torch") / "share/cmake/Torch/TorchConfig.cmake").read_text()
     return re.findall(r"-D_GLIBCXX_USE_CXX11_ABI=\d", configuration)[:1]
 
 
-def backend_library() -> Library:
-    torch = torch_folder()
+def search(folder: Path) -> list[str]:
+    return [f"-L{folder}", f"-Wl,-rpath,{folder}"]
+
+
+def torch_library(name: str, folder: Path, *link_flags: str) -> Library:
+    torch = package_folder("torch")
     version = importlib.metadata.version("torch")
     # The first macro is unused: it puts the whole version into the cache key.
     macros = [f"-DBUILT_FOR_TORCH={version}", f"-DTORCH_MINOR={version.split('.')[1]}"]
     return Library(
-        "npu_backend",
-        SOURCES / "backend",
+        name,
+        folder,
         ["-O0", *macros, "-isystem", str(torch / "include")],
-        ["-lnpu_runtime", f"-L{torch / 'lib'}", f"-Wl,-rpath,{torch / 'lib'}", "-lc10", "-ltorch_cpu"],
+        [*link_flags, "-lnpu_runtime", *search(torch / "lib"), "-lc10", "-ltorch_cpu"],
     )
+
+
+def real_wheel_libraries() -> list[Library]:
+    """What the real torch_npu needs in place of the backend: CANN's arithmetic, and libraries to link to."""
+    wheel, sources = package_folder("torch_npu"), SOURCES / "real_wheel"
+    kernels = torch_library("npu_kernels", sources / "npu_kernels", *search(wheel / "lib"), "-ltorch_npu")
+    kernels.compile_flags.extend(["-isystem", str(wheel / "include")])
+    return [
+        *(
+            Library(name, sources / name, [], ["-Wl,--no-as-needed", "-lascendcl"])
+            for name in EMPTY_LIBRARIES
+        ),
+        torch_library("opapi", sources / "opapi", "-lnnopbase"),
+        kernels,
+    ]
 
 
 def cann_library(folder: Path) -> Library:
@@ -74,11 +95,12 @@ def cann_library(folder: Path) -> Library:
     return Library(folder.name, folder, ["-O2", "-ffp-contract=off"], [*flags, "-lnpu_runtime"])
 
 
-def libraries_in_link_order() -> list[Library]:
+def libraries_in_link_order(real_wheel: bool) -> list[Library]:
     folders = {source.parent for source in SOURCES.glob("cann/*/*.cpp")}
     cann = sorted(folders, key=lambda folder: (folder.name != "nnopbase", folder.name))
     runtime = Library("npu_runtime", SOURCES / "runtime", ["-O2"], [])
-    return [runtime, backend_library(), *map(cann_library, cann)]
+    above = real_wheel_libraries() if real_wheel else [torch_library("npu_backend", SOURCES / "backend")]
+    return [runtime, *map(cann_library, cann), *above]
 
 
 def run_compiler(*arguments: object) -> None:
@@ -101,9 +123,9 @@ def link(library: Library, objects: list[Path], folder: Path) -> None:
     run_compiler("-shared", *objects, "-o", folder / name, options, f"-L{folder}", *library.link_flags)
 
 
-def build() -> Path:
+def build(real_wheel: bool) -> Path:
     """Returns a folder laid out like a CANN installation, building it if need be."""
-    plan = [(library, library.objects()) for library in libraries_in_link_order()]
+    plan = [(library, library.objects()) for library in libraries_in_link_order(real_wheel)]
     recipe = [[lib.name, lib.link_flags, [path.name for path in objects.values()]] for lib, objects in plan]
     home = CACHE / digest(repr(recipe))
     if home.exists():
@@ -119,7 +141,8 @@ def build() -> Path:
         with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 8)) as pool:
             list(pool.map(lambda job: compile_object(*job), jobs))
         partial = home.with_suffix(".partial")
-        (partial / "lib64").mkdir(parents=True, exist_ok=True)
+        for name in "lib64", "compiler", "opp", "runtime":  # torch_npu checks that the last three exist
+            (partial / name).mkdir(parents=True, exist_ok=True)
         for library, objects in plan:
             link(library, list(objects.values()), partial / "lib64")
         partial.rename(home)

@@ -16,9 +16,8 @@ namespace backend {
 namespace {
 
 sim::Span span_of(const at::Tensor& tensor, bool writes) {
-  char* data = static_cast<char*>(const_cast<void*>(tensor.const_data_ptr()));
   size_t extent = at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize());
-  return {sim::find_block(data), data, extent, writes, extent > tensor.nbytes()};
+  return sim::span_at(tensor.const_data_ptr(), extent, writes, extent > tensor.nbytes());
 }
 
 at::Tensor on_host(const at::Tensor& tensor) {
@@ -39,14 +38,6 @@ bool same_bytes_suffice(const at::Tensor& from, const at::Tensor& to) {
          from.is_conj() == to.is_conj() && from.is_neg() == to.is_neg();
 }
 
-void count_transfer(const char* direction, size_t bytes, bool pinned) {
-  sim::count(direction, "copies");
-  sim::count(direction, "bytes", bytes);
-  if (!pinned) return;
-  sim::count(direction, "pinned_copies");
-  sim::count(direction, "pinned_bytes", bytes);
-}
-
 sim::Moment copy_inline(const at::Tensor& from, const at::Tensor& to, const std::string& name) {
   sim::Stream stream = stream_of(from.is_cpu() ? to : from);
   sim::note_host_queued(stream);
@@ -59,7 +50,7 @@ sim::Moment copy_inline(const at::Tensor& from, const at::Tensor& to, const std:
 void upload(const at::Tensor& from, const at::Tensor& to, bool non_blocking) {
   sim::Span source = span_of(from, false), target = span_of(to, true);
   bool pinned = source.block != nullptr;
-  count_transfer("uploads", to.nbytes(), pinned);
+  sim::count_transfer("uploads", to.nbytes(), pinned);
   if (!pinned || !non_blocking) {
     copy_inline(from, to, "an upload");
     sim::synchronize(stream_of(to), "copy");
@@ -77,7 +68,7 @@ void upload(const at::Tensor& from, const at::Tensor& to, bool non_blocking) {
 void download(const at::Tensor& from, const at::Tensor& to, bool non_blocking) {
   sim::Span source = span_of(from, false), target = span_of(to, true);
   bool pinned = target.block != nullptr;
-  count_transfer("downloads", from.nbytes(), pinned);
+  sim::count_transfer("downloads", from.nbytes(), pinned);
   if (pinned && non_blocking && same_bytes_suffice(from, to) && !sim::task_queue_drops(from.device().index())) {
     auto in_transit = std::make_shared<std::string>();
     sim::note_host_queued(stream_of(from));
@@ -91,7 +82,7 @@ void download(const at::Tensor& from, const at::Tensor& to, bool non_blocking) {
 }
 
 void copy_on_device(const at::Tensor& from, const at::Tensor& to) {
-  count_transfer("device_copies", to.nbytes(), false);
+  sim::count_transfer("device_copies", to.nbytes(), false);
   // Between devices, torch orders the copy against the current streams of both.
   bool between_devices = from.device() != to.device();
   if (between_devices) sim::wait_event(stream_of(from), sim::record_event(stream_of(to)));
@@ -116,7 +107,7 @@ at::Tensor copy_from_and_resize(const at::Tensor& from, const at::Tensor& to) {
 
 at::Scalar read_scalar(const at::Tensor& self) {
   sim::launch_inline(stream_of(self), "item()", {span_of(self, false)});
-  count_transfer("downloads", self.itemsize(), false);
+  sim::count_transfer("downloads", self.itemsize(), false);
   sim::synchronize(stream_of(self), "item");
   return on_host(self).item();
 }

@@ -14,6 +14,7 @@ struct Call {
   std::vector<sim::Span> spans;
   uint64_t workspace_size = 0;
   bool allows_in_place = false;
+  bool allows_another_thread = false;
   // Runs once the host has waited for the launch.
   Work deliver;
 

@@ -39,11 +39,13 @@ void check_host_queue_is_drained(Stream stream, const std::string& launch_name) 
                    "; read npu_stream just before the launch, with its device current"));
 }
 
+uint64_t raw_stream(Stream stream) { return kFirstRawStream + stream.index; }
+
 uint64_t read_raw_stream(Stream stream) {
   use_device();
   drain_host_queue(current_device());
   throw_new_task_queue_error(current_device());
-  return kFirstRawStream + stream.index;
+  return raw_stream(stream);
 }
 
 std::optional<Stream> stream_from_raw(const void* raw) {

@@ -36,6 +36,14 @@ void count(const std::string& group, const std::string& key, int64_t amount) {
   counts[group + ' ' + key] += amount;
 }
 
+void count_transfer(const char* direction, size_t bytes, bool pinned) {
+  count(direction, "copies");
+  count(direction, "bytes", bytes);
+  if (!pinned) return;
+  count(direction, "pinned_copies");
+  count(direction, "pinned_bytes", bytes);
+}
+
 void reset_counts() {
   auto held = lock();
   counts.clear();

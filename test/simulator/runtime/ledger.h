@@ -8,6 +8,7 @@
 namespace sim {
 
 void count(const std::string& group, const std::string& key, int64_t amount = 1);
+void count_transfer(const char* direction, size_t bytes, bool pinned);
 void reset_counts();
 // One "group key amount" line per count.
 std::string list_counts();

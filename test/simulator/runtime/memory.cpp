@@ -59,6 +59,10 @@ std::shared_ptr<Block> find_block(const void* address) {
   return address < block->data + block->size ? block : nullptr;
 }
 
+Span span_at(const void* address, size_t size, bool writes, bool has_gaps) {
+  return {find_block(address), static_cast<char*>(const_cast<void*>(address)), size, writes, has_gaps};
+}
+
 void record_stream(const void* address, Stream stream) {
   auto held = lock();
   if (stream.is_external) throw std::runtime_error("record_stream does not support an external stream");

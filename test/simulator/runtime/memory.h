@@ -48,6 +48,8 @@ void* allocate(int device, size_t size);
 void release(void* data);
 // The live block that holds this address, or null.
 std::shared_ptr<Block> find_block(const void* address);
+// Its block is null for memory that is neither the device's nor pinned.
+Span span_at(const void* address, size_t size, bool writes, bool has_gaps = false);
 void record_stream(const void* address, Stream stream);
 
 struct Usage {

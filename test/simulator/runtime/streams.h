@@ -16,8 +16,8 @@
 
 namespace sim {
 
-// The default stream, and the largest pool. Its streams are handed out in rotation, as torch_npu's are.
-constexpr int kStreamsPerDevice = 33;
+// The default stream, the largest pool, and the few more that the real torch_npu makes.
+constexpr int kStreamsPerDevice = 44;
 constexpr int kStreams = kDevices * kStreamsPerDevice;
 // What torch adds to the id of a stream that it was given as a raw handle.
 constexpr int kExternalIds = 64;
@@ -53,6 +53,7 @@ struct Span;
 
 Stream current_stream(int device);
 void set_current_stream(Stream stream);
+// The pool's streams are handed out in rotation, as torch_npu's are.
 Stream new_stream(int device);
 
 // Queues `work`, which may throw to signal a device fault. `deliver` runs once the host knows it is done.

@@ -61,7 +61,7 @@ std::shared_ptr<Descriptor> find_descriptor(const void* handle) {
 size_t element_size(aclDataType dtype) {
   switch (dtype) {
     case ACL_INT8: case ACL_UINT8: case ACL_BOOL: return 1;
-    case ACL_FLOAT16: case ACL_BF16: return 2;
+    case ACL_INT16: case ACL_FLOAT16: case ACL_BF16: return 2;
     case ACL_FLOAT: case ACL_INT32: return 4;
     case ACL_INT64: case ACL_DOUBLE: return 8;
   }

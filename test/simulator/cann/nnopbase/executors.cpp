@@ -48,7 +48,8 @@ Executor consume(const aclOpExecutor* handle) {
 
 void require_still_valid(const Executor& executor, const std::string& name, sim::Stream stream) {
   require(executor.name == name, "the executor was planned for ", executor.name);
-  require(executor.thread == std::this_thread::get_id(), "the two phases ran on different threads");
+  require(executor.call.allows_another_thread || executor.thread == std::this_thread::get_id(),
+          "the two phases ran on different threads");
   require(stream.device() == sim::current_device(), "the stream is on npu:", stream.device(),
           " but the current device is npu:", sim::current_device());
   for (const auto& descriptor : executor.call.descriptors)

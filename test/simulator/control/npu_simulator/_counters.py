@@ -28,6 +28,7 @@ class Counters:
     synchronizations: Counter[str]
     events: Counter[str]
     streams: Counter[str]
+    runtime_calls: Counter[str]
     uploads: Transfers
     downloads: Transfers
     device_copies: Transfers
@@ -62,6 +63,7 @@ def counters() -> Counters:
         synchronizations=groups["synchronizations"],
         events=groups["events"],
         streams=groups["streams"],
+        runtime_calls=groups["runtime_calls"],
         uploads=Transfers(**groups["uploads"]),
         downloads=Transfers(**groups["downloads"]),
         device_copies=Transfers(**groups["device_copies"]),
