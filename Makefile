@@ -12,7 +12,8 @@ PARALLEL := -n auto --maxprocesses 4 --dist worksteal
 # The real torch_npu claims the device that the stand-in does, so it has an environment of its own.
 REAL_NPU := $(abspath $(or $(TORCH_NPU_ENVIRONMENT),.venv-torch-npu))
 REAL_NPU_STAMP := $(REAL_NPU)/$(notdir $(STAMP))
-REAL_NPU_TESTS := test/real_torch_npu $(patsubst %,test/device/test_%.py,cpu_scripts installed_host late_batches)
+REAL_NPU_TESTS := test/real_torch_npu \
+	$(patsubst %,test/device/test_%.py,cpu_scripts installed_host late_batches libraries masks real_scripts)
 HAS_NPU := import torch, torch_npu; assert torch.npu.is_available()
 
 .PHONY: demo test test-host test-device test-torch-npu test-stock-video test-upstream test-versions lint
