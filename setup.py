@@ -67,7 +67,7 @@ class BuildCore(build_ext):
 
 
 core = Extension(
-    "torchvision_npu.engines.host._core",
+    "torchvision_npu._core",
     sources=sorted(glob(f"{SOURCES}/*.c")),
     depends=sorted(glob(f"{SOURCES}/*.h")),
     libraries=["jpeg", "m"],
@@ -76,6 +76,7 @@ core = Extension(
     # Without -fno-trapping-math, loops that clamp a float are not vectorised. It changes no result.
     extra_compile_args=[
         "-std=gnu11",
+        "-pthread",
         "-O3",
         "-fno-trapping-math",
         "-fno-math-errno",

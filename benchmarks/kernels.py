@@ -18,7 +18,6 @@ from torchvision.transforms.v2 import functional as v2
 
 import torchvision_npu
 from torchvision_npu.cli import timing
-from torchvision_npu.engines.host.native import core
 
 ROUNDS = 7
 CORNERS = [[0, 0], [223, 0], [223, 223], [0, 223]], [[20, 9], [210, 30], [200, 215], [5, 190]]
@@ -59,6 +58,10 @@ TENSOR_KERNELS = {
     "convert": lambda x: v2.to_dtype(x, scale=True),
     "convert, normalize": lambda x: v2.normalize(v2.to_dtype(x, scale=True), [0.4] * 3, [0.2] * 3),
 }
+
+
+def decode(data: bytes, *region: int) -> object:
+    return core.run(((("decode", data, 4, 1, False, *region),),))
 
 
 def timed(pipeline, function, inputs):
@@ -117,8 +120,8 @@ def pillow_at_an_eighth(path):
 def show_floor(paths):
     files = [(Path(path).read_bytes(), *Image.open(path).size) for path in paths]
     jobs = {
-        "Huffman alone, ours": (lambda file: core.decode_jpeg(file[0], (0, file[2] - 1, 1, 1), 1), files),
-        "whole decode, ours": (lambda file: core.decode_jpeg(file[0], (0, 0, *file[1:]), 1), files),
+        "Huffman alone, ours": (lambda file: decode(file[0], 0, file[2] - 1, 1, 1), files),
+        "whole decode, ours": (lambda file: decode(file[0], 0, 0, *file[1:]), files),
         "Pillow at 1/8 scale": (pillow_at_an_eighth, paths),
         "whole decode, Pillow": (lambda path: Image.open(path).load(), paths),
     }

@@ -26,7 +26,7 @@ from workloads.runner import script_process
 FIXED_MEGABYTES = 5
 
 
-class Row(NamedTuple):
+class Benchmark(NamedTuple):
     target: float  # with no workers
     batch_size: int = 32
     batches: int = 6  # in an epoch; even, to load two workers alike
@@ -35,38 +35,38 @@ class Row(NamedTuple):
 
 _DETECTION_BATCH_SIZES = {"hflip": 16, "multiscale": 4, "lsj": 2, "ssd": 4, "ssdlite": 16}
 ROWS = {
-    "image-folder": Row(4),
-    "open": Row(2.9),
-    "open-stack": Row(2.5),
-    "open-mixup": Row(2.2, batches=4),
-    "coco-captions": Row(2.9),
-    "hf-datasets": Row(2.3, batches=4),
-    "webdataset": Row(2.4, batches=4),
-    "stateful": Row(2.7),
-    "timm-train": Row(2.7, batches=4),
-    "timm-randaugment": Row(2.4, batches=4),
-    "timm-eval": Row(3.0, batches=4),
-    "dino": Row(3.5, 8, 4),
-    "decode-image": Row(1.5),
-    "clip-torchvision": Row(1.6, 16),
-    "clip-pil": Row(1.6, 16, 4),
-    "qwen2vl-torchvision": Row(1.4, 8),
-    "qwen2vl-pil": Row(1.4, 8, 4),
-    "gray": Row(2.5, batches=8),
-    "voc": Row(2.5, 8, 4),
+    "image-folder": Benchmark(4),
+    "open": Benchmark(2.9),
+    "open-stack": Benchmark(2.5),
+    "open-mixup": Benchmark(2.2, batches=4),
+    "coco-captions": Benchmark(2.9),
+    "hf-datasets": Benchmark(2.3, batches=4),
+    "webdataset": Benchmark(2.4, batches=4),
+    "stateful": Benchmark(2.7),
+    "timm-train": Benchmark(2.7, batches=4),
+    "timm-randaugment": Benchmark(2.4, batches=4),
+    "timm-eval": Benchmark(3.0, batches=4),
+    "dino": Benchmark(3.5, 8, 4),
+    "decode-image": Benchmark(1.5),
+    "clip-torchvision": Benchmark(1.6, 16),
+    "clip-pil": Benchmark(1.6, 16, 4),
+    "qwen2vl-torchvision": Benchmark(1.4, 8),
+    "qwen2vl-pil": Benchmark(1.4, 8, 4),
+    "gray": Benchmark(2.5, batches=8),
+    "voc": Benchmark(2.5, 8, 4),
     **{
-        f"detection-{recipe}-{kind}": Row(1.5, batch_size)
+        f"detection-{recipe}-{kind}": Benchmark(1.5, batch_size)
         for recipe, batch_size in _DETECTION_BATCH_SIZES.items()
         for kind in ("pil", "tensor")
     },
-    "every-pixel-array": Row(1, batches=4, limits_memory=True),
-    "every-pixel-draw": Row(1, batches=4, limits_memory=True),
-    "sizes": Row(1, batches=64, limits_memory=True),
-    "32x32-files": Row(1, batches=20),
-    "32x32-arrays": Row(1, batches=30),
-    "tiny-tensors": Row(1, batches=30),
-    "declined-tensors": Row(1, batches=30),
-    "declined-images": Row(1, batches=10),
+    "every-pixel-array": Benchmark(1, batches=4, limits_memory=True),
+    "every-pixel-draw": Benchmark(1, batches=4, limits_memory=True),
+    "sizes": Benchmark(1, batches=64, limits_memory=True),
+    "32x32-files": Benchmark(1, batches=20),
+    "32x32-arrays": Benchmark(1, batches=30),
+    "tiny-tensors": Benchmark(1, batches=30),
+    "declined-tensors": Benchmark(1, batches=30),
+    "declined-images": Benchmark(1, batches=10),
 }
 
 
@@ -110,7 +110,7 @@ def measure(name: str, options: argparse.Namespace) -> Iterator[tuple[int, Resul
             print(f"\n{name}:\n{ours('profile').result()}\n", file=sys.stderr)
 
 
-def verdict(row: Row, result: Result) -> str:
+def verdict(row: Benchmark, result: Result) -> str:
     stock, ours = result.megabytes
     if row.limits_memory and ours > stock + FIXED_MEGABYTES:
         return "no: memory"

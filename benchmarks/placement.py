@@ -17,11 +17,13 @@ import torch
 from torchvision.transforms import RandomResizedCrop
 
 from torchvision_npu.cli import timing
-from torchvision_npu.engines.host.native import core
-from torchvision_npu.engines.host.rendering import render
-from torchvision_npu.engines.host.sources import JpegSource, PixelSource
+from torchvision_npu.engines.host.run import AS_PICTURE, run
 from torchvision_npu.loader.device import place
-from torchvision_npu.records import jpeg, steps
+from torchvision_npu.native import core
+from torchvision_npu.records import steps
+from torchvision_npu.sources import jpeg_header as jpeg
+from torchvision_npu.sources.jpeg import JpegSource
+from torchvision_npu.sources.pixels import PixelSource
 
 RESIZE = steps.Resize(224, 224, "bilinear")
 
@@ -53,6 +55,10 @@ def one_round(files):
         "_DECODE_PER_PIXEL": (nanoseconds(decode, crops) - huffman) / pixels,
         "_STEP_PER_PIXEL": nanoseconds(render, pictures) / sum(crop.height * crop.width for _, crop in crops),
     }
+
+
+def render(source: object, image_steps: steps.Steps) -> object:
+    return run([(source, image_steps, AS_PICTURE, ())], may_keep=False)[0]
 
 
 def main() -> None:

@@ -15,9 +15,8 @@ LAYERS = (
     ("cache",),
     ("sources",),
     ("records",),
-    ("settings", "report", "summary", "memory"),
+    ("settings", "report", "summary", "memory", "reasons", "native", "_core"),
 )
-CORE = ["engines", "host", "native", "core"]  # the C library, which imports nothing of ours
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 
 
@@ -37,7 +36,7 @@ def imports():
 
 
 def test_no_import_points_up():
-    ours = [(file, name) for file, name in imports() if name[0] == PACKAGE.name and name[1:] != CORE]
+    ours = [(file, name) for file, name in imports() if name[0] == PACKAGE.name]
     assert len(ours) > 100
     assert [(file, name) for file, name in ours if DEPTH.get([*name, ""][1], 0) < DEPTH[file[0]]] == []
 

@@ -11,8 +11,9 @@ from torch.utils.data import DataLoader
 from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
 
-from torchvision_npu import profile, summary
-from torchvision_npu.report import Row
+from torchvision_npu import open_image, profile, summary
+from torchvision_npu.reasons import Cure, Reason
+from torchvision_npu.report import ProfileRow
 
 
 def printed(job):
@@ -46,6 +47,12 @@ def test_another_format_from_image_open(npu, kind):
     assert advice.startswith("To gain most: set TORCHVISION_NPU_CACHE")
 
 
+@pytest.mark.parametrize("opener", [Image.open, open_image])
+def test_the_cache_is_no_cure_for_a_format_that_it_does_not_hold(npu, opener):
+    data = encode(noise(300, 300), "TIFF")
+    assert "CACHE" not in printed(lambda: T.Resize(20)(opener(io.BytesIO(data))).tobytes())[-1]
+
+
 def test_a_progressive_jpeg(npu):
     _, rest, _, advice = printed(resized(progressive=True))
     assert rest == "Not accelerated: decode (5 of 5 calls). Reason: a progressive JPEG."
@@ -73,17 +80,19 @@ def test_pixels_from_another_decoder_and_no_work_at_all(npu):
 
 def test_the_dearest_cause_wins_and_a_trifle_is_no_advice():
     hits, alpha = (
-        Row("cache hit", "host", "", 9, 1.0),
-        Row("resize", "stock", "the image is not RGB", 1, 0.01),
+        ProfileRow("cache hit", "host", "", 9, 1.0),
+        ProfileRow("resize", "stock", Reason("alpha", Cure.CONVERT_TO_RGB), 1, 0.01),
     )
     assert "workers" in summary.best_change([hits, alpha], True)
     assert "RGB" in summary.best_change([hits, alpha._replace(seconds=0.5)], True)
-    full = Row("cache miss", "host", "the cache is full", 9, 0.0)
-    assert "CACHE_GB" in summary.best_change([hits, alpha, full, Row("decode", "host", "", 9, 2.0)], True)
+    full = ProfileRow("cache miss", "host", Reason("full", Cure.LARGER_CACHE), 9, 0.0)
+    assert "CACHE_GB" in summary.best_change(
+        [hits, alpha, full, ProfileRow("decode", "host", "", 9, 2.0)], True
+    )
 
 
 def test_finishing_a_batch_on_the_device_counts_as_accelerated():
-    rows = [Row("normalize", "stock", "torch does it once for the whole batch", 6, 0.1)]
+    rows = [ProfileRow("normalize", "stock", Reason("once", Cure.NONE_NEEDED), 6, 0.1)]
     assert summary.summarize(rows, True).startswith(
         "Accelerated on the device: normalize.\nAnything not listed"
     )
@@ -99,7 +108,7 @@ def test_a_full_cache(npu, tmp_path, monkeypatch):
 def test_without_the_core():
     result = python(f"""
         import sys
-        sys.modules["torchvision_npu.engines.host._core"] = None
+        sys.modules["torchvision_npu._core"] = None
         import torchvision, torchvision_npu
         torchvision.set_image_backend("npu")
         with torchvision_npu.profile() as report:

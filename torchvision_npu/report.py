@@ -15,7 +15,7 @@ from .summary import summarize
 STOCK = "stock"
 
 
-class Row(NamedTuple):
+class ProfileRow(NamedTuple):
     operation: str
     engine: str  # docs/usage.md lists the names
     reason: str  # why a faster way was not taken, or ''
@@ -31,10 +31,10 @@ class Profile:
         self._has_workers = False
 
     @property
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[ProfileRow]:
         """The slowest first."""
         with _lock:
-            rows = [Row(*key, *total) for key, total in self._totals.items()]
+            rows = [ProfileRow(*key, *total) for key, total in self._totals.items()]
         return sorted(rows, key=lambda row: -row.seconds)
 
     def calls(self, operation: str | None = None, engine: str | None = None) -> int:
@@ -93,11 +93,15 @@ def add(rows: Iterable[tuple[str, str, str, int, float]]) -> None:
                 listener._totals[key] = earlier_calls + calls, earlier_seconds + seconds
 
 
-def add_from_worker(rows: Iterable[Row]) -> None:
+def add_from_worker(rows: Iterable[ProfileRow]) -> None:
     add(rows)
     with _lock:
         for listener in _listening:
             listener._has_workers = True
+
+
+def is_listening() -> bool:
+    return bool(_listening)
 
 
 def note(operation: str, engine: str, started: float | None = None, reason: str = "", calls: int = 1) -> None:

@@ -6,34 +6,29 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from .reasons import Cure, cure_of
+
 if TYPE_CHECKING:
-    from .report import Row
+    from .report import ProfileRow
 
 _CACHE = (
     "set TORCHVISION_NPU_CACHE to a local folder, so later epochs skip decoding. "
     "It takes 3 bytes for each pixel, and slows the first epoch."
 )
-_WORKERS = "give the DataLoader workers (num_workers), so that loading overlaps with the model."
-_CONVERT_LAST = (
-    "open files with PIL.Image.open, and convert them to tensors after the crops and resizes, "
-    "so that only what is kept gets decoded."
-)
-_FAST = (
-    "set TORCHVISION_NPU_PRECISION=fast, so DVPP shrinks images too. "
-    "It does so without antialiasing, which may change your model's accuracy."
-)
-# Part of a reason in the profile, and the change that removes it. The first that matches counts.
-CURES = {
-    "C core": "install the C core. `torchvision-npu doctor` says how.",
-    "cache is full": "raise TORCHVISION_NPU_CACHE_GB, or give the cache a larger folder.",
-    "given to torchvision.io": f"open files with PIL.Image.open, and {_CACHE}",
-    "progressive": f"make the JPEG files baseline, which `jpegtran` does without loss, or {_CACHE}",
-    "not a JPEG": _CACHE,
-    "not RGB": 'call `.convert("RGB")` on each image before the first transform.',
-    "PIL images only": _CONVERT_LAST,
-    "into a tensor": _CONVERT_LAST,
-    "with antialiasing": _FAST,
+_ADVICE = {
+    Cure.INSTALL_CORE: "install the C core. `torchvision-npu doctor` says how.",
+    Cure.WORKERS: "give the DataLoader workers (num_workers), so that loading overlaps with the model.",
+    Cure.CACHE: _CACHE,
+    Cure.LARGER_CACHE: "raise TORCHVISION_NPU_CACHE_GB, or give the cache a larger folder.",
+    Cure.BASELINE_OR_CACHE: f"make the JPEG files baseline, which `jpegtran` does without loss, or {_CACHE}",
+    Cure.PILLOW_AND_CACHE: f"open files with PIL.Image.open, and {_CACHE}",
+    Cure.CONVERT_TO_RGB: 'call `.convert("RGB")` on each image before the first transform.',
+    Cure.CONVERT_LAST: "open files with PIL.Image.open, and convert them to tensors after the crops and "
+    "resizes, so that only what is kept gets decoded.",
+    Cure.FAST: "set TORCHVISION_NPU_PRECISION=fast, so DVPP shrinks images too. "
+    "It does so without antialiasing, which may change your model's accuracy.",
 }
+_TURN_ON_CACHE = Cure.CACHE, Cure.BASELINE_OR_CACHE, Cure.PILLOW_AND_CACHE
 _NOTHING_RAN = (
     "No image was decoded or transformed under the 'npu' backend. If some should have been, set it before "
     "building the dataset, or set TORCHVISION_NPU_ENABLE=1."
@@ -50,8 +45,6 @@ _NO_CURE = "nothing here stands out. If the model still waits for data, add Data
 _PLACES = {"host": "on the host", "dvpp": "on DVPP", "cuda": "on the GPU"}
 _HIT, _MISS = "cache hit", "cache miss"
 _NOT_OPERATIONS = ("sample", "batch", _HIT, _MISS)
-# A batch on a device is finished by torch's operations there, which is the quick way.
-_BY_DESIGN = ("torch does it once for the whole batch", "torch writes only the box")
 _LEAST_SHARE = 0.05  # of the time in the profile, for a change to be worth the user's while
 
 
@@ -62,33 +55,33 @@ def _grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
     return {key: ", ".join(names) for key, names in groups.items()}
 
 
-def _calls(rows: Sequence[Row], operation: str) -> int:
+def _calls(rows: Sequence[ProfileRow], operation: str) -> int:
     return sum(row.calls for row in rows if row.operation == operation)
 
 
-def best_change(rows: Sequence[Row], has_workers: bool) -> str:
+def best_change(rows: Sequence[ProfileRow], has_workers: bool) -> str:
     """Each cure is credited with the time of the rows that it would speed up."""
     has_cache = any(row.operation in (_HIT, _MISS) for row in rows)
     decoding = sum(row.seconds for row in rows if row.operation == "decode")
-    gains: Counter[str] = Counter()
+    gains: Counter[Cure] = Counter()
     for row in rows:
-        cure = next((cure for cause, cure in CURES.items() if cause in row.reason), None)
+        cure = cure_of(row.reason)
         if cure is None and (row.operation, row.engine) == ("decode", "host"):
-            cure = _CACHE if has_workers else _WORKERS
-        if cure and not (has_cache and _CACHE in cure):
+            cure = Cure.CACHE if has_workers else Cure.WORKERS
+        if cure in _ADVICE and not (has_cache and cure in _TURN_ON_CACHE):
             seconds = decoding / 2 if row.operation == _MISS else row.seconds
             gains[cure] += seconds  # type: ignore[assignment]
     for cure, seconds in gains.most_common(1):
         if seconds > _LEAST_SHARE * sum(row.seconds for row in rows):
-            return cure
+            return _ADVICE[cure]
     return _NO_CURE if has_cache or _calls(rows, "decode") else _NO_DECODING
 
 
-def summarize(rows: Sequence[Row], has_workers: bool) -> str:
+def summarize(rows: Sequence[ProfileRow], has_workers: bool) -> str:
     if not rows:
         return _NOTHING_RAN
     work = [
-        row._replace(engine="torch") if row.reason in _BY_DESIGN else row
+        row._replace(engine="torch") if cure_of(row.reason) is Cure.NONE_NEEDED else row
         for row in rows
         if row.operation not in _NOT_OPERATIONS
     ]

@@ -14,7 +14,7 @@ import pytest
 import torchvision
 from cache.files import KINDS, make, read
 
-from torchvision_npu.engines.host.native import core
+from torchvision_npu.native import core
 
 ARCHIVE = Path(__file__).with_suffix(".zip")
 

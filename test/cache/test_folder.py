@@ -3,11 +3,11 @@
 import errno
 import fcntl
 import os
+import resource
 import shutil
 import signal
 import stat
 import struct
-import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -24,6 +24,7 @@ import torchvision_npu
 from torchvision_npu.cache import folder, store
 from torchvision_npu.cli import main
 from torchvision_npu.loader.host import batch as host_batch
+from torchvision_npu.native import core
 
 pytestmark = pytest.mark.filterwarnings("error:torchvision_npu. the cache")
 both = pytest.mark.parametrize("kind", ["baseline", "png"])
@@ -102,19 +103,24 @@ def test_processes_and_threads_keep_one_bound(cache, monkeypatch):
     assert use(cache) == ledger(cache).used == 25 * CHARGE and read(*data) == (25, 15)
 
 
-@pytest.mark.parametrize("call", ["pwrite", "pwritev"])
-def test_a_killed_writer_loses_no_space(cache, monkeypatch, call):
+@pytest.mark.parametrize("is_writing", [False, True], ids=["in the ledger", "in the entry"])
+def test_a_killed_writer_loses_no_space(cache, monkeypatch, is_writing):
     monkeypatch.setenv("TORCHVISION_NPU_CACHE_GB", str(2 * CHARGE / 1e9))
-    data, write = files("png", 3), getattr(os, call)
+    data, write = files("png", 3), os.pwrite
 
     def job():
         def die_once_it_exists(*arguments):
             return os.kill(os.getpid(), signal.SIGKILL) if entries(cache) else write(*arguments)
 
-        setattr(os, call, die_once_it_exists)
+        if is_writing:
+            signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            resource.setrlimit(resource.RLIMIT_FSIZE, (CHARGE // 2, CHARGE // 2))
+        else:
+            os.pwrite = die_once_it_exists
         read(data[0])
 
-    assert in_child(job)() == -signal.SIGKILL
+    assert in_child(job)() == -(signal.SIGXFSZ if is_writing else signal.SIGKILL)
     assert read(*data) == (0, 3) and read(*data) == (2, 1) and use(cache) == ledger(cache).used
 
 
@@ -241,13 +247,15 @@ def _failing(number):
 
 
 @both
-@pytest.mark.parametrize("write", [_failing(errno.ENOSPC), lambda *_: 100])
-def test_a_full_disk(cache, monkeypatch, kind, write):
-    data = files(kind, 4)
+def test_a_write_that_fails_half_way(cache, kind):
+    data, limits = files(kind, 4), resource.getrlimit(resource.RLIMIT_FSIZE)
     read(data[0])
-    monkeypatch.setattr(os, "pwritev", write)
-    result, message = one_warning(lambda: read(*data))
-    assert result == (1, 3) and "No space" in message and use(cache) == ledger(cache).used == CHARGE
+    resource.setrlimit(resource.RLIMIT_FSIZE, (CHARGE // 2, limits[1]))
+    try:
+        result, message = one_warning(lambda: read(*data))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert result == (1, 3) and "too large" in message and use(cache) == ledger(cache).used == CHARGE
 
 
 def test_a_read_only_folder_still_serves(cache, monkeypatch):
@@ -341,47 +349,22 @@ def test_doctor_and_clear(cache, capsys, monkeypatch):
 
 
 @pytest.mark.parametrize("room", [100, 3])
-def test_a_loader_without_workers_writes_in_the_background_within_the_bound(
-    cache, tmp_path, monkeypatch, room
-):
+def test_a_loader_without_workers_fills_on_a_spare_core_within_the_bound(cache, tmp_path, monkeypatch, room):
     monkeypatch.setenv("TORCHVISION_NPU_CACHE_GB", str(room * CHARGE / 1e9))
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
     monkeypatch.setattr(host_batch, "threads", lambda: 1)
-    data, writers, write = files("baseline", 7), set(), os.pwritev
-    monkeypatch.setattr(os, "pwritev", lambda *each: writers.add(threading.get_ident()) or write(*each))
+    data, threads, run = files("baseline", 7), set(), core.run
+    monkeypatch.setattr(core, "run", lambda *given: threads.add(given[1:]) or run(*given))
     (tmp_path / "data/a").mkdir(parents=True)
     order = [data[0], data[1], *data[1:]]
     for number, each in enumerate(order):
         (tmp_path / f"data/a/{number}.jpg").write_bytes(each)
-    threads, kept = threading.active_count(), min(room, 7)
+    kept = min(room, 7)
     with torchvision_npu.profile() as profile:
         ((batch, _),) = DataLoader(ImageFolder(tmp_path / "data", T.ToTensor()), 8)
-    assert (
-        threading.active_count() == threads
-        and writers - {threading.get_ident()}
-        and counts(profile) == (1, 7)
-    )
+    assert (2,) in threads and counts(profile) == (0, 8)
     assert np.array_equal(batch, np.stack([T.ToTensor()(pillow(each)) for each in order]))
     assert use(cache) == ledger(cache).used == kept * CHARGE and read(*data) == (kept, 7 - kept)
-
-
-def test_a_process_that_can_start_no_thread_writes_entries_itself(cache, monkeypatch):
-    def refuse(thread):
-        raise RuntimeError("can't start new thread")
-
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
-    monkeypatch.setattr(host_batch, "threads", lambda: 1)
-    monkeypatch.setattr(threading.Thread, "start", refuse)
-    data = files("baseline", 4)
-
-    class Files(list):
-        def __getitem__(self, index):
-            return T.ToTensor()(torchvision_npu.open_image(data[index]))
-
-    with torchvision_npu.profile() as profile:
-        (batch,) = DataLoader(Files(data), 4)
-    assert np.array_equal(batch, np.stack([T.ToTensor()(pillow(each)) for each in data]))
-    assert counts(profile) == (0, 4) and read(*data) == (4, 0)
 
 
 def test_a_file_system_without_locks_leaks_no_file(cache, monkeypatch):

@@ -6,7 +6,8 @@ from hashlib import sha256, shake_256
 import numpy as np
 import pytest
 
-from torchvision_npu.engines.host.native import core
+from torchvision_npu.native import core
+from torchvision_npu.sources.pixels import from_array, picture_from
 
 KEY = shake_256(b"key").digest(4096)
 
@@ -36,10 +37,21 @@ def test_known_digests(size, known):
     assert sha256(core.digest_blocks(data_of(size), KEY)).hexdigest()[:16] == known
 
 
-def test_known_checksums():
-    pixels = np.frombuffer(data_of(9 * 50 * 3), np.uint8)
-    sums = core.sum_bands((50, 9, 3, KEY, 77), (pixels.ctypes.data, pixels.size))
-    assert sums.hex() == "72584d173147768c61adc776daa7f693"
+def written(path, pixels):
+    """The arguments of an entry of these pixels."""
+    height, width, pixel_size = pixels.shape
+    path.touch()
+    entry = bytes(path), b"h" * 64, KEY, 77, width, height, pixel_size
+    picture = (
+        core.Picture(pixels.tobytes(), width, height, pixel_size) if pixel_size != 3 else from_array(pixels)
+    )
+    assert core.run(((("pixels", picture), ("write_entry", *entry, 0)),))[0] == [[]]
+    return entry
+
+
+def test_known_checksums(tmp_path):
+    written(tmp_path / "entry", np.frombuffer(data_of(9 * 50 * 3), np.uint8).reshape(9, 50, 3))
+    assert (tmp_path / "entry").read_bytes()[64:80].hex() == "72584d173147768c61adc776daa7f693"
 
 
 def test_every_byte_of_the_file_and_of_the_key_counts():
@@ -57,19 +69,15 @@ def test_any_region_reads_back(tmp_path, shape):
     height, width, pixel_size = shape
     draw = random.Random(1)
     pixels = np.random.default_rng(0).integers(0, 256, shape, dtype=np.uint8)
-    bands = width, height, pixel_size, KEY, 77
-    sums = core.sum_bands(bands, (pixels.ctypes.data, pixels.size))
-    (tmp_path / "rows").write_bytes(b"abc" + pixels.tobytes())
-    with open(tmp_path / "rows") as file:
-        for _ in range(20):
-            left, top = draw.randrange(width), draw.randrange(height)
-            size = draw.randint(1, width - left), draw.randint(1, height - top)
-            picture = core.read_bands(bands, file.fileno(), 3, sums, (left, top, *size))
-            actual = picture.rgb_bytes() if pixel_size == 3 else picture.tobytes()
-            assert actual == pixels[top:, left:][: size[1], : size[0]].tobytes()
-        assert core.read_bands(bands, file.fileno(), 4, sums, (0, 0, width, height)) is None
-        for region in (-1, 0, 1, 1), (0, 0, width + 1, 1), (0, height, 1, 1), (0, 0, 0, 1):
-            with pytest.raises(ValueError):
-                core.read_bands(bands, file.fileno(), 3, sums, region)
+    entry = written(tmp_path / "entry", pixels)
+    for _ in range(20):
+        left, top = draw.randrange(width), draw.randrange(height)
+        size = draw.randint(1, width - left), draw.randint(1, height - top)
+        picture = picture_from([("read_entry", *entry, left, top, *size)])
+        actual = picture.rgb_bytes() if pixel_size == 3 else picture.tobytes()
+        assert actual == pixels[top:, left:][: size[1], : size[0]].tobytes()
+    for other in (entry[0], bytes(64), *entry[2:]), (*entry[:3], 78, *entry[4:]):
+        assert picture_from([("read_entry", *other, 0, 0, width, height)]) is None
+    for region in (-1, 0, 1, 1), (0, 0, width + 1, 1), (0, height, 1, 1), (0, 0, 0, 1):
         with pytest.raises(ValueError):
-            core.read_bands(bands, file.fileno(), 3, sums[1:], (0, 0, 1, 1))
+            picture_from([("read_entry", *entry, *region)])

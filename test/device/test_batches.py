@@ -358,7 +358,7 @@ def test_device_memory_is_flat_over_1000_batches(tmp_path):
 def test_a_script_that_sets_its_device_at_module_level_and_has_no_c_core(odd_folder, tmp_path):
     script = """
         import sys
-        sys.modules["torchvision_npu.engines.host._core"] = None
+        sys.modules["torchvision_npu._core"] = None
         import torch, torch_npu, torchvision, torchvision_npu
         from torchvision import transforms as T
 

@@ -5,12 +5,13 @@ import io
 import multiprocessing
 import pickle
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
 import torchvision
-from device.loaders import CROP, FLIP, HALVES, TRAIN, moved, write_folder
+from device.loaders import CROP, FLIP, HALVES, TRAIN, moved, on_dvpp, write_folder
 from device.support import PINNED, reasons, simulated, simulator, two_devices
 from PIL import Image
 from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, get_worker_info
@@ -151,9 +152,13 @@ def test_a_pinned_batch_is_still_pinned_once_it_is_read(folder, workers):
 
 
 @pytest.mark.skipif(torch.__version__ < (2, 4), reason="torch gives a null pointer")
-def test_code_beneath_torchs_dispatch_gets_an_error_and_no_memory(folder):
-    with pytest.raises(RuntimeError, match="data pointer"):
-        torch._C._to_dlpack(first_batch(folder))
+def test_code_beneath_torchs_dispatch_gets_an_error_or_filled_memory(folder):
+    try:
+        expected, actual, _ = both_ways(lambda: torch.from_dlpack(torch._C._to_dlpack(first_batch(folder))))
+    except RuntimeError as error:
+        assert "data pointer" in str(error)
+    else:  # older releases of torch take a view first
+        assert torch.equal(actual, expected)
 
 
 MOVES = {
@@ -170,13 +175,20 @@ MOVES = {
 }
 
 
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
 @pytest.mark.parametrize("move", MOVES)
-def test_a_move_builds_it_on_the_device(folder, move):
-    expected, actual, seen = both_ways(lambda: MOVES[move](first_batch(folder, EXACT)))
+def test_a_move_builds_it_on_the_device(folder, move, mode):
+    expected, actual, seen = both_ways(mode()(lambda: MOVES[move](first_batch(folder, EXACT))))
     assert type(actual) is torch.Tensor
     torch.testing.assert_close(actual.cpu(), expected.cpu(), rtol=0, atol=1e-6)
     assert (actual.device, actual.stride()) == (expected.device, expected.stride())
     assert seen.calls("decode", "dvpp") >= 4 and not seen.calls("decode", "host")
+
+
+@pytest.mark.parametrize("read", ["to the CPU, not blocking", "to a dtype", "copied from"])
+def test_what_moves_nothing_is_a_read_in_inference_mode_too(folder, read):
+    expected, actual, _ = both_ways(torch.inference_mode()(lambda: READS[read](first_batch(folder))))
+    assert type(actual) is torch.Tensor and torch.equal(actual, expected)
 
 
 def test_a_moved_batch_is_still_exact_on_the_cpu(folder):
@@ -224,14 +236,14 @@ def test_training_after_a_look_at_the_first_batch_returns_to_dvpp(folder, worker
     assert (seen.calls("decode", "host"), seen.calls("decode", "dvpp")) == (lag, 12 - lag)
 
 
-@pytest.mark.parametrize(("every", "on_dvpp"), [(3, 12), (1, 2)])
-def test_only_a_log_of_every_moved_batch_gives_the_work_to_the_host(folder, every, on_dvpp):
+@pytest.mark.parametrize(("every", "decoded"), [(3, 12), (1, 2)])
+def test_only_a_log_of_every_moved_batch_gives_the_work_to_the_host(folder, every, decoded):
     with profile() as seen:
         for step, (images, _) in enumerate(DataLoader(ImageFolder(folder, TRAIN), 1)):
             images.npu()
             if step % every == 0:
                 images.numpy()
-    assert seen.calls("decode", "dvpp") == on_dvpp
+    assert seen.calls("decode", "dvpp") == decoded
 
 
 class Uneven(IterableDataset):
@@ -257,6 +269,19 @@ def test_a_streams_pixels_do_not_depend_on_when_a_worker_runs_dry(folder):
     assert seen.calls("decode", "dvpp")
 
 
+def test_pixels_do_not_depend_on_how_far_a_background_thread_has_fetched(folder):
+    def epoch(pause):
+        torch.manual_seed(0)
+        batches = iter(DataLoader(ImageFolder(folder, TRAIN), 1))
+        with ThreadPoolExecutor(1) as background:
+            fetched = [background.submit(lambda: time.sleep(0.01) or next(batches)) for _ in range(12)]
+            time.sleep(pause)
+            first = fetched[0].result()[0].clone()
+            return torch.cat([first, *(batch.result()[0].npu().cpu() for batch in fetched[1:])])
+
+    assert torch.equal(epoch(0), epoch(0.5))
+
+
 def test_a_list_of_all_batches_takes_no_device_memory_and_few_files(folder):
     loader = DataLoader(ImageFolder(folder, TRAIN), 1, sampler=[0] * 40, num_workers=1)
     before = torch.npu.memory_allocated()
@@ -264,6 +289,17 @@ def test_a_list_of_all_batches_takes_no_device_memory_and_few_files(folder):
         batches = list(loader)
     assert torch.npu.memory_allocated() <= before and all(images.is_cpu for images, _ in batches)
     assert seen.calls("decode", "host") == 21 and "keeps many batches" in reasons(seen)
+
+
+def test_batches_that_wait_in_an_abandoned_iterator_do_not_count_as_kept(folder):
+    dataset = ImageFolder(folder, TRAIN)
+    loader = DataLoader(dataset, 1, sampler=[0] * 24, num_workers=1, prefetch_factor=20, **PINNED)
+    abandoned = iter(loader)
+    while abandoned._data_queue.qsize() < 20:
+        time.sleep(0.01)
+    with profile() as seen:
+        list(map(moved, loader))
+    assert on_dvpp(seen) == 24
 
 
 @simulated
@@ -337,3 +373,10 @@ def test_whole_files_take_no_more_shared_memory_than_stocks_batches(tmp_path):
 
     expected, actual, seen = both_ways(job)
     assert seen.calls("decode", "dvpp") == 12 and actual <= expected
+
+
+def test_files_travel_in_memory_on_a_python_without_memfd_create(folder, monkeypatch):
+    monkeypatch.delattr("os.memfd_create", raising=False)
+    batch = first_batch(folder, num_workers=1)
+    with open("/proc/self/maps") as maps:
+        assert "memfd:torchvision_npu" in maps.read() and batch.npu().any()

@@ -175,7 +175,7 @@ def test_a_scripts_own_image_open_is_placed_as_an_image_folder_is(sizes, opener,
 def test_without_the_core_nothing_can_be_checked_so_the_host_decodes(sizes, tmp_path):
     script = """
         import sys
-        sys.modules["torchvision_npu.engines.host._core"] = None
+        sys.modules["torchvision_npu._core"] = None
         import torch, torchvision, torchvision_npu
         from torchvision import transforms as T
 

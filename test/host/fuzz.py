@@ -45,15 +45,20 @@ def damaged_jpeg():
     return bytes(data)
 
 
-def write_sample(data, box):
-    x, y = ((side, 0, side, 9, rng.randint(0, 3), rng.randint(1, 6)) for side in box[2:])
-    corner = [rng.choice((at, at, integer())) for at in box[:2]]
-    item_size, flips = rng.choice((1, 2, 4, 8)), [rng.random() < 0.5 for _ in range(3)]
-    size = 3 * x[5] * y[5] * item_size
-    out = (ctypes.c_char * max(size, 17))()
-    resampling = *corner, x, y, rng.randint(-1, 6), *flips[:2]
-    tables, memory = rng.choice((None, bytes(768 * item_size))), (ctypes.addressof(out), size)
-    core.write_samples(((data, rng.choice((1, 1, 2, 3)), resampling, flips[2], tables, memory),) * 2)
+def ran(*program):
+    """The last picture, or None if a read or a write failed."""
+    outcome = core.run(((*program, ("picture",)),), 2)[0][0]
+    return outcome[-1] if isinstance(outcome, list) else None
+
+
+def buffer_of(size):
+    """ctypes keeps a small buffer inside its object, where an overrun would go unseen."""
+    buffer = (ctypes.c_char * max(size, 17))()
+    alive.append(buffer)
+    return ctypes.addressof(buffer), size
+
+
+alive = []
 
 
 def fuzz_decoder():
@@ -66,30 +71,22 @@ def fuzz_decoder():
         expected = image.convert("RGB")
     width, height = rng.randint(1, size[0]), rng.randint(1, size[1])
     left, top = rng.randint(0, size[0] - width), rng.randint(0, size[1] - height)
-    with contextlib.suppress(core.JpegError):
-        core.decode_jpeg(
-            data,
-            (left // 2, top // 2, rng.randint(-1, 9), rng.randint(-1, 9)),
-            rng.choice((2, 4, 8)),
-            rng.choice((1, 4)),
-        )
-    with contextlib.suppress(core.JpegError):
-        core.check_scan(data)
-    with contextlib.suppress(core.JpegError):
-        pixel_size = rng.choice((1, 3, 4))
-        out = ctypes.create_string_buffer(max(size[0] * size[1] * pixel_size, 64))
-        core.decode_into(data, pixel_size, (ctypes.addressof(out), size[0] * size[1] * pixel_size))
+    core.check_scan(data)
+    small = left // 2, top // 2, rng.randint(-1, 9), rng.randint(-1, 9)
+    store, pixel_size, depth = rng.choice(
+        (("store_pixels", 1, 1), ("store_pixels", 4, 4), ("store_interleaved", 3, 4))
+    )
+    whole = "decode", data, depth, 1, True, 0, 0, *size
+    shrunk = ("decode", data, depth, rng.choice((2, 3, 4, 8)), False, *small), ("picture",)
     with contextlib.suppress(ValueError):
-        write_sample(data, (left, top, width, height))
-    try:
-        core.check_jpeg(data)
-        depth = 1 if expected and image.mode == "L" and rng.random() < 0.5 else 4
-        picture = core.decode_jpeg(data, (left, top, width, height), 1, depth)
-    except core.JpegError:
+        core.run(((whole, (store, *buffer_of(size[0] * size[1] * pixel_size))), shrunk, shrunk), 2)
+    depth = 1 if expected and image.mode == "L" and rng.random() < 0.5 else 4
+    picture = ran(("decode", data, depth, 1, False, left, top, width, height), ("channels", 3))
+    if not (picture and core.check_jpeg(data)):
         return 0
     if expected is None:  # Pillow's header parser is fussier than libjpeg about application segments
         return 0
-    actual = Image.frombytes("RGB", picture.size, picture.with_channels(3).rgb_bytes())
+    actual = Image.frombytes("RGB", picture.size, picture.rgb_bytes())
     assert actual.tobytes() == expected.crop((left, top, left + width, top + height)).tobytes(), data.hex()
     return 1
 
@@ -102,39 +99,35 @@ def real():
     return rng.choice((rng.uniform(-3, 3),) * 9 + (0.0, 1e30, -1e300, 32767.9, float("inf"), float("nan")))
 
 
-def resample(picture):
-    axes, kind = [], rng.randint(-1, 6)
+def coin():
+    return rng.random() < 0.5
+
+
+def resize(picture):
+    axes = []
     for size in picture.size:
         origin, out = rng.choice((0, 0, 0.75, real())), integer()
-        first = rng.choice((0, integer()))
-        axes.append(
-            (size, origin, rng.choice((size - origin, size, real())), out, first, min(out - first, 50))
-        )
-    (left, width), (top, height) = (core.needed_span(axis, kind) for axis in axes)
-    return picture.crop(left, top, width, height).resample(
-        *axes, kind, rng.random() < 0.5, rng.random() < 0.5
-    )
+        first, extent = rng.choice((0, integer())), rng.choice((size - origin, size, real()))
+        axes += rng.choice((0, 0, 0, integer())), size, origin, extent, out, first, min(out - first, 50)
+    return [("resize", *axes, rng.randint(-1, 6), coin(), coin())]
 
 
 def store(picture):
     channels, area = picture.channels, picture.size[0] * picture.size[1]
     count, item_size = channels * area, rng.choice((1, 2, 3, 4, 8))
-    buffers = [ctypes.create_string_buffer(max(size, 64)) for size in (count, count * item_size)]
-    small, large = (
-        (ctypes.addressof(buffer), size) for buffer, size in zip(buffers, (count, count * item_size))
-    )
-    picture.store_interleaved(small)
-    pixels = ctypes.create_string_buffer(max(len(picture.tobytes()), 64))
-    picture.store_pixels((ctypes.addressof(pixels), len(picture.tobytes())))
+    small, large, tables = buffer_of(count), buffer_of(count * item_size), bytes(256 * channels * item_size)
     if item_size == 4:
-        core.scale_bytes(small, real(), rng.random() < 0.5, large)
-    if channels == 3:
-        picture.store_grays((ctypes.addressof(pixels), 4 * area), rng.random() < 0.5)
-    tables = bytes(256 * channels * item_size)
-    picture.store_planes(large, rng.choice((None, tables)))
-    core.look_up(small, rng.choice((area, integer())), tables, large, channels)
-    core.normalize(large, rng.choice((1, integer())), bytes(8 * rng.randint(0, 6)), large)
-    return picture
+        core.scale_bytes(small, real(), coin(), large)
+    with contextlib.suppress(ValueError, OverflowError):
+        core.look_up(small, rng.choice((area, integer())), tables, large, channels)
+        core.normalize(large, rng.choice((1, integer())), bytes(8 * rng.randint(0, 6)), large)
+    stores = (
+        ("store_interleaved", *small),
+        ("store_pixels", *buffer_of(len(picture.tobytes()))),
+        ("store_grays", *buffer_of(4 * area), coin()),
+        ("store_planes", *large, rng.choice((None, tables))),
+    )
+    return [rng.choice((("hflip",), ("equalize",), ("vflip",))), rng.choice(stores)]
 
 
 def planes(count, channels):
@@ -152,7 +145,7 @@ def resize_tensor(picture):
     (_source, before), (_out, after) = planes(*kind), planes(*kind)
     arithmetic = rng.random() < 0.5, rng.random() < 0.5, rng.choice((0, 4, 8, integer()))
     core.resize_tensor(before, rng.choice((0, 2, 2, 3, 3, integer())), arithmetic, after, rng.random() < 0.2)
-    return picture
+    return []
 
 
 def load(picture):
@@ -160,72 +153,61 @@ def load(picture):
     shape, strides, size = (*picture.size[::-1], rng.choice((1, 3))), [0, 0, 0], 1
     for axis in rng.choice(((2, 1, 0), (1, 0, 2), rng.sample(range(3), 3))):
         strides[axis], size = size * rng.choice((1, 1, 1, -1)), size * shape[axis]
-    buffer = (ctypes.c_char * max(size, 17))()
     start = sum(-stride * (side - 1) for stride, side in zip(strides, shape) if stride < 0)
-    return core.load(ctypes.addressof(buffer) + start, shape, strides)
+    return [("array", buffer_of(size)[0] + start, *shape, *strides)]
 
 
 def through_an_entry(picture):
-    """The cache's hash and its reader, on a file that may be cut."""
+    """The cache's hash, its writer and its reader, on a file that may be cut."""
     key, pixel_size = rng.randbytes(rng.choice((4096, 4096, 4096, 5))), rng.choice((1, 3, 4, 2))
-    rows = rng.randbytes(min(picture.size[0] * picture.size[1] * pixel_size, LARGEST_AREA))
-    core.digest_blocks(rows, key)
-    bands, buffer = (*picture.size, pixel_size, key, 1), ctypes.create_string_buffer(rows, len(rows))
-    sums = core.sum_bands(bands, (ctypes.addressof(buffer), len(rows)))
+    core.digest_blocks(picture.tobytes()[:LARGEST_AREA], key)
+    entry = ENTRY_FILE.name.encode(), bytes(64), key, 1, *picture.size, pixel_size
+    ran(("pixels", picture), ("write_entry", *entry, 10**9))
+    ENTRY_FILE.truncate(max(0, ENTRY_FILE.seek(0, 2) - coin()))
     left, top = (rng.randrange(side) for side in picture.size)
-    region = rng.choice(
-        ((left, top, picture.size[0] - left, picture.size[1] - top), (left, top, integer(), integer()))
-    )
-    with tempfile.TemporaryFile(buffering=0) as file:
-        file.write(rows[: rng.choice((None, -1))])
-        return core.read_bands(bands, file.fileno(), 0, sums, region) or picture
+    size = rng.choice(((picture.size[0] - left, picture.size[1] - top), (integer(), integer())))
+    return [("read_entry", *entry, left, top, *size)]
 
 
-OPERATIONS = (
-    through_an_entry,
-    resize_tensor,
-    load,
-    lambda p: p.with_channels(rng.randint(0, 3)),
-    resample,
-    resample,
-    store,
-    lambda p: p.crop(integer(), integer(), integer(), integer()),
-    lambda p: p.upside_down(),
-    lambda p: p.mirror(),
-    lambda p: p.transpose(),
-    lambda p: p.box_blur(real(), real() * rng.choice((1, 100, p.histogram()[0]))),
-    lambda p: p.map_values(
-        rng.choice((p.stretch_tables(), p.equalize_tables(), core.blend_tables(7, real()), b"x"))
-    ),
-    lambda p: p.saturate(real() + p.mean_luma()),
-    lambda p: p.mix_with_gray(real(), real(), real(), rng.random() < 0.5),
-    lambda p: p.shift_hue(real() / 3),
-    lambda p: p.turn_hue(integer()),
-    lambda p: p.sharpen(real()),
-    lambda p: p.blur(
-        *(bytes((ctypes.c_float * n)(*[1 / (2 * n)] * n)) for n in (rng.randint(1, 9), rng.randint(1, 9)))
-    ),
-    lambda p: p.pad([integer() for _ in range(4)], rng.randint(-1, 4), (1, 2, 3)),
-    lambda p: p.warp(
-        integer(), integer(), [real() for _ in range(8)], rng.random() < 0.5, rng.randint(0, 3), (1, 2, 3)
-    ),
-)
+def weights():
+    count = rng.randint(1, 9)
+    return bytes((ctypes.c_float * count)(*[1 / (2 * count)] * count))
+
+
+ARGUMENTS = {
+    "i": integer,
+    "f": real,
+    "m": lambda: rng.randint(-1, 4),
+    "w": weights,
+    "t": lambda: rng.choice((rng.randbytes(768), b"x")),
+}
+ENTRY_FILE = tempfile.NamedTemporaryFile(buffering=0)  # noqa: SIM115
+SIGNATURES = """channels:m crop:iiii vflip: hflip: transpose: box_blur:ff point:t blend:if autocontrast:
+    equalize: adjust_contrast:f adjust_saturation:f adjust_hue:i adjust_sharpness:f mix_with_gray:fffm
+    shift_hue:f gaussian_blur:ww pad:iiiimiii warp:iimmiiiffffffff mark: recall: picture:""".split()  # noqa: SIM905
+
+
+def any_instructions(picture):
+    chosen = [each.split(":") for each in rng.choices(SIGNATURES, k=rng.choice((1, 1, 3)))]
+    return [(name, *(ARGUMENTS[kind]() for kind in kinds)) for name, kinds in chosen]
 
 
 def fuzz_kernels():
     width, height, done = rng.randint(1, 40), rng.randint(1, 40), 0
     depth = rng.choice((1, 4))
     picture = core.Picture(rng.randbytes(depth * width * height), width, height, depth)
-    for operation in rng.choices(OPERATIONS, k=6):
+    special = through_an_entry, resize_tensor, load, resize, resize, store
+    for make in rng.choices((*special, *[any_instructions] * 15), k=6):
         with contextlib.suppress(ValueError, OverflowError):
-            picture = operation(picture)
-            done += 1
+            picture = ran(("pixels", picture), *make(picture)) or picture
+            done += sum(picture.histogram()) > 0
+    alive.clear()
     return done
 
 
-decoded = ran = 0
+decoded = kernels = 0
 for _ in range(int(sys.argv[2])):
     core.use_vectors(rng.random() < 0.7)
     decoded += fuzz_decoder()
-    ran += fuzz_kernels()
-print(decoded, ran)
+    kernels += fuzz_kernels()
+print(decoded, kernels)

@@ -64,7 +64,8 @@ static void hash_case(const Picture *in) {
     static uint8_t key[HASH_KEY_SIZE], out[1 << 12];
     for (int i = 0; i < HASH_KEY_SIZE; i++) key[i] = (uint8_t)below(256);
     digest_blocks(in->bytes, row_size(in) * in->height, key, out), add_bytes(out, sizeof out);
-    sum_bands(&(Bands){in->width, in->height, in->depth, key, 1}, in->bytes, out), add_bytes(out, sizeof out);
+    const uint64_t sum = sum_band(&(Entry){.key = key, .salt = 1}, 3, in->bytes, row_size(in) * in->height);
+    add_bytes((const uint8_t *)&sum, sizeof sum);
 }
 
 static const char *const NAMES[] = {"resample", "saturate", "hue", "sharpen", "blur", "mirror", "warp",

@@ -5,7 +5,6 @@ import copy
 import gc
 import multiprocessing
 import pickle
-import threading
 
 import numpy as np
 import pytest
@@ -133,29 +132,22 @@ def test_released_batches_are_recycled(npu, workers):
 
 
 def test_threads_share_a_batch_and_a_fork_afterwards_is_safe(npu, monkeypatch):
-    from torchvision_npu.engines.host.native import core
+    from torchvision_npu.native import core
 
-    writers, write = set(), core.write_samples
-    meeting = threading.Barrier(2, timeout=30)
-
-    def noting_thread(*arguments):
-        if threading.get_ident() not in writers and len(writers) < 2:
-            writers.add(threading.get_ident())
-            meeting.wait()
-        return write(*arguments)
-
+    calls, run = [], core.run
+    monkeypatch.setattr("os.sched_getaffinity", lambda process: {0, 1})
     threads = torch.get_num_threads()
     torch.set_num_threads(2)
     try:
         with monkeypatch.context() as patched:
-            patched.setattr(core, "write_samples", noting_thread)
+            patched.setattr(core, "run", lambda *given: calls.append(given[1:]) or run(*given))
             compare(lambda: epoch([recipe("train")]), ["decode"])
         with torch.inference_mode():
             compare(lambda: epoch([*SMALL, T.RandomErasing(1)]), ["erase"])
         compare(lambda: epoch([recipe("train")], 2, timeout=60), ["decode"])
     finally:
         torch.set_num_threads(threads)
-    assert len(writers) == 2
+    assert (2,) in calls
 
 
 def test_epochs_differ_and_a_seeded_rerun_repeats():

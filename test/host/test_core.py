@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFilter
 
-from torchvision_npu.engines.host import _core as core
 from torchvision_npu.engines.host import pillow_memory
+from torchvision_npu.native import core
+from torchvision_npu.sources.pixels import picture_from
 
 PILLOW_ORDERS_PASSES = int(Image.__version__.partition(".")[0]) >= 13
 
@@ -25,6 +26,14 @@ def rng():
     return random.Random(0)
 
 
+def ran(picture, *instructions):
+    return picture_from([("pixels", picture), *instructions])
+
+
+def store(picture, *instruction):
+    return core.run(((("pixels", picture), instruction),))[0]
+
+
 def as_image(picture):
     return Image.frombytes("RGB" if picture.channels == 3 else "L", picture.size, picture.rgb_bytes())
 
@@ -36,7 +45,8 @@ def random_pair(rng, longest=70, depth=None):
     data = rng.randbytes(depth * (width + 3) * height)
     if rng.random() < 0.3:
         data = data.translate(bytes(128) + b"\xff" * 128)
-    picture = core.Picture(data, width + 3, height, depth).crop(1, 0, width, height).upside_down()
+    picture = ran(core.Picture(data, width + 3, height, depth), ("crop", 1, 0, width, height))
+    picture = ran(picture, ("hflip",), ("vflip",))  # the second leaves a view
     mode, layout = ("L", "L") if depth == 1 else ("RGB", "RGBX")
     return picture, Image.frombytes(mode, picture.size, picture.tobytes(), "raw", layout)
 
@@ -59,7 +69,7 @@ def encode(image, **options):
 def test_transpose(rng):
     for _ in range(200):
         picture, image = random_pair(rng)
-        assert_same(picture.transpose(), image.transpose(Image.Transpose.TRANSPOSE))
+        assert_same(ran(picture, ("transpose",)), image.transpose(Image.Transpose.TRANSPOSE))
 
 
 def test_histogram(rng):
@@ -78,13 +88,13 @@ def test_box_blur(rng):
         picture, image = random_pair(rng, 40)
         radii = (radius(), radius()) if takes_two_radii else (radius(),) * 2
         expected = image.filter(ImageFilter.GaussianBlur(radii if takes_two_radii else radii[0]))
-        assert_same(picture.box_blur(*radii), expected, radii)
+        assert_same(ran(picture, ("box_blur", *radii)), expected, radii)
 
 
 @pytest.mark.parametrize("radius", [float("nan"), float("inf"), -2e6])
 def test_box_blur_refuses_a_radius_past_its_limit(rng, radius):
-    with pytest.raises(ValueError, match="LARGEST_SIGMA"):
-        random_pair(rng)[0].box_blur(1, radius)
+    with pytest.raises(ValueError, match="does not fit"):
+        ran(random_pair(rng)[0], ("box_blur", 1, radius))
 
 
 def test_resample_with_a_box(rng):
@@ -99,19 +109,16 @@ def test_resample_with_a_box(rng):
             axes.append((side, float(np.float32(start)), float(extent), out, 0, out))
             edges.append((start, stop))
         (x, y), ((left, right), (top, bottom)) = axes, edges
-        (first_column, width), (first_row, height) = (core.needed_span(axis, filter) for axis in axes)
         vertical_first = PILLOW_ORDERS_PASSES and y[0] - y[3] > max(0, 2 * (x[0] - x[3]))
-        actual = picture.crop(first_column, first_row, width, height).resample(
-            x, y, filter, vertical_first, False
-        )
+        actual = ran(picture, ("resize", 0, *x, 0, *y, filter, vertical_first, False))
         assert_same(actual, image.resize((x[3], y[3]), filter, (left, top, right, bottom)), (filter, axes))
 
 
 def test_with_channels(rng):
     for _ in range(100):
         picture, image = random_pair(rng)
-        assert_same(picture.with_channels(1), image.convert("L"))
-        assert_same(picture.with_channels(3), image.convert("RGB"))
+        assert_same(ran(picture, ("channels", 1)), image.convert("L"))
+        assert_same(ran(picture, ("channels", 3)), image.convert("RGB"))
 
 
 def test_load_reads_any_strides(rng):
@@ -121,20 +128,23 @@ def test_load_reads_any_strides(rng):
         array = np.flip(
             np.flip(expected, flipped).transpose(order).copy().transpose(np.argsort(order)), flipped
         )
-        assert core.load(array.ctypes.data, array.shape, array.strides).rgb_bytes() == expected.tobytes()
+        assert (
+            picture_from([("array", array.ctypes.data, *array.shape, *array.strides)]).rgb_bytes()
+            == expected.tobytes()
+        )
 
 
 def test_stores(rng):
     for _ in range(100):
         picture, image = random_pair(rng, depth=4)
         expected = np.array(image.convert("RGBA"))
-        for store, wanted in (
-            (picture.store_pixels, expected),
-            (picture.store_interleaved, expected[..., :3]),
-            (lambda out, picture=picture: picture.store_planes(out, None), np.moveaxis(expected, 2, 0)[:3]),
+        for name, wanted, *tables in (
+            ("store_pixels", expected),
+            ("store_interleaved", expected[..., :3]),
+            ("store_planes", np.moveaxis(expected, 2, 0)[:3], None),
         ):
             out = np.zeros(wanted.size + 32, np.uint8)
-            store(memory(out[:-32]))
+            store(picture, name, *memory(out[:-32]), *tables)
             assert out.tobytes() == wanted.tobytes() + bytes(32)
 
 
@@ -144,17 +154,19 @@ def test_decode_into(rng, mode, pixel_size):
         image = random_pair(rng)[1].convert(rng.choice((mode, "L")))
         data = encode(image, subsampling=rng.randrange(3) if image.mode == "RGB" else 0)
         out = np.empty((image.height, image.width, pixel_size), np.uint8)
-        core.decode_into(data, pixel_size, memory(out))
+        read = "decode", data, 1 if mode == "L" else 4, 1, True, 0, 0, *image.size
+        name = "store_interleaved" if pixel_size == 3 else "store_pixels"
+        assert core.run(((read, (name, *memory(out))),))[0] == [[]]
         expected = Image.open(io.BytesIO(data)).convert("RGBA" if pixel_size == 4 else mode)
         assert out.tobytes() == expected.tobytes()
-        with pytest.raises(core.JpegError, match="another size"):
-            core.decode_into(data, pixel_size, (out.ctypes.data, out.nbytes - 1))
+        with pytest.raises(ValueError, match="does not fit"):
+            core.run(((read, (name, out.ctypes.data, out.nbytes - 1)),))
 
 
 def test_an_allocated_image_is_an_ordinary_writable_one(rng):
     picture, expected = random_pair(rng, depth=4)
     pixels, rows = pillow_memory.allocate("RGB", picture.size)
-    picture.store_pixels(rows)
+    store(picture, "store_pixels", *rows)
     image = expected._new(pixels)
     assert not image.readonly and image.convert("RGBA") == expected.convert("RGBA")
     for each in image, expected:
@@ -168,14 +180,13 @@ def test_check_scan_accepts_whole_files(rng):
         image = random_pair(rng)[1].convert(rng.choice(("RGB", "L")))
         options = {"quality": rng.choice((5, 75, 100)), "restart_marker_blocks": rng.choice((0, 1, 5))}
         data = encode(image, subsampling=rng.randrange(3) if image.mode == "RGB" else 0, **options)
-        assert core.check_scan(data + b"trailer") is None
+        assert core.check_scan(data + b"trailer")
 
 
 def test_check_scan_refuses_missing_and_surplus_data(rng):
     data = encode(Image.frombytes("RGB", (64, 64), rng.randbytes(3 * 64 * 64)))
     for damaged in data[:-2], data[:-4] + data[-2:], data[:-2] + b"\0" + data[-2:], data[:-1] + b"\xd0":
-        with pytest.raises(core.JpegError):
-            core.check_scan(damaged)
+        assert not core.check_scan(damaged)
 
 
 def test_check_scan_refuses_a_run_past_the_end_of_a_block():
@@ -186,6 +197,5 @@ def test_check_scan_refuses_a_run_past_the_end_of_a_block():
         bits += "1" * (-len(bits) % 8)
         return header + int(bits, 2).to_bytes(len(bits) // 8, "big").replace(b"\xff", b"\xff\0") + data[-2:]
 
-    core.check_scan(file("00" + 3 * sixteen_zeros + "1010"))
-    with pytest.raises(core.JpegError):
-        core.check_scan(file("00" + 4 * sixteen_zeros))
+    assert core.check_scan(file("00" + 3 * sixteen_zeros + "1010"))
+    assert not core.check_scan(file("00" + 4 * sixteen_zeros))

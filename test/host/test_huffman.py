@@ -7,7 +7,12 @@ import struct
 import pytest
 from PIL import Image
 
-from torchvision_npu.engines.host import _core as core
+from torchvision_npu.sources.pixels import picture_from
+
+
+def decoded(data, *region):
+    return picture_from([("decode", data, 1, 1, False, *region)])
+
 
 WIDEST_IN_THE_STANDARD = 10  # bits in an AC value
 END_OF_BLOCK, SIXTEEN_ZEROS = 0, 0xF0
@@ -71,7 +76,7 @@ def random_file(rng, widest):
 def check(rng, data):
     left, top = rng.randrange(40), rng.randrange(24)
     expected = Image.open(io.BytesIO(data)).crop((left, top, 40, 24))
-    assert core.decode_jpeg(data, (left, top, *expected.size), 1, 1).rgb_bytes() == expected.tobytes()
+    assert decoded(data, left, top, *expected.size).rgb_bytes() == expected.tobytes()
 
 
 def test_the_widest_values_of_the_standard_give_pillows_pixels():
@@ -84,5 +89,4 @@ def test_the_widest_values_of_the_standard_give_pillows_pixels():
 def test_wider_values_are_left_to_pillow(widest):
     rng = random.Random(0)
     for _ in range(50):
-        with pytest.raises(core.JpegError):
-            core.decode_jpeg(random_file(rng, widest), (0, 0, 40, 24), 1, 1)
+        assert decoded(random_file(rng, widest), 0, 0, 40, 24) is None

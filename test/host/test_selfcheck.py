@@ -3,7 +3,8 @@
 from support import DOG, compare, load
 from torchvision.transforms import functional as F
 
-from torchvision_npu.engines.host import geometry, selfcheck
+from torchvision_npu.engines.host import selfcheck
+from torchvision_npu.records import program
 
 
 def test_every_kernel_agrees_with_this_pillow():
@@ -11,7 +12,7 @@ def test_every_kernel_agrees_with_this_pillow():
 
 
 def test_a_differing_kernel_costs_speed_and_not_fidelity(monkeypatch):
-    monkeypatch.setattr(geometry, "_PILLOW_ORDERS_PASSES", not geometry._PILLOW_ORDERS_PASSES)
+    monkeypatch.setattr(program, "_PILLOW_ORDERS_PASSES", not program._PILLOW_ORDERS_PASSES)
     selfcheck.withdrawn.cache_clear()
     try:
         profile = compare(lambda: F.resize(load(DOG.read_bytes()), [50, 400]), ["decode"], declines=True)

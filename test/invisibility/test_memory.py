@@ -170,3 +170,58 @@ def test_a_list_of_smaller_copies_does_not_hold_their_pixels(npu, mode):
 
     images = [smaller() for _ in range(5)]
     assert len(images) == 5 and [source() for source in sources[:-1]] == [None] * 4
+
+
+def test_images_that_the_script_keeps_are_computed_before_a_fork(npu):
+    class Preloaded(list):
+        def __getitem__(self, index):
+            return CROP(super().__getitem__(index))
+
+    def job():
+        dataset = Preloaded(Image.open(path).convert("RGB") for path in sorted(DATA.glob("*/*.jpg")))
+        return [list(DataLoader(dataset, 4, num_workers=2)) for _ in range(2)]
+
+    assert compare(job, ["decode"]).calls("decode") == 12
+
+
+def test_nothing_keeps_the_latest_image_alive(npu, large_files):
+    def job():
+        image = Image.open(next(large_files[0].glob("*/*"))).convert("RGB")
+        for left in 0, 300:
+            np.asarray(image.crop((left, 0, left + 9, 9)))
+        image.close()
+
+    held, _, _ = traced(job)
+    assert held < large_files[1] // 2
+
+
+def test_tiles_of_a_resized_image_share_its_resize():
+    def job():
+        image = Image.open(io.BytesIO(encode(noise(300, 200)))).convert("RGB").resize((240, 160))
+        return [
+            T.ToTensor()(image.crop((x, y, x + 80, y + 80))) for x in range(0, 161, 20) for y in (0, 40, 80)
+        ]
+
+    assert compare(job, ["resize"]).calls("resize") <= 4
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_scripts_collate_fn_gets_ordinary_samples_in_memory_of_their_own(workers):
+    def collate(samples):
+        return [
+            (type(image), image.untyped_storage().nbytes(), image.stride(), image + 0) for image, _ in samples
+        ]
+
+    compare(lambda: list(loader(workers, collate_fn=collate)), ["decode", "to_tensor"])
+
+
+def test_a_worker_uses_its_segments_again_and_they_end_with_the_iterator(npu):
+    def segments():
+        with open("/proc/self/maps") as lines:
+            return {line.split()[4] for line in lines if "memfd:torchvision_npu" in line}
+
+    gc.collect()
+    before, seen = segments(), set()
+    for _ in DataLoader(ImageFolder(DATA, CROP), 2, sampler=range(12), num_workers=1):
+        seen |= segments() - before
+    assert 1 <= len(seen) <= 3 and segments() <= before

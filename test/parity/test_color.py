@@ -10,7 +10,7 @@ from support import DOG, ParityCase, compare, encode, load, noise
 from torchvision.transforms import functional as v1
 from torchvision.transforms.v2 import functional as v2
 
-from torchvision_npu.engines.host.native import core
+from torchvision_npu.native import core
 
 ARGUMENTS = {
     "adjust_brightness": lambda rng: [rng.choice((0, 1, rng.uniform(0, 3)))],

@@ -13,7 +13,7 @@ from torchvision.transforms import functional as v1
 from torchvision.transforms.v2 import functional as v2
 
 import torchvision_npu
-from torchvision_npu.engines.host.native import core
+from torchvision_npu.native import core
 
 WARP_MODES = InterpolationMode.NEAREST, InterpolationMode.BILINEAR, InterpolationMode.BICUBIC
 

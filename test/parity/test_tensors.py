@@ -18,7 +18,10 @@ from torchvision.transforms.v2 import functional as v2
 
 import torchvision_npu
 from torchvision_npu import settings
-from torchvision_npu.engines.host import selfcheck, tensor_decoder, tensor_kernels, tensor_resize
+from torchvision_npu.engines.host import selfcheck
+from torchvision_npu.engines.host.tensor import decoder as tensor_decoder
+from torchvision_npu.engines.host.tensor import kernels as tensor_kernels
+from torchvision_npu.engines.host.tensor import resize as tensor_resize
 
 pytestmark = [pytest.mark.usefixtures("npu"), pytest.mark.filterwarnings("ignore::DeprecationWarning")]
 MODES = InterpolationMode.BILINEAR, InterpolationMode.BICUBIC, InterpolationMode.NEAREST

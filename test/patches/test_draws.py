@@ -26,10 +26,22 @@ def shortcuts(monkeypatch):
     return taken
 
 
+class Boxed(Image.Image):
+    """It has only a size, and a resize of its crop gives the box."""
+
+    def __init__(self, size):
+        vars(self).update(vars(Image.new("1", size)))
+
+    def crop(self, box):
+        result = Boxed((99, 1))
+        result.resize = lambda *_: (box[1], box[0], box[3] - box[1], box[2] - box[0])
+        return result
+
+
 def crops(t, count=1, size=(500, 375), **options):
-    crop, image = t.RandomResizedCrop(8, **options), Image.new("1", size)
+    crop, image = t.RandomResizedCrop(8, antialias=True, **options), Boxed(size)
     if t is T:
-        return [crop.get_params(image, crop.scale, crop.ratio) for _ in range(count)]
+        return [T.Compose([crop])(image) for _ in range(count)]
     return [getattr(crop, draws._MAKE_PARAMS)([image]) for _ in range(count)]
 
 
@@ -42,7 +54,7 @@ def test_crops_are_stocks(t, shortcuts):
             results += crops(t, 30, (rng.randint(1, 4000), rng.randint(1, 4000)), scale=scale, ratio=ratio)
         return results
 
-    compare(job)
+    compare(job, declines=t is T)
     assert len(shortcuts) > 6000
 
 
@@ -54,7 +66,7 @@ def test_a_probability_is_compared_in_single_precision(flip, shortcuts):
             draw = torch.rand(1, generator=torch.manual_seed(seed)).item()
             for p in draw, draw + 1e-10, draw - 1e-10, draw + 1e-7, np.float64(draw + 1e-10), 0, 1:
                 torch.manual_seed(seed)
-                results.append(flip(p)(PAIR))
+                results.append(T.Compose([flip(p)])(PAIR))
         return results
 
     compare(job)
@@ -75,7 +87,7 @@ def test_a_reversed_range_raises_stocks_error(t):
 def test_another_default_dtype_a_mode_and_a_mock_get_stock_code(shortcuts):
     def job():
         with mock.patch("torch.rand", return_value=torch.ones(1)):
-            results = [T.RandomHorizontalFlip(0.99)(PAIR)]
+            results = [T.Compose([T.RandomHorizontalFlip(0.99)])(PAIR)]
         with torch.device("cpu"):
             results += crops(T)
         torch.set_default_dtype(torch.float64)
@@ -84,7 +96,7 @@ def test_another_default_dtype_a_mode_and_a_mock_get_stock_code(shortcuts):
         finally:
             torch.set_default_dtype(torch.float32)
 
-    compare(job)
+    compare(job, declines=True)
     assert not shortcuts
 
 

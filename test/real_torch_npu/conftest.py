@@ -11,7 +11,6 @@ collect_ignore_glob = [] if IS_REAL else ["*"]
 STAND_IN_ONLY = {
     "test_a_move_builds_it_on_the_device[channels last]": "torch_npu refuses channels_last, on stock too",
     "test_a_move_on_an_external_stream": "this release has no ExternalStream",
-    "test_code_beneath_torchs_dispatch_gets_an_error_and_no_memory": "torch 2.7 dispatches, and so fills it",
 }
 
 

@@ -8,8 +8,7 @@ from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 
-import numpy as np
-
+from ..native import core
 from .folder import Folder, Owner, size_of
 from .format import Entry
 
@@ -86,13 +85,13 @@ class Unstamped:
                 found.setdefault(size, {})[name] = folder.read(name, _TAIL, max(0, size - _TAIL))
         return found
 
-    def hold_twin(self, entry: Entry, pixels: np.ndarray) -> bool:
+    def hold_twin(self, entry: Entry, picture: core.Picture | None) -> bool:
         """The same pixels under another key were written by other decoders."""
-        flat = pixels.reshape(-1)
+        flat = b"" if not picture else picture.rgb_bytes() if entry.shape[2] == 3 else picture.tobytes()
         for name, tail in self.samples.get(entry.size, {}).items():
-            if name != entry.name and tail.endswith(flat[-_TAIL:].tobytes()):
+            if flat and name != entry.name and tail.endswith(flat[-_TAIL:]):
                 with Folder(self._path) as folder:
-                    if folder.read(name, flat.size, entry.rows_at) == flat.data:
+                    if folder.read(name, len(flat), entry.rows_at) == flat:
                         self.samples = {}
                         return True
         return False

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import errno
 import os
 import platform
 import struct
 from hashlib import sha256, shake_256
-from typing import Any
 
-import numpy as np
 import PIL
 from PIL import features
 
-from ..engines.host.native import core
-from ..records.source import Region
+from ..native import core
+from ..records.source import Instruction, Region
 
 VERSION = 1
 PREFIX = b"TVNPUPIX" + struct.pack("<I", VERSION)
@@ -50,40 +47,33 @@ class Entry:
         height, width, pixel_size = shape
         how = f"{method} {shape} {len(data)}\n".encode()
         self.key = key = sha256(keys.decoders + how + core.digest_blocks(data, keys.hash)).digest()
-        self.bands = width, height, pixel_size, keys.hash, int.from_bytes(key[16:24], "little")
         self.rows_at = HEADER_SIZE + -(-height // _BAND_ROWS) * _SUM_SIZE
         self.size = self.rows_at + height * width * pixel_size
         self.name = f"{key[:16].hex()}-{self.size}"
         self.path = f"{folder}/{self.name}"
+        self.end = 0  # where the pixels end in the image's own file
 
-    def read(self, region: Region | None) -> Any:
-        """The region's picture, or else the header. None unless the header and the bands read are sound."""
+    def _header(self) -> bytes:
+        height, width, pixel_size = self.shape
+        fields = _FIELDS.pack(PREFIX, width, height, pixel_size, self.end)
+        return fields + sha256(self.key + fields).digest()
+
+    def _arguments(self) -> Instruction:
+        (height, width, pixel_size), salt = self.shape, int.from_bytes(self.key[16:24], "little", signed=True)
+        return os.fsencode(self.path), self._header(), self.keys.hash, salt, width, height, pixel_size
+
+    def reading(self, region: Region) -> Instruction:
+        return "read_entry", *self._arguments(), *region
+
+    def writing(self, modified: int) -> Instruction:
+        return "write_entry", *self._arguments(), modified
+
+    def read_end(self) -> bool:
+        """Takes `end` from the entry's header, if that is sound."""
         try:
-            file = os.open(self.path, os.O_RDONLY | OPEN_FLAGS)
+            with open(os.open(self.path, os.O_RDONLY | OPEN_FLAGS), "rb", buffering=0) as file:
+                head = os.pread(file.fileno(), self.rows_at, 0)
         except OSError:
-            return None
-        try:
-            head = os.pread(file, self.rows_at, 0)
-            if len(head) < self.rows_at or head[32:HEADER_SIZE] != sha256(self.key + head[:32]).digest():
-                return None
-            return (
-                core.read_bands(self.bands, file, self.rows_at, head[HEADER_SIZE:], region)
-                if region
-                else head
-            )
-        except OSError:
-            return None
-        finally:
-            os.close(file)
-
-    def end(self) -> int | None:
-        """Where the pixels end in the image's own file. None unless the entry's header is sound."""
-        head = self.read(None)
-        return _FIELDS.unpack_from(head)[-1] if head else None
-
-    def write(self, file: int, pixels: np.ndarray, end: int) -> None:
-        """In place. Two writers of one entry write the same bytes, so neither spoils the other's."""
-        fields = _FIELDS.pack(PREFIX, *self.bands[:3], end)
-        sums = core.sum_bands(self.bands, (pixels.ctypes.data, pixels.size))
-        if os.pwritev(file, (fields, sha256(self.key + fields).digest(), sums, pixels.data), 0) != self.size:
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            return False
+        self.end = _FIELDS.unpack_from(head)[-1] if len(head) == self.rows_at else 0
+        return len(head) == self.rows_at and head[:HEADER_SIZE] == self._header()

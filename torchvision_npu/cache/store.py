@@ -6,13 +6,15 @@ import errno
 import math
 import os
 import time
-from time import monotonic, perf_counter
+from time import monotonic
 from typing import Callable
 
-import numpy as np
-
 from .. import report
+from ..native import core
+from ..reasons import Cure, Reason
 from ..records import Declined
+from ..records.source import Instruction
+from ..sources.jpeg_header import DAMAGED
 from . import eviction, space
 from .eviction import UNKNOWN
 from .folder import Folder, Ledger, Owner
@@ -20,7 +22,7 @@ from .folder import name as folder_name
 from .format import Entry, Keys
 
 HIT, MISS = "cache hit", "cache miss"
-FULL = "the cache is full"
+FULL = Reason("the cache is full", Cure.LARGER_CACHE)
 FOREIGN = "its entry's place holds something else"
 UNUSABLE = "the cache's folder cannot be used"
 TOO_LARGE = "its pixels take over 1 GiB"
@@ -58,36 +60,45 @@ class Cache:
         return entry
 
     def wants(self, entry: Entry) -> bool:
-        """Whether to decode all of a missed file for `put`. If not, notes the miss. It takes no lock."""
+        """Whether to decode all of a missed file for its entry. If not, notes the miss. It takes no lock."""
         reason, unstamped = self._refusal(entry), self._unstamped
         if not reason or (reason == FULL and unstamped and entry.size in unstamped.samples):
             return True
         report.note(MISS, "host", reason=reason)
         return False
 
-    def put(self, entry: Entry, pixels: np.ndarray, end: int = 0) -> None:
-        """Writes dense uint8 pixels of the entry's shape if there is room, and notes the miss."""
-        started, unstamped = perf_counter(), self._unstamped
+    def reserve(self, entry: Entry, whole: Callable[[], core.Picture | None]) -> bool:
+        """Makes room for the entry, and its empty file. If it cannot, notes the miss."""
+        unstamped = self._unstamped
         try:
-            if unstamped and unstamped.hold_twin(entry, pixels):
+            if unstamped and entry.size in unstamped.samples and unstamped.hold_twin(entry, whole()):
                 with Folder(self._path, lock=True) as folder:
                     self._check_in(folder, found_twin=True)
             if not (reason := self._refusal(entry)):
-                file = self._reserve(entry)
-                try:
-                    entry.write(file, pixels, end)
-                    os.utime(file, ns=(self._stamp, self._stamp))
-                except OSError:
-                    self._remove([entry.name])
-                    raise
-                finally:
-                    os.close(file)
+                self._reserve(entry)
+                return True
         except Declined as declined:
-            reason = str(declined)
+            reason = declined.reason
         except OSError as error:
             reason = UNUSABLE
             self._pause(error)
-        report.note(MISS, "host", started, reason)
+        report.note(MISS, "host", reason=reason)
+        return False
+
+    def writing(self, entry: Entry) -> Instruction:
+        return entry.writing(self._stamp)
+
+    def abandon(self, entry: Entry, status: int) -> None:
+        """After the program that was to write it has failed with that status."""
+        try:
+            self._remove([entry.name])
+            if status > 0 and status != errno.ENOENT:
+                raise OSError(status, os.strerror(status))
+        except OSError as error:
+            self._pause(error)
+        report.note(
+            MISS, "host", reason=DAMAGED if status < 0 else CLEARED if status == errno.ENOENT else UNUSABLE
+        )
 
     def _refusal(self, entry: Entry) -> str:
         if self._paused_until and monotonic() < self._paused_until:
@@ -161,8 +172,7 @@ class Cache:
         folder.write_owners(ledger, owners)
         return ledger, owners
 
-    def _reserve(self, entry: Entry, may_evict: bool = True) -> int:
-        """The entry's file, open for writing and paid for."""
+    def _reserve(self, entry: Entry, may_evict: bool = True) -> None:
         with Folder(self._path, lock=True) as folder:
             ledger = folder.read_ledger()
             if not ledger or ledger.secret != entry.keys.secret:
@@ -178,7 +188,7 @@ class Cache:
             if excess <= 0 and size <= spare:
                 if is_new:
                     folder.change(ledger, added=entry.name)
-                return folder.open(entry.name, os.O_WRONLY)
+                return
             owners = self._check_in(folder)[1]
             is_final = len(owners) == 1 or owners[self._me].is_refused or size > ledger.bound
             if is_final and excess > 0:
@@ -187,7 +197,7 @@ class Cache:
             if is_final or not may_evict:
                 raise Declined(FULL) if excess > 0 else OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         self._evict(ledger, owners, max(excess, size - spare, ledger.used // _EVICTED_PART))
-        return self._reserve(entry, may_evict=False)
+        self._reserve(entry, may_evict=False)
 
     def _evict(self, ledger: Ledger, owners: dict[bytes, Owner], wanted: int) -> None:
         now = owners[self._me].seen

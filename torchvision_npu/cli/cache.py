@@ -7,7 +7,7 @@ import os
 
 from .. import settings
 from ..cache import folder
-from ..engines import host
+from ..engines.host import engine as host
 from . import UserError
 
 
@@ -24,7 +24,7 @@ def describe() -> str:
     parent = settings.cache_folder()
     if not parent:
         return f"off; {settings.CACHE}=FOLDER turns it on"
-    if not host.engine.has_core:
+    if not host.has_core:
         return "off, because it needs the C core"
     try:
         bound = settings.cache_bound()

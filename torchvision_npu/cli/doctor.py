@@ -13,7 +13,8 @@ import torch
 import torchvision
 
 from .. import __version__, settings
-from ..engines import Unusable, dvpp, host, selection
+from ..engines import Unusable, dvpp, selection
+from ..engines.host import engine as host
 from . import ENABLE, cache
 
 
@@ -42,7 +43,7 @@ def run(options: argparse.Namespace) -> int:
             **dvpp.describe(),
         }
     )
-    _show({**host.engine.describe(), "cache": cache.describe()})
+    _show({**host.describe(), "cache": cache.describe()})
     try:
         choice, precision = selection.opened(), settings.precision()
     except (Unusable, ValueError) as error:

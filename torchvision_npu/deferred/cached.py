@@ -8,50 +8,53 @@ import os
 from time import perf_counter
 from typing import IO, Any, Callable
 
-import numpy as np
 from PIL import Image
-from torch.utils.data import get_worker_info
 
 from .. import report, settings
-from ..cache import HIT, Cache, Writer
-from ..engines import host
-from ..engines.host.cached_sources import CachedJpegSource, EntrySource, fill
-from ..engines.host.native import core
-from ..engines.host.sources import JpegSource
+from ..cache import HIT, MISS, Cache, CachedSource
+from ..engines.host import engine
+from ..engines.host.run import AS_PICTURE, run
+from ..native import core
+from ..reasons import Cure, Reason
 from ..records import Declined
-from ..records.jpeg import Jpeg, naming_errors
+from ..records.source import Source
+from ..sources.jpeg import JpegSource
+from ..sources.jpeg_header import NOT_JPEG, Jpeg, naming_errors
+from ..sources.pillow_file import PillowSource
+from ..sources.pixels import from_pillow
 from . import fetch
 from . import image as deferred
 from .image import of_source
 from .pixels import LatePixels
 
 MODES = "RGB", "RGBA", "L", "P"
+UNCACHED = Reason(NOT_JPEG, Cure.CACHE)  # for a format that the cache holds
 NOT_CACHED = "it is not in the cache"
 
 
 def current() -> Cache | None:
-    parent = os.environ.get(settings.CACHE)
-    return _cache(parent, os.environ.get(settings.CACHE_GB)) if parent else None
+    """The environment is read once for each batch."""
+    batch = fetch.current()
+    if batch.is_idle or batch.cache is ...:
+        parent = os.environ.get(settings.CACHE)
+        batch.cache = _cache(parent, os.environ.get(settings.CACHE_GB)) if parent else None
+    return batch.cache
 
 
 @functools.cache
 def _cache(*variables: str | None) -> Cache | None:
     """Without the core there is none, and the user has been told what that costs."""
     parent = settings.cache_folder()
-    return Cache(parent, settings.cache_bound(), fetch.warn) if parent and host.engine.has_core else None
+    return Cache(parent, settings.cache_bound(), fetch.warn) if parent and engine.has_core else None
 
 
-def _writer() -> Writer | None:
-    """For a loader without workers. Workers use the spare cores themselves."""
-    batch = fetch.current()
-    if not (batch.cache_writer or batch.is_idle or get_worker_info()) and len(os.sched_getaffinity(0)) > 1:
-        batch.cache_writer = Writer()
-    return batch.cache_writer if batch.cache_writer and batch.cache_writer.is_usable else None
-
-
-def jpeg_source(file: Jpeg, channels: int = 3) -> JpegSource:
+def jpeg_source(file: Jpeg, channels: int = 3) -> Source:
     cache = current()
-    return CachedJpegSource(file, channels, cache, _writer) if cache else JpegSource(file, channels)
+    return (
+        CachedSource(JpegSource(file, file.channels), cache, None, channels)
+        if cache
+        else JpegSource(file, channels)
+    )
 
 
 def open_as_rgb(file: bytes | IO[bytes], name: str, reason: str) -> Image.Image:
@@ -65,17 +68,17 @@ def open_as_rgb(file: bytes | IO[bytes], name: str, reason: str) -> Image.Image:
             return image.convert("RGB")
 
 
-def _read_whole(source: EntrySource, mode: str) -> Any:
-    size = source.size[::-1]
-    return Image.frombytes(mode, size, source.read((0, 0, *size), 1).tobytes()).im
+def _read_whole(source: Source, mode: str) -> Any:
+    (picture,) = run([(source, (), AS_PICTURE, ())])
+    return Image.frombytes(mode, picture.size, picture.tobytes()).im
 
 
 class CachedPixels(LatePixels):
     """For RGBA, which takes no steps. Converted to RGB, as datasets do, it is read only where cropped."""
 
-    def __init__(self, source: EntrySource) -> None:
+    def __init__(self, source: Source) -> None:
         super().__init__("RGBA", source.size[::-1])
-        self._source: EntrySource | None = source
+        self._source: Source | None = source
 
     def _compute(self) -> Any:
         source = self._source
@@ -105,20 +108,29 @@ def pixels_for(
     entry = cache and cache.entry(data, f"{method} {mode}", shape)
     if not (cache and entry):
         raise Declined(NOT_CACHED)
-    fresh: list[Image.Image] = []
 
-    def decode_rows(keep: Callable[[Image.Image], None] = lambda _: None) -> tuple[np.ndarray, int]:
+    def decode_now() -> Image.Image:
         with settings.using("PIL"), report.declined("decode", NOT_CACHED):
-            decoded, end = decode()
-        keep(decoded)
-        return np.frombuffer(decoded.tobytes(), np.uint8).reshape(shape), end
+            decoded, entry.end = decode()
+        return decoded
 
-    if (end := entry.end()) is not None:
+    if entry.read_end():
         report.note(HIT, "host", started)
-        source = EntrySource(cache, entry, decode_rows, len(data))
+        source = CachedSource(PillowSource(decode_now, shape[:2], min(shape[2], 3), len(data)), cache, entry)
         if mode == "P":  # Pillow is about to give the pixels their palette
-            return _read_whole(source, mode), end
-        return CachedPixels(source) if mode == "RGBA" else of_source(source, mode), end
-    if decoded := fill(cache, entry, lambda: decode_rows(fresh.append)):
-        return fresh[0].im, decoded[1]
-    raise Declined(NOT_CACHED)
+            return _read_whole(source, mode), entry.end
+        return CachedPixels(source) if mode == "RGBA" else of_source(source, mode), entry.end
+    if not cache.wants(entry):
+        raise Declined(NOT_CACHED)
+    try:
+        picture = from_pillow(decoded := decode_now())
+    except Declined as declined:
+        report.note(MISS, "host", reason=declined.reason)
+        raise Declined(NOT_CACHED) from None
+    if cache.reserve(entry, lambda: picture):
+        (outcome,), seconds = core.run(((("pixels", picture), cache.writing(entry)),))
+        if isinstance(outcome, int):
+            cache.abandon(entry, outcome)
+        else:
+            report.note_all([(MISS, "host", "", 1, seconds["write_entry"])])
+    return decoded.im, entry.end

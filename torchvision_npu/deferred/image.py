@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any, Callable
 
 from PIL import Image
 
 from .. import report
-from ..engines import host
+from ..engines.host import engine
+from ..reasons import Cure, Reason
 from ..records import Declined
-from ..records.record import Record
+from ..records.record import record_of
 from ..records.source import Source
 from ..records.steps import Crop, Step
-from .living import Living
+from ..sources.pixels import PixelSource, from_pillow
+from . import policy
 from .pixels import DeferredPixels, LatePixels
+from .weak_id_set import WeakIdSet
 
 # The attribute behind `Image.im`, which is a property from Pillow 11.
 SLOT = "im" if "im" in vars(Image.Image()) else "_im"
@@ -21,7 +25,7 @@ MODES = ("RGB", "L", "P")
 
 is_supported = False  # whether Pillow is patched, without which a deferred image would be broken
 on_first_use: list[Callable[[], None]] = []  # applies the patches that wait until then
-living: Living[Image.Image] = Living()  # for `compute_all`
+holders: WeakIdSet[Image.Image] = WeakIdSet()  # of late pixels
 
 
 def begin_use() -> None:
@@ -37,10 +41,16 @@ def require_supported() -> None:
 
 
 def compute_all() -> None:
-    """Gives every image real pixels, so that it can outlive the patches."""
-    for state in map(vars, living.pop_all()):
-        if isinstance(pixels := state.get(SLOT), LatePixels):
-            state[SLOT] = pixels.compute()
+    """Gives every image real pixels, so that it can outlive the patches, or be shared with a child."""
+    late = [
+        (it, pixels) for it in map(vars, holders.pop_all()) if isinstance(pixels := it.get(SLOT), LatePixels)
+    ]
+    policy.compute_together(pixels for _, pixels in late)
+    for state, pixels in late:
+        state[SLOT] = pixels.compute()
+
+
+os.register_at_fork(before=compute_all)
 
 
 def pixels_of(image: Any) -> DeferredPixels | None:
@@ -50,7 +60,7 @@ def pixels_of(image: Any) -> DeferredPixels | None:
 
 
 def of_source(source: Source, mode: str = "RGB", swatch: Any = None) -> DeferredPixels:
-    return DeferredPixels(Record(source, ()), mode, source.size[::-1], swatch)
+    return DeferredPixels(record_of((source, (), ())), mode, source.size[::-1], swatch)
 
 
 def derived(image: Image.Image, pixels: Any) -> Image.Image:
@@ -69,10 +79,11 @@ def defer(image: Image.Image, box: Crop | None = None) -> Image.Image:
         require_supported()
         image.load()  # which defers a JPEG file, and puts a new palette in place
     if image.mode not in MODES:  # loading may change it
-        raise Declined("the image is not RGB, L or P")
+        raise Declined(Reason("the image is not RGB, L or P", Cure.CONVERT_TO_RGB))
     if pixels_of(image):
         return image.crop((box.left, box.top, box.left + box.width, box.top + box.height)) if box else image
-    source = host.engine.snapshot(image, (box.left, box.top, box.width, box.height) if box else None)
+    engine.require_core()
+    source = PixelSource(from_pillow(image, (box.left, box.top, box.width, box.height) if box else None))
     if box:
         report.note(box.operation, "host")
     swatch = image.im.crop((0, 0, 1, 1)) if image.mode == "P" else None
@@ -87,7 +98,7 @@ def deferred_pixels(image: Image.Image) -> DeferredPixels:
 
 
 def with_step(image: Image.Image, step: Step, keeps_info: bool) -> Image.Image:
-    host.engine.require_runnable(step, image.size[::-1])  # before the snapshot, which would be wasted
+    engine.require_runnable(step, image.size[::-1])  # before the snapshot, which would be wasted
     result = derived(image, deferred_pixels(image).then((step,)))
     if not keeps_info:
         result.info = {}

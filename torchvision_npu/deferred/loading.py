@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+from time import perf_counter
 from typing import IO, Any, Union
 
 import numpy as np
@@ -11,8 +12,11 @@ import torch
 from PIL import Image
 
 from .. import report
-from ..engines import host, selection
-from ..records import Declined, jpeg
+from ..engines import selection
+from ..engines.host import engine as host
+from ..native import MISSING
+from ..records import Declined
+from ..sources import jpeg_header as jpeg
 from . import cached, fetch
 from .image import derived, of_source, pixels_of, require_supported
 from .pixels import DeferredPixels
@@ -29,17 +33,17 @@ _BLANK = Image.Image()
 
 def _require_worthwhile() -> None:
     require_supported()
-    if not (host.engine.has_core or fetch.current().is_for_device or selection.engine_for_loading()):
-        raise Declined(host.engine.reason)
+    if not (host.has_core or fetch.current().is_for_device or selection.engine_for_loading()):
+        raise Declined(MISSING)
 
 
-def _info(file: jpeg.Jpeg, data: bytes) -> dict[Any, Any]:
+def _info(file: jpeg.Jpeg) -> dict[Any, Any]:
     """Pillow's, with its errors and warnings."""
     metadata = file.metadata
     info = _infos.get(metadata)
     if info is None:
         with jpeg.naming_errors(file.name):
-            info = Image.open(io.BytesIO(data)).info
+            info = Image.open(io.BytesIO(file.without_tables)).info
         if len(metadata) <= _LONGEST_METADATA and _UNSHARED_INFO.isdisjoint(info):
             if len(_infos) >= _MOST_INFOS:
                 _infos.clear()
@@ -50,8 +54,9 @@ def _info(file: jpeg.Jpeg, data: bytes) -> dict[Any, Any]:
 def _decode_now(data: bytes | IO[bytes], name: str, reason: str) -> Image.Image:
     if cached.current():
         return cached.open_as_rgb(data, name, reason)
-    with report.declined("decode", reason):
-        return jpeg.open_with_pillow(data, name)
+    started, (image, kind) = perf_counter(), jpeg.open_with_pillow(data, name)
+    report.note("decode", report.STOCK, started, cached.UNCACHED if kind in ("PNG", "WEBP") else reason)
+    return image
 
 
 def open_image(file: File) -> Image.Image:
@@ -60,16 +65,17 @@ def open_image(file: File) -> Image.Image:
     A whole baseline JPEG is decoded later, and only as far as the transforms need. Any other file is
     decoded by Pillow now, so a bad one raises here.
     """
-    if isinstance(file, (bytes, bytearray, memoryview)):
+    if type(file) is not str and isinstance(file, (bytes, bytearray, memoryview)):
         return _open_bytes(bytes(file), "<bytes>")
-    if not isinstance(file, (str, os.PathLike)):
+    if type(file) is not str and not isinstance(file, (str, os.PathLike)):
         return _open_bytes(file.read(), str(getattr(file, "name", "<file>")))
+    name = file if type(file) is str else os.fsdecode(file)
     with open(file, "rb", buffering=0) as stream:
-        if not stream.seekable() or os.pread(stream.fileno(), len(jpeg.SIGNATURE), 0) == jpeg.SIGNATURE:
-            return _open_bytes(stream.read(), os.fsdecode(file))
+        if not stream.seekable() or os.pread(stream.fileno(), 3, 0) == jpeg.SIGNATURE:
+            return _open_bytes(stream.read(), name)
         # Pillow reads only what it needs, so a large file of junk costs nothing.
         with io.BufferedReader(stream) as buffered:
-            return _decode_now(buffered, os.fsdecode(file), jpeg.NOT_JPEG)
+            return _decode_now(buffered, name, jpeg.NOT_JPEG)
 
 
 def _open_bytes(data: bytes, name: str) -> Image.Image:
@@ -78,12 +84,12 @@ def _open_bytes(data: bytes, name: str) -> Image.Image:
         file = jpeg.parse(data, name)
         if Image.MAX_IMAGE_PIXELS is not None and file.size[0] * file.size[1] > Image.MAX_IMAGE_PIXELS:
             raise Declined("more pixels than Image.MAX_IMAGE_PIXELS")  # Pillow warns or refuses
-        file = host.engine.checked(file)
+        file = host.checked(file)
     except Declined as declined:
-        reason = str(declined)
+        reason = declined.reason
     else:
         image = derived(_BLANK, of_source(cached.jpeg_source(file)))
-        image.info = _info(file, data)
+        image.info = _info(file)
         return image
     return _decode_now(data, name, reason)
 
@@ -92,7 +98,7 @@ def read_opened(image: Any) -> DeferredPixels:
     """Reads the file of a JPEG that Pillow has opened, and leaves it where Pillow's decoding would."""
     _require_worthwhile()
     if image.info.get("progressive"):
-        raise Declined("a progressive JPEG")
+        raise Declined(jpeg.PROGRESSIVE)
     if image.mode not in ("RGB", "L"):
         raise Declined("a JPEG that is not 8-bit gray or three-channel")
     whole = "jpeg", (0, 0, *image.size), 0, (image.mode, "")
@@ -107,7 +113,7 @@ def read_opened(image: Any) -> DeferredPixels:
     file = jpeg.parse(data, os.fsdecode(name) if name and isinstance(name, (str, bytes)) else "<file>")
     if file.size != image.size[::-1] or file.channels != len(image.mode):
         raise Declined("the file has changed since it was opened")
-    file = host.engine.checked(file)
+    file = host.checked(file)
     position = len(file.data) + -len(file.data) % block
     if position < len(data):
         stream.seek(position)
@@ -117,7 +123,7 @@ def read_opened(image: Any) -> DeferredPixels:
 def _tensor_on_host(image: Image.Image) -> torch.Tensor:
     if pixels := pixels_of(image):
         out = torch.empty((1, 3, image.height, image.width), dtype=torch.uint8, device="cpu")
-        host.engine.write(pixels.record(), out[0])
+        host.write([(pixels.record(), out, 0)], 1)
         return out
     return torch.from_numpy(np.array(image)).permute(2, 0, 1).contiguous().unsqueeze(0)
 
@@ -132,5 +138,5 @@ def load_tensor(file: File) -> torch.Tensor:
         try:
             return engine.decode(compressed)
         except Declined as declined:
-            report.note("sample", "host", reason=str(declined))
+            report.note("sample", "host", reason=declined.reason)
     return _tensor_on_host(image).to(engine.device_type)

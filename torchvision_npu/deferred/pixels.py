@@ -17,19 +17,19 @@ import torch
 from PIL import Image, ImageFilter
 
 from .. import report
-from ..engines import host
-from ..engines.host.native import DEPTHS, FILTERS
-from ..engines.host.sources import JpegSource
+from ..engines.host import engine
+from ..native import FILTERS
 from ..records import Declined, steps
-from ..records.record import Record
+from ..records.record import Record, record_of
 from ..records.steps import Steps
-from . import fetch
+from . import policy
 
 UNUSUAL = "unusual arguments"
 FILTER_NAMES = {number: name for name, number in FILTERS.items()}
 
 _ACROSS, _DOWN, _SWAP = steps.HorizontalFlip(), steps.VerticalFlip(), steps.Transpose()
 _GRAY, _GRAY_AS_RGB = steps.Grayscale(1), steps.Grayscale(3)
+_BANDS = {"RGB": 3, "L": 1, "P": 1}
 _SMOOTH = steps.Sharpness(0)
 _TURNS: dict[int, Steps] = {
     Image.Transpose.FLIP_LEFT_RIGHT: (_ACROSS,),
@@ -41,10 +41,6 @@ _TURNS: dict[int, Steps] = {
     Image.Transpose.TRANSVERSE: (_SWAP, _ACROSS, _DOWN),
 }
 _BLUR_TAKES_ONE_RADIUS = PIL.__version__.startswith("10.0.")
-# An image keeps at most this many times its own pixels alive: users hold thumbnails in lists.
-_MOST_EXCESS = 4
-# An image that is edited in a loop has its steps run after this many.
-_MOST_STEPS = 64
 
 
 def ints(values: Any, count: int) -> tuple[int, ...]:
@@ -70,6 +66,7 @@ class LatePixels:
 
     readonly = 0
     computed: Any = None
+    pending: Record | None = None
 
     def __init__(self, mode: str, size: tuple[int, int]) -> None:
         self.mode, self.size, self.bands = mode, size, len(mode)
@@ -133,44 +130,48 @@ class SolidPixels(LatePixels):
 class DeferredPixels(LatePixels):
     """In mode "RGB", "L" or "P"."""
 
-    _was_cropped = False
+    cropped_area = 0  # of its crops so far
     _gray_of: tuple[weakref.ref[DeferredPixels], Record] | None = None
 
     def __init__(self, record: Record, mode: str, size: tuple[int, int], swatch: Any = None) -> None:
         """In mode "P", `swatch` is one pixel of Pillow's C object, which holds the palette."""
-        self.mode, self.size, self.bands, self._swatch = mode, size, len(mode), swatch
-        self._record: Record | None = record
+        self.mode, self.size, self.bands, self._swatch = mode, size, _BANDS[mode], swatch
+        self.pending = record
 
     def _compute(self) -> Any:
-        record = self._record
+        record = self.pending
         if record is None:
             return self.computed  # by another thread, just now
-        pixels = host.engine.pillow_core(record, self.mode)
+        return self.fill(engine.pillow_cores([(record, self.mode)])[0])
+
+    def fill(self, pixels: Any) -> Any:
         if self._swatch is not None:
             indices, pixels = pixels, self._swatch.crop((0, 0, *self.size))
             pixels.paste(indices, (0, 0, *self.size))
         pixels = vars(self).setdefault("computed", pixels)
-        self._record = self._gray_of = None
+        self.pending = self._gray_of = None
         return pixels
 
     def record(self) -> Record:
         """Declines once the pixels exist, since they may have been drawn on."""
-        record = self._record
+        record = self.pending
         if record is None or self.computed is not None:
             raise Declined("other code has needed the pixels")
         # An image that is used again, as from a cache, gets pixels so that its work is done only once.
-        return self._settled(record) if record.source.was_decoded else record
+        return self._settled(record) if record.source.would_decode_again else record
 
     def _settled(self, record: Record) -> Record:
         """Contrast measures a gray copy of an image and then uses the image, which should be decoded once."""
-        if self._gray_of and (color := self._gray_of[0]()) and color._record is self._gray_of[1]:
+        if self._gray_of and (color := self._gray_of[0]()) and color.pending is self._gray_of[1]:
             record = Record(color._settled(self._gray_of[1]).source, (_GRAY,))
-        self._gray_of = None
-        self._record = record = host.engine.settled(record)
+        self.adopt(record := engine.settled([record])[0])
         return record
 
+    def adopt(self, settled: Record) -> None:
+        self.pending, self._gray_of = settled if self.computed is None else None, None
+
     def settle(self) -> None:
-        if record := self._record:
+        if record := self.pending:
             self._settled(record)
 
     def then(self, new_steps: Steps, mode: str | None = None) -> DeferredPixels:
@@ -178,24 +179,21 @@ class DeferredPixels(LatePixels):
             raise Declined("the image has a palette")
         size = self.size[::-1]
         for step in new_steps:
-            host.engine.require_runnable(step, size)
+            engine.require_runnable(step, size)
             size = step.size_after(size)
-        source, image_steps, _ = self.record()
-        result = DeferredPixels(
-            Record(source, image_steps + new_steps), mode or self.mode, size[::-1], self._swatch
-        )
-        own_bytes = DEPTHS[result.bands] * size[0] * size[1]
-        if len(image_steps) > _MOST_STEPS or (not source.jpeg and source.nbytes > _MOST_EXCESS * own_bytes):
-            result.settle()
-        elif source.nbytes > own_bytes and (source.jpeg or fetch.current().is_idle):
-            fetch.current().limit_wait(result, source)
+        record = self.record()
+        if new_steps and type(new_steps[0]) is steps.Crop and policy.before_crop(self, record, new_steps[0]):
+            record = self._settled(record)
+        record = record_of((record[0], record[1] + new_steps, ()))
+        result = DeferredPixels(record, mode or self.mode, size[::-1], self._swatch)
+        policy.after_step(result, record)
         return result
 
     def _attempt(self, operation: str, method: str, translate: Callable[..., Steps], *args: Any) -> Any:
         try:
             return self.then(translate(*args))
         except Declined as declined:
-            reason = str(declined)
+            reason = declined.reason
         pixels = self.compute()
         with report.declined(operation, reason):
             return getattr(pixels, method)(*args)
@@ -210,7 +208,7 @@ class DeferredPixels(LatePixels):
             if (self.mode, mode) == ("RGB", "L"):
                 gray = self.then((_GRAY,), mode)
                 record = self.record()
-                if gray._record and gray._record.source is record.source:  # or it has let go of the source
+                if gray.pending and gray.pending.source is record.source:  # or it has let go of the source
                     gray._gray_of = weakref.ref(self), record
                 return gray
         except Declined:
@@ -222,17 +220,11 @@ class DeferredPixels(LatePixels):
         source, image_steps, _ = self.record()
         if image_steps[-1:] == (_GRAY,):
             return DeferredPixels(Record(source, (*image_steps[:-1], _GRAY_AS_RGB)), "RGB", self.size)
-        if isinstance(source, JpegSource) and not image_steps:
-            return DeferredPixels(Record(source.in_color(), ()), "RGB", self.size)
+        if source.jpeg and not image_steps:
+            return DeferredPixels(Record(source.in_color(), ()), "RGB", self.size)  # type: ignore[attr-defined]
         return self.then((steps.GrayToRgb(),), "RGB")
 
-    def count_crop(self) -> None:
-        if self._was_cropped and (record := self._record):
-            record.source.has_many_crops = True
-        self._was_cropped = True
-
     def crop(self, box: Any) -> Any:
-        self.count_crop()
         return self._attempt("crop", "crop", self._crop_steps, box)
 
     def _crop_steps(self, box: Any) -> Steps:
@@ -265,17 +257,16 @@ class DeferredPixels(LatePixels):
     def filter(self, *args: Any) -> Any:
         return self._attempt("filter", "filter", _filter_steps, *args)
 
-    def _read(self, read: Callable[[Record], Any]) -> Any:
+    def _picture(self) -> Any:
         """None once the pixels exist. Until then the image stays deferred, so its next steps still fuse."""
-        record = self._record
-        return read(self._settled(record)) if record and self.computed is None else None
+        record = self.pending
+        return self._settled(record).source.picture if record and self.computed is None else None
 
     def histogram(self, *args: Any) -> list[int]:
-        counts = None if args else self._read(host.engine.histogram)
-        return counts or self.compute().histogram(*args)
+        return ((not args and self._picture()) or self.compute()).histogram(*args)
 
     def rgb_bytes(self) -> bytes | None:
-        return self._read(host.engine.rgb_bytes)
+        return picture.rgb_bytes() if (picture := self._picture()) else None
 
     def blended_with(self, base: Any, factor: Any) -> DeferredPixels:
         """`Image.blend(base, self, factor)`, for the bases that `ImageEnhance` makes."""

@@ -10,12 +10,13 @@ from typing import Any
 import torch
 from torchvision import tv_tensors
 
-from ..engines import host, stock
-from ..engines.host.tensors import NO_TENSOR_KERNEL
+from ..engines import stock
+from ..engines.host import engine
+from ..engines.host.tensor.tables import NO_TENSOR_KERNEL
 from ..records import Declined
-from ..records.record import Record
-from ..records.steps import Crop, Resize, Step, Steps, ToTensor
-from . import fetch, unfilled
+from ..records.record import Record, record_of
+from ..records.steps import Crop, Resize, Size, Step, Steps
+from . import fetch, policy, unfilled
 from .pixels import DeferredPixels
 from .unfilled import UnfilledTensor, waiting_contents
 
@@ -33,29 +34,25 @@ class _Contents(unfilled.Contents):
         super().__init__(shape, dtype)
         self.record: Record | None = record
         self.fetch = fetch.current()
-        source = record.source
-        if source.jpeg and source.nbytes > max(4, 3 * dtype.itemsize) * shape[1] * shape[2]:
-            self.fetch.limit_wait(self, source)
 
+    @property
     def pending(self) -> Record | None:
         """One left from an earlier batch is in a user's cache, and should keep its value from now on."""
         is_pending = self.fetch is fetch.current() and self.value is None
-        return self.record if is_pending and (not self.base or self.base.pending()) else None
+        return self.record if is_pending and (not self.base or self.base.pending) else None
 
     def is_waiting(self) -> bool:
-        return self.pending() is not None
+        return self.pending is not None
 
-    def settle(self) -> None:
-        if record := self.record:
-            if record.stages().per_sample:  # the image may be far larger than the tensor
-                self.compute()
-            else:
-                self.record = host.engine.settled(record)
+    def adopt(self, settled: Record) -> None:
+        self.record = settled if self.record else None
+        if settled.stages().per_sample:  # the image may be far larger than the tensor
+            self.compute()
 
     def _compute(self) -> torch.Tensor | None:
         if self.base and self.box:
             return stock.run(self.base.compute(), self.box)
-        return host.engine.compute(record, self.shape, self.dtype) if (record := self.record) else None
+        return engine.computed([record])[0] if (record := self.record) else None
 
     def _forget(self) -> None:
         self.record = None
@@ -90,21 +87,23 @@ def _contents_of(tensor: Any) -> _Contents | None:
 def pending(tensor: Any) -> Record | None:
     """The record of a deferred tensor that can still join the batch being made."""
     contents = _contents_of(tensor)
-    return contents.pending() if contents else None
+    return contents.pending if contents else None
 
 
-def from_image(pixels: DeferredPixels, tensor_steps: tuple[ToTensor, ...]) -> torch.Tensor:
+def _deferred(record: Record, size: Size, dtype: torch.dtype) -> _Contents:
+    contents = _Contents(record, (3, *size), dtype)
+    policy.after_to_tensor(contents, record, size[0] * size[1] * (3 * dtype.itemsize + 1), contents.fetch)
+    return contents
+
+
+def from_image(pixels: DeferredPixels, tensor_steps: Steps) -> torch.Tensor:
     source, image_steps, _ = pixels.record()
-    record, batch = Record(source, image_steps, tensor_steps), fetch.current()
-    shape = pixels.bands, pixels.size[1], pixels.size[0]
-    dtype = tensor_steps[0].dtype if tensor_steps else torch.uint8
-    # Gray images and masks are ordinary tensors, so their batches stay exact and on the CPU.
-    if not (batch.defers_tensors and unfilled.is_supported and pixels.bands == 3):
-        return host.engine.compute(record, shape, dtype)
-    # Pixels in memory are used now. Waiting would keep a full-sized image for each sample of the batch.
-    if image_steps and (source.is_decoded or batch.settles_at_once):
-        record = host.engine.settled(record)
-    return DeferredTensor(_Contents(record, shape, dtype))
+    record = record_of((source, image_steps, tensor_steps))
+    # Gray images and masks are ordinary tensors, so their batches stay exact.
+    if not (fetch.current().defers_tensors and unfilled.is_supported and pixels.bands == 3):
+        return engine.computed([record])[0]
+    dtype = tensor_steps[0].dtype_after(torch.uint8) if tensor_steps else torch.uint8
+    return DeferredTensor(_deferred(record, pixels.size[::-1], dtype))
 
 
 def with_steps(tensor: torch.Tensor, steps: Steps, cls: type) -> torch.Tensor:
@@ -126,7 +125,7 @@ def with_steps(tensor: torch.Tensor, steps: Steps, cls: type) -> torch.Tensor:
             raise Declined("an in-place step on a crop, or on what was cropped")
         contents.record = record
         return tensor
-    result = _Contents(record, (3, *size), dtype)
+    result = _deferred(record, size, dtype)
     if len(steps) == 1 and isinstance(steps[0], Crop):
         result.base, result.box, contents.has_views = contents, steps[0], True
         result.is_inference = contents.is_inference

@@ -14,19 +14,20 @@ from typing import Any, Callable
 
 import torch
 
-from .living import Living
 from .stand_in import StandIn
+from .weak_id_set import WeakIdSet
 
 is_supported = False  # whether the patches are in place that keep torch from reading memory that is not there
-_living: Living[UnfilledTensor] = Living()  # for `compute_all`
+existing: WeakIdSet[UnfilledTensor] = WeakIdSet()
 
 _CPU = torch.device("cpu")
 # Compiled code that asks for the memory then gets an error, not a null pointer. From torch 2.4.
 _forbid_pointer = getattr(torch._C, "_set_throw_on_mutable_data_ptr", lambda tensor: None)
 _swap = getattr(torch._C, "_swap_tensor_impl", None) if hasattr(torch.Tensor, "_use_count") else None
+can_become_ordinary = _swap is not None
 _METADATA = frozenset(
     """device is_cpu is_cuda is_npu is_meta is_mps is_sparse is_nested layout requires_grad nbytes itemsize
-    size dim ndimension numel nelement element_size stride is_contiguous is_floating_point is_complex
+    size dim ndimension numel nelement element_size is_floating_point is_complex
     get_device __len__""".split()  # noqa: SIM905
 )
 _CONTENTS, _PLAIN = "_torchvision_npu_contents", "_torchvision_npu_plain"
@@ -46,6 +47,7 @@ class Contents:
     """Shared by a tensor and its aliases: how to compute its value, and that value once it is needed."""
 
     value: torch.Tensor | None = None
+    pending: Any = None  # its record, if it can still join the batch being made
 
     def __init__(self, shape: tuple[int, ...], dtype: torch.dtype) -> None:
         self.shape, self.dtype, self.is_inference = shape, dtype, torch.is_inference_mode_enabled()
@@ -60,11 +62,14 @@ class Contents:
     def is_waiting(self) -> bool:
         return self.value is None
 
+    def fill(self, value: torch.Tensor | None) -> None:
+        vars(self).setdefault("value", value)  # threads must agree on one
+        self._forget()
+
     def compute(self) -> torch.Tensor:
         if self.value is None:
             with _outside_modes(self.is_inference):
-                vars(self).setdefault("value", self._compute())  # threads must agree on one
-            self._forget()
+                self.fill(self._compute())
         assert self.value is not None
         return self.value
 
@@ -75,12 +80,13 @@ class _TensorStandIn(StandIn, type(torch.Tensor)):  # type: ignore[misc]
 
 class UnfilledTensor(torch.Tensor, metaclass=_TensorStandIn):  # type: ignore[metaclass]
     stands_for = torch.Tensor
+    known_unfilled = _METADATA
 
     def __new__(cls, contents: Contents) -> UnfilledTensor:
         self = torch.Tensor._make_wrapper_subclass(cls, contents.shape, dtype=contents.dtype, device=_CPU)
-        vars(self)[_CONTENTS] = contents
+        self.__dict__[_CONTENTS] = contents
         _forbid_pointer(self)
-        _living.add(self)
+        existing.add(self)
         return self
 
     # Every transform reads these, and `__torch_function__` is a slow way to them.
@@ -100,7 +106,9 @@ class UnfilledTensor(torch.Tensor, metaclass=_TensorStandIn):  # type: ignore[me
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # A tracer has to see the operation on the very tensor that it was given.
-        if (_name(func) in _METADATA and args and waiting_contents(args[0])) or torch.jit.is_tracing():
+        if (
+            _name(func) in cls.known_unfilled and args and waiting_contents(args[0])
+        ) or torch.jit.is_tracing():
             with torch._C.DisableTorchFunctionSubclass():
                 return func(*args, **kwargs or {})
         return _call(func, computed, args, kwargs)
@@ -130,7 +138,7 @@ def _name(func: Any) -> str:
 
 
 def contents_of(tensor: Any) -> Contents | None:
-    return vars(tensor).get(_CONTENTS) if isinstance(tensor, UnfilledTensor) else None
+    return tensor.__dict__.get(_CONTENTS) if isinstance(tensor, UnfilledTensor) else None
 
 
 def waiting_contents(tensor: Any) -> Contents | None:
@@ -162,7 +170,7 @@ def _become_ordinary(tensor: Any) -> torch.Tensor:
                 _swap(tensor, plain)
                 tensor.__class__, plain.__class__ = cls.stands_for, cls
                 vars(plain)[_CONTENTS] = state.pop(_CONTENTS)
-                _living.discard(tensor)
+                existing.discard(tensor)
                 return tensor
             state[_PLAIN] = plain
         return state[_PLAIN]
@@ -174,12 +182,8 @@ def _with_attributes(tensor: UnfilledTensor) -> torch.Tensor:
     return plain
 
 
-def any_exist() -> bool:
-    return bool(_living)
-
-
 def compute_all() -> None:
-    for tensor in _living.pop_all():
+    for tensor in existing.pop_all():
         computed(tensor)
 
 

@@ -12,8 +12,8 @@ if TYPE_CHECKING:
 
     import torch
 
-    from ..records.jpeg import Jpeg
     from ..records.steps import Size, Steps
+    from ..sources.jpeg_header import Jpeg
 
 
 CANNOT_CHECK = "without the C core, no file can be checked for damage"

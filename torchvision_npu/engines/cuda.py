@@ -13,9 +13,10 @@ import torch
 import torchvision
 
 from .. import report
-from ..records.jpeg import DAMAGED, Jpeg
 from ..records.steps import Size, Steps
-from . import Compressed, Declined, DeviceEngine, Launch, Planner, Unusable, host
+from ..sources.jpeg_header import DAMAGED, Jpeg
+from . import Compressed, Declined, DeviceEngine, Launch, Planner, Unusable
+from .host import engine as host
 
 _ONLY_DECODES = "the CUDA engine only decodes"
 
@@ -87,7 +88,7 @@ class CudaEngine:
         try:
             return self._decode([file], "RGB" if channels == 3 else "GRAY")[0].contiguous().unsqueeze(0)
         except RuntimeError as error:
-            if host.engine.is_damaged(jpeg):
+            if host.is_damaged(jpeg):
                 raise Declined(DAMAGED) from None
             raise RuntimeError(f"{error}, while decoding {jpeg.name!r}") from error
 

@@ -29,7 +29,7 @@ class Constant(NamedTuple):
     kernel: Callable[[torch.Tensor, Any, torch.Tensor], torch.Tensor]  # never changes its input
 
 
-class Row(NamedTuple):
+class TorchKernel(NamedTuple):
     kernel: Callable[[torch.Tensor, Any], torch.Tensor]
     limits: tuple[tuple[str, Callable[[Any, Size], bool]], ...] = ()  # on a device: a reason, and what holds
     constant: Constant | None = None
@@ -136,39 +136,40 @@ _WARP_LIMITS = (
     ("an expanding warp", lambda step, size: step.size_after(size) == size),
 )
 
-ROWS: dict[type[Step], Row] = {
-    steps.Crop: Row(lambda x, step: v2.crop_image(x, step.top, step.left, step.height, step.width)),
-    steps.Resize: Row(_resize, _RESIZE_LIMITS),
-    steps.HorizontalFlip: Row(_flip),
-    steps.VerticalFlip: Row(_flip),
-    steps.Transpose: Row(lambda x, step: x.transpose(-1, -2)),
-    steps.Pad: Row(_pad, _PAD_LIMITS),
-    steps.Warp: Row(_warp, _WARP_LIMITS),
-    steps.ToTensor: Row(lambda x, step: v1.convert_image_dtype(x.contiguous(), step.dtype)),
-    steps.ToDtype: Row(_to_dtype),
-    steps.Normalize: Row(_normalize, constant=Constant(_statistics, _normalize_by)),
-    steps.Erase: Row(
+ROWS: dict[type[Step], TorchKernel] = {
+    steps.Crop: TorchKernel(lambda x, step: v2.crop_image(x, step.top, step.left, step.height, step.width)),
+    steps.Resize: TorchKernel(_resize, _RESIZE_LIMITS),
+    steps.HorizontalFlip: TorchKernel(_flip),
+    steps.VerticalFlip: TorchKernel(_flip),
+    steps.Transpose: TorchKernel(lambda x, step: x.transpose(-1, -2)),
+    steps.Pad: TorchKernel(_pad, _PAD_LIMITS),
+    steps.Warp: TorchKernel(_warp, _WARP_LIMITS),
+    steps.ToTensor: TorchKernel(lambda x, step: v1.convert_image_dtype(x.contiguous(), step.dtype)),
+    steps.ToDtype: TorchKernel(_to_dtype),
+    steps.Normalize: TorchKernel(_normalize, constant=Constant(_statistics, _normalize_by)),
+    steps.Erase: TorchKernel(
         _erase,
         constant=Constant(
             lambda step: torch.from_numpy(step.value),
             lambda x, step, value: erase_in_place(x.clone(), step, value),
         ),
     ),
-    steps.LookUp: Row(
+    steps.LookUp: TorchKernel(
         lambda x, step: _look_up(x, step, _tables(step).to(x.device)), constant=Constant(_tables, _look_up)
     ),
-    steps.Brightness: Row(lambda x, step: v2.adjust_brightness_image(x, float(step.factor))),
-    steps.Contrast: Row(lambda x, step: v2.adjust_contrast_image(x, step.factor)),
-    steps.Saturation: Row(lambda x, step: v2.adjust_saturation_image(x, step.factor)),
-    steps.Hue: Row(lambda x, step: v2.adjust_hue_image(x, step.factor)),
-    steps.Sharpness: Row(lambda x, step: v2.adjust_sharpness_image(x, step.factor)),
-    steps.Grayscale: Row(lambda x, step: v1.rgb_to_grayscale(x, step.channels)),
-    steps.Posterize: Row(lambda x, step: v2.posterize_image(x, step.bits)),
-    steps.Solarize: Row(lambda x, step: v2.solarize_image(x, step.threshold)),
-    steps.Invert: Row(lambda x, step: v2.invert_image(x)),
-    steps.Autocontrast: Row(lambda x, step: v2.autocontrast_image(x)),
-    steps.Equalize: Row(lambda x, step: v2.equalize_image(x)),
-    steps.GaussianBlur: Row(
+    steps.Brightness: TorchKernel(lambda x, step: v2.adjust_brightness_image(x, float(step.factor))),
+    steps.Contrast: TorchKernel(lambda x, step: v2.adjust_contrast_image(x, step.factor)),
+    steps.Saturation: TorchKernel(lambda x, step: v2.adjust_saturation_image(x, step.factor)),
+    steps.Hue: TorchKernel(lambda x, step: v2.adjust_hue_image(x, step.factor)),
+    # It works in place on `x.to(x.dtype, copy=True)`, which torch_npu 2.7 does not copy.
+    steps.Sharpness: TorchKernel(lambda x, step: v2.adjust_sharpness_image(x.clone(), step.factor)),
+    steps.Grayscale: TorchKernel(lambda x, step: v1.rgb_to_grayscale(x, step.channels)),
+    steps.Posterize: TorchKernel(lambda x, step: v2.posterize_image(x, step.bits)),
+    steps.Solarize: TorchKernel(lambda x, step: v2.solarize_image(x, step.threshold)),
+    steps.Invert: TorchKernel(lambda x, step: v2.invert_image(x)),
+    steps.Autocontrast: TorchKernel(lambda x, step: v2.autocontrast_image(x)),
+    steps.Equalize: TorchKernel(lambda x, step: v2.equalize_image(x)),
+    steps.GaussianBlur: TorchKernel(
         lambda x, step: v2.gaussian_blur_image(x, list(step.kernel_size), list(step.sigma))
     ),
 }

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, Callable
 
 import torch
 from torch.utils import data as torch_data
 
 from .. import report
-from ..deferred import fetch, unfilled
+from ..deferred import fetch, policy, tensor, unfilled
 from .containers import map_leaves
 from .device import pack
 from .host import batch as host_batch
@@ -50,10 +52,17 @@ def receive_indices(indices: Any, order: Order | None) -> Any:
     return indices
 
 
-def _receive_batch(data: Any, rows: list[report.Row], messages: set[str]) -> Any:
+def _receive_batch(data: Any, rows: list[report.ProfileRow], messages: set[str]) -> Any:
     report.add_from_worker(rows)
     fetch.warn_once(messages)
     return data
+
+
+@lru_cache(maxsize=4)
+def _are_stocks(*handlers: Any) -> bool:
+    return all(
+        str(getattr(it, "__module__", "")).partition(".")[0] in ("torch", "torchvision") for it in handlers
+    )
 
 
 @dataclass
@@ -65,6 +74,7 @@ class Collator:
     is_sent: bool  # a worker loop that we know pickles each result, untouched, for the training process
     why_on_cpu: str = ""  # if there is a device, and yet the host finishes the batches
     next_order: Callable[[], Order | None] | None = None  # without workers
+    key: int = field(default_factory=itertools.count().__next__)
     _order: Order | None = None  # None makes ordinary tensors
     _has_user_containers: bool = False
     _training_process: int = field(default_factory=os.getpid)
@@ -74,10 +84,8 @@ class Collator:
         collate = torch_data._utils.collate
         if getattr(self.collate_fn, "__globals__", None) is not vars(collate):  # scripts replace it
             return False
-        return self.collate_fn is torch_data.default_collate and all(
-            str(getattr(handler, "__module__", "")).partition(".")[0] in ("torch", "torchvision")
-            for handler in collate.default_collate_fn_map.values()
-        )
+        handlers = tuple(collate.default_collate_fn_map.values())
+        return self.collate_fn is torch_data.default_collate and _are_stocks(*handlers)
 
     @property
     def _sends(self) -> bool:
@@ -86,18 +94,20 @@ class Collator:
     @torch.compiler.disable
     def fetch(self, stock_fetch: Callable[[], Any]) -> Any:
         """A worker cannot tell when the training process opens a profile, so it always keeps one."""
-        defers = self.is_default()
+        is_default = self.is_default()
+        is_own = unfilled.can_become_ordinary and self.collate_fn is not torch_data.default_convert
         self._order = order = (
             self.next_order() if self.next_order else _received_order if self._sends else None
         )
         batch = fetch.Fetch(
-            defers_tensors=defers,
+            defers_tensors=is_default or is_own,
             settles_at_once=self._has_user_containers,
-            is_for_device=defers and order is not None and not order.destination.why_host,
+            is_for_device=is_default and order is not None and not order.destination.why_host,
             threads=host_batch.threads(),
         )
         with report.profile() if self._sends else nullcontext() as profile, batch:
             data = stock_fetch()
+            policy.settle_waiting(batch)  # what is still alive is in a user's cache
         if profile:
             return Call(_receive_batch, data, profile.rows, batch.warnings)
         fetch.warn_once(batch.warnings)
@@ -107,6 +117,9 @@ class Collator:
         if fetch.current().defers_tensors and self.is_default():
             return self._collate(samples)
         self._note_on_cpu(_UNBATCHED if self.collate_fn is torch_data.default_convert else _OWN_COLLATE)
+        fetch.current().defers_tensors = False
+        if due := [each for each in unfilled.existing.values() if tensor.pending(each)]:
+            policy.before_own_collate(due, fetch.current().threads)
         return self.collate_fn(samples)
 
     def _note_on_cpu(self, reason: str) -> None:
@@ -118,7 +131,9 @@ class Collator:
         return host_batch.compute(batches, self.pinned and not in_worker, shared=in_worker)
 
     def _make_late(self, batches: list[RecordBatch], order: Order) -> list[Any]:
-        packed = pack.pack(batches, order.destination, fetch.current().device_index, self._sends)
+        packed = pack.pack(
+            batches, order.destination, fetch.current().device_index, self.key if self._sends else None
+        )
         if self._sends:
             sent = Call(Shipment, packed, order, True)
             return [Call(late_batch, sent, field) for field in range(len(batches))]
@@ -126,7 +141,7 @@ class Collator:
         return [late_batch(shipment, field) for field in range(len(batches))]
 
     def _collate(self, samples: Any) -> Any:
-        if not unfilled.any_exist():
+        if not unfilled.existing:
             self._note_on_cpu(_NOT_DEFERRED)
             return self.collate_fn(samples)
         collation = Collation(self._compute)
@@ -137,7 +152,11 @@ class Collator:
             return _with(data, waiting, self._make_late(waiting, self._order))
         finished = _OWN_CONTAINER if collation.has_user_containers else _NOT_DEFERRED
         self._note_on_cpu("it is float64, which an NPU lacks" if waiting else finished)
-        results = host_batch.compute_to_send(waiting, self.pinned) if self._sends else self._compute(waiting)
+        results = (
+            host_batch.compute_to_send(waiting, self.pinned, self.key)
+            if self._sends
+            else self._compute(waiting)
+        )
         return _with(data, waiting, results)
 
 

@@ -7,14 +7,16 @@ from __future__ import annotations
 
 import functools
 import weakref
+from collections import deque
 from typing import Any, TypeVar
 
 import torch
 from torch.utils.data import IterableDataset, dataloader
 
 from ..deferred import fetch
-from ..engines import host, selection
-from . import look_ahead
+from ..engines import selection
+from ..engines.host import selfcheck
+from . import look_ahead, segments
 from .collate import Call, Collator, receive_indices
 from .host import recycling
 from .usage import Usage
@@ -50,9 +52,12 @@ def keep_on_cpu(loader: Loader) -> Loader:
 
 
 def _usage_of(loader: Any) -> Usage:
-    if id(loader) not in _usages:
-        _usages[id(loader)] = Usage()
+    """For a new epoch."""
+    earlier = _usages.get(id(loader))
+    if earlier is None:
         weakref.finalize(loader, _usages.pop, id(loader)).atexit = False
+    if earlier is None or (earlier.is_one_way and earlier.reads_on_cpu):
+        _usages[id(loader)] = Usage(isinstance(loader.dataset, IterableDataset) and loader.num_workers > 1)
     return _usages[id(loader)]
 
 
@@ -62,16 +67,19 @@ class _Ordering:
     def __init__(self, iterator: Any, loader: Any) -> None:
         self._iterator = weakref.ref(iterator)  # a cycle would keep an abandoned iterator's workers alive
         self._workers = loader.num_workers
-        self._in_flight = loader.num_workers * loader.prefetch_factor
-        is_one_way = isinstance(loader.dataset, IterableDataset) and self._workers > 1
-        self._usage = Usage(is_one_way=True) if is_one_way else _usage_of(loader)
+        self._in_flight: deque[int] = deque(maxlen=loader.num_workers * loader.prefetch_factor)
+        self._loader, self._usage = weakref.ref(loader), _usage_of(loader)
 
     def __call__(self) -> Call:
         iterator: Any = self._iterator()
         indices = type(iterator)._next_index(iterator)
-        if self._usage.is_one_way and not iterator._send_idx:  # a new epoch
-            self._usage = Usage(is_one_way=True)
-        return Call(receive_indices, indices, self._usage.order(self._workers, self._in_flight))
+        if not iterator._send_idx and (loader := self._loader()):  # a new epoch
+            self._usage = _usage_of(loader)
+            self._in_flight.clear()
+        self._usage.in_flight[self] = self._in_flight
+        if order := self._usage.order(self._workers):
+            self._in_flight.append(order.number)
+        return Call(receive_indices, indices, order)
 
 
 def _why_on_cpu(collator: Collator, is_kept: bool, has_workers: bool) -> str:
@@ -92,9 +100,10 @@ def prepare(iterator: Any, loader: Any) -> bool:
     has_torch_workers = isinstance(iterator, dataloader._MultiProcessingDataLoaderIter)
     is_sent = has_torch_workers or (has_workers and any(map(_is_torchdatas, type(iterator).__mro__)))
     iterator._collate_fn = collator = Collator(collate_fn, bool(iterator._pin_memory), is_sent)
-    host.engine.prepare()
+    selfcheck.withdrawn()  # once, and not in every forked worker of every epoch
     if has_workers:
         weakref.finalize(iterator, recycling.forget_shared).atexit = False
+        weakref.finalize(iterator, segments.forget, collator.key).atexit = False
     if not selection.engine_for_loading():
         collator.why_on_cpu = selection.why_no_engine_for_loading()
         return False
@@ -102,7 +111,7 @@ def prepare(iterator: Any, loader: Any) -> bool:
     if collator.why_on_cpu:
         return False
     if not has_workers:
-        collator.next_order = functools.partial(_usage_of(loader).order, 0, 0)
+        collator.next_order = functools.partial(_usage_of(loader).order, 0)
         return True
     iterator._next_index = _Ordering(iterator, loader)
     if has_torch_workers and look_ahead.is_supported:

@@ -19,6 +19,7 @@ from .usage import Order, Usage
 # Each of these ends in one of the two operators below if it moves a tensor.
 _MAY_MOVE = frozenset(("to", "type", "type_as", "as_tensor", "asarray", "tensor", "copy_"))
 _TO_COPY, _COPY = torch.ops.aten._to_copy.default, torch.ops.aten.copy_.default
+_WHOLE_IN_INFERENCE = torch.ops.aten.to, torch.ops.aten.type_as  # elsewhere autograd takes them apart
 
 _lock = threading.RLock()
 os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
@@ -126,6 +127,8 @@ def _moving(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
 
 
 class LateBatch(UnfilledTensor):
+    known_unfilled = UnfilledTensor.known_unfilled | {"stride", "is_contiguous"}  # unlike a sample's
+
     # These are methods because `npu` loses `non_blocking` on its way to `__torch_function__`.
     def npu(self, *args: Any, **kwargs: Any) -> Any:
         return _moving(torch.Tensor.npu, (self, *args), kwargs)  # type: ignore[attr-defined]
@@ -154,6 +157,9 @@ class LateBatch(UnfilledTensor):
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        if func.overloadpacket in _WHOLE_IN_INFERENCE:
+            with torch._C.DisableTorchFunctionSubclass():
+                return func.decompose(*args, **kwargs or {})
         moved = None
         if func is _TO_COPY and (device := (kwargs or {}).get("device")):
             moved = _move(args[0], device, lambda batch: func(batch, **kwargs), kwargs.get("non_blocking"))

@@ -9,8 +9,7 @@ import torch
 from torch.utils import data as torch_data
 from torchvision import tv_tensors
 
-from ..deferred.tensor import pending
-from ..deferred.unfilled import computed
+from ..deferred.unfilled import computed, contents_of
 from .containers import runs_user_code
 from .record_batch import RecordBatch
 
@@ -48,9 +47,12 @@ class Collation:
         return stock.collate(samples, collate_fn_map=handlers)
 
     def _join(self, tensors: Sequence[Any], collate_fn_map: Any) -> Any:
-        records = [pending(tensor) for tensor in tensors]
+        contents = [contents_of(tensor) for tensor in tensors]
+        records: list[Any] = [each and each.pending for each in contents]
         items = [record or computed(tensor) for record, tensor in zip(records, tensors)]
-        if any(records) and (kind := _common_kind(tensors)):
+        if any(records) and (
+            kind := _common_kind(tensors, [record and it for record, it in zip(records, contents)])
+        ):
             return RecordBatch(items, *kind)
         stock = torch_data._utils.collate.default_collate_fn_map[torch.Tensor]
         return stock([computed(tensor) for tensor in tensors], collate_fn_map=collate_fn_map)
@@ -69,21 +71,19 @@ class Collation:
         return self.compute([joined])[0]
 
 
-def _common_kind(tensors: Sequence[Any]) -> tuple[tuple[int, ...], torch.dtype, type] | None:
+def _common_kind(
+    tensors: Sequence[Any], waiting: list[Any]
+) -> tuple[tuple[int, ...], torch.dtype, type] | None:
     """None if stock collation has more to do: promoting dtypes, a subclass's own rules, or an error."""
-    kinds, classes = set(), set()
-    for tensor in tensors:
-        if not pending(tensor):
-            tensor = computed(tensor)
-            if type(tensor) not in (torch.Tensor, tv_tensors.Image):
-                return None
-            if not tensor.is_cpu or tensor.requires_grad or tensor.layout != torch.strided:
-                return None
-        kinds.add((tuple(tensor.shape), tensor.dtype))
-        classes.add(type(tensor))
+    finished = [computed(tensor) for tensor, contents in zip(tensors, waiting) if not contents]
+    for tensor in finished:
+        is_plain = type(tensor) in (torch.Tensor, tv_tensors.Image) and tensor.layout == torch.strided
+        if not (is_plain and tensor.is_cpu) or tensor.requires_grad:
+            return None
+    kinds = {(tuple(each.shape), each.dtype) for each in (*filter(None, waiting), *finished)}
     if len(kinds) > 1:
         return None
     cls: type = torch.Tensor
-    if tv_tensors.Image in classes:  # the answer depends on `set_return_type`
+    if tv_tensors.Image in set(map(type, tensors)):  # the answer depends on `set_return_type`
         cls = type(torch.stack([torch.empty(0, device="cpu").as_subclass(tv_tensors.Image)]))
     return *kinds.pop(), cls

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import itertools
+import threading
+from collections import deque
 from typing import Any, NamedTuple
-from weakref import WeakSet, WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
 from ..engines import selection
 from .device.place import Destination
@@ -30,9 +32,9 @@ class Usage:
     """Lives in the training process, from one epoch to the next."""
 
     def __init__(self, is_one_way: bool = False) -> None:
-        """`is_one_way` is for an iterable dataset with several workers, where timing decides which of them
-        gets an order once one has run dry. After a read on the CPU, the host then makes every later batch,
-        whatever its worker was told.
+        """`is_one_way` is for where timing decides which order follows a use: in an iterable dataset with
+        several workers once one has run dry, and between two threads. After a read on the CPU, the host
+        then makes every later batch of the epoch, whatever its worker was told.
         """
         self.is_one_way = is_one_way
         self.key, self._numbers = next(_keys), itertools.count()
@@ -40,20 +42,22 @@ class Usage:
         self.device_index: int | None = None  # of the latest move
         self.holding_files: WeakValueDictionary[int, Any] = WeakValueDictionary()  # by their order's number
         self.built_ahead: WeakSet[Any] = WeakSet()  # and not yet used
-        self._latest_read = -2
+        self.in_flight: WeakKeyDictionary[Any, deque[int]] = WeakKeyDictionary()  # for each living iterator
+        self._latest_read, self._ordering_thread = -2, 0
         _by_key[self.key] = self
 
     @classmethod
     def of(cls, order: Order) -> Usage:
         return _by_key.get(order.usage) or cls()
 
-    def order(self, workers: int, in_flight: int) -> Order | None:
+    def order(self, workers: int) -> Order | None:
         """None once the device has turned out to be of no use."""
         engine, number = selection.choice().device_engine, next(self._numbers)
         if engine is None:
             return None
+        self._ordering_thread = threading.get_ident()
         # Those in flight are left out, because timing decides which of them have arrived.
-        kept = sum(earlier < number - in_flight for earlier in list(self.holding_files.data))  # type: ignore[attr-defined]
+        kept = len(set(self.holding_files.data).difference(*self.in_flight.values()))  # type: ignore[attr-defined]
         why_host = READ_ON_CPU if self.reads_on_cpu else _KEPT if kept > _MOST_KEPT else ""
         return Order(self.key, number, Destination.of(engine, workers, why_host))
 
@@ -67,10 +71,12 @@ class Usage:
 
     def note_move(self, order: Order, device_index: int) -> None:
         self.device_index = device_index
-        if self._latest_read != order.number:  # another field of the same batch may have been read
+        self.is_one_way |= threading.get_ident() != self._ordering_thread
+        if not self.is_one_way and self._latest_read != order.number:  # or another field of it was read
             self.reads_on_cpu = False
 
     def note_read(self, order: Order, was_moved: bool) -> None:
         """A look at a moved batch now and then, as for a log, changes nothing."""
         self.reads_on_cpu |= not was_moved or self._latest_read == order.number - 1
         self._latest_read = order.number
+        self.is_one_way |= threading.get_ident() != self._ordering_thread

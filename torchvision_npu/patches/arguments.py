@@ -260,10 +260,15 @@ def _normalize(api: Api, channels: int, inplace: bool, count: int, *statistics: 
     return (steps.Normalize(means, stds, inplace, api),)
 
 
+def normalize_channels(api: Api, channels: int, mean: Any, std: Any, inplace: bool) -> Steps:
+    if type(mean) not in (list, tuple) or type(std) not in (list, tuple):
+        mean, std = _hashable(mean), _hashable(std)
+    return _normalize(api, channels, inplace, len(mean), *mean, *std)
+
+
 def normalize(api: Api, tensor: torch.Tensor, mean: Any, std: Any, inplace: Any = False) -> Steps:
     require(tensor.dtype.is_floating_point)
-    means = _hashable(mean)
-    return _normalize(api, tensor.shape[-3], bool(inplace), len(means), *means, *_hashable(std))
+    return normalize_channels(api, tensor.shape[-3], mean, std, bool(inplace))
 
 
 def erase(tensor: torch.Tensor, i: Any, j: Any, h: Any, w: Any, v: Any, inplace: Any = False) -> Steps:

@@ -10,7 +10,8 @@ import torchvision
 
 from .. import settings
 from ..deferred import image
-from ..engines import host, selection
+from ..engines import selection
+from ..engines.host import engine as host
 from .mechanics import standing_in
 
 _has_warned = False
@@ -63,7 +64,7 @@ def prepare_npu() -> None:
     notes = []
     if choice.device_engine is None and settings.requested_engine() == "auto":
         notes.append(f"using the host engine, because {choice.passed_over['dvpp']}")
-    if shortfall := host.engine.shortfall():
+    if shortfall := host.shortfall():
         notes.append(shortfall)
     if notes:
         _has_warned = True

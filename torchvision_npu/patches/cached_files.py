@@ -21,7 +21,6 @@ from ..deferred import cached
 from ..deferred import image as deferred
 from ..deferred.image import SLOT
 from ..records import Declined
-from ..records.jpeg import NOT_JPEG
 from .mechanics import Group, Moved, Patch, is_compiling, require_used
 
 _PNG, _WEBP = 0, 1
@@ -203,12 +202,12 @@ def _loading(index: int, from_cache: Callable[[Any], None]) -> Callable[[Any], A
             if args or kwargs or is_compiling() or not _needs_decoding(self):
                 return stock_load(*args, **kwargs)
             if not (is_unread(self) and "_exclusive_fp" in vars(self)):
-                with report.declined("decode", NOT_JPEG):
+                with report.declined("decode", cached.UNCACHED):
                     return stock_load()
             try:
                 from_cache(self)
             except Declined as declined:
-                reason = str(declined)
+                reason = declined.reason
             else:
                 if self.fp and self._exclusive_fp:
                     self.fp.close()

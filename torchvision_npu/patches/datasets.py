@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import pkgutil
+import re
 import sys
 from typing import Any, Callable
 
@@ -20,18 +21,20 @@ from .mechanics import standing_in
 _BACKEND, _DEVICE = "_torchvision_npu_backend", "_torchvision_npu_device"
 _ENABLED = "accelerate_enable"
 _STOCK_LOADER = folder.default_loader
-_MAKE_SAMPLES = frozenset(("__getitem__", "__getitems__", "__iter__"))
+_pil_loaders: set[object] = set()  # ours, as a script's own has to be called
+# The last is for a generator that `__iter__` returns. `__iter__` itself may be a progress bar's.
+_MAKES_SAMPLES = re.compile(r"\b__getitems?__\b|\b__iter__\.<locals>")
 
 
 def _own_backend(dataset: Any) -> str | None:
-    state = vars(dataset)
-    return "PIL" if state.get(_BACKEND) == "npu" and state.get(_ENABLED) is False else state.get(_BACKEND)
+    state = dataset.__dict__
+    name = state[_BACKEND] if _BACKEND in state else None  # noqa: SIM401  (it runs for every sample)
+    return "PIL" if name == "npu" and _ENABLED in state and state[_ENABLED] is False else name
 
 
 def _as_path(path: Any) -> Any:
-    return (
-        os.fsdecode(path) if isinstance(path, bytes) else path
-    )  # to `open_image`, bytes are the file itself
+    """To `open_image`, bytes are the file itself."""
+    return os.fsdecode(path) if isinstance(path, bytes) else path
 
 
 def _load_image(path: Any) -> Any:
@@ -47,7 +50,7 @@ def _is_for_a_dataset() -> bool:
     frame: Any = sys._getframe(2)
     while frame:
         code = frame.f_code
-        if not _MAKE_SAMPLES.isdisjoint(getattr(code, "co_qualname", code.co_name).split(".")):
+        if _MAKES_SAMPLES.search(getattr(code, "co_qualname", code.co_name)):
             return True
         if code.co_varnames[:1] == ("self",) and issubclass(type(frame.f_locals.get("self")), Dataset):
             return True
@@ -76,12 +79,15 @@ def pil_loader(original: Any) -> Any:
     def load(path: Any) -> Any:
         return loading.open_image(_as_path(path)) if settings.backend() == "npu" else original(path)
 
+    _pil_loaders.add(load)
     return standing_in(original, load)
 
 
 def _load_for_dataset(name: str, device_index: int | None, path: Any) -> Any:
     if device_index is not None:
         fetch.current().device_index = device_index
+    if name == "npu" == settings.thread.backend and type(path) is str and folder.pil_loader in _pil_loaders:
+        return loading.open_image(path)
     with settings.using(name):
         return _load_image(path)
 
@@ -96,16 +102,16 @@ class LoaderAttribute:
         self.name = name
 
     def __get__(self, dataset: Any, owner: type | None = None) -> Any:
-        state = vars(dataset) if dataset is not None else {}
+        state = dataset.__dict__ if dataset is not None else {}
         if self.name not in state:
             return getattr(
                 super(VisionDataset, owner if dataset is None else dataset), self.name
             )  # a mixin's
         loader = state[self.name]
-        if loader is not _STOCK_LOADER and not isinstance(loader, DefaultLoader):
+        if loader is not _STOCK_LOADER and type(loader) is not DefaultLoader:
             return loader
         name = _own_backend(dataset) or settings.backend()
-        if name == settings.backend() and name in settings.STOCK_BACKENDS:
+        if name in settings.STOCK_BACKENDS and name == settings.backend():
             return loader
         return functools.partial(_load_for_dataset, name, state.get(_DEVICE))
 
@@ -127,8 +133,8 @@ def remembering_backend(original: Any) -> Any:
 def under_own_backend(original: Any) -> Any:
     def __getitem__(self: Any, index: Any) -> Any:
         thread = settings.thread
-        if (device_index := vars(self).get(_DEVICE)) is not None:  # a custom loader would not pass it on
-            fetch.current().device_index = device_index
+        if _DEVICE in self.__dict__:  # a custom loader would not pass it on
+            fetch.current().device_index = self.__dict__[_DEVICE]
         outer, thread.backend = thread.backend, _own_backend(self) or thread.backend
         try:
             return original(self, index)

@@ -12,9 +12,12 @@ from typing import Any
 import torch
 
 from .. import report, settings
-from ..engines import Declined, host
-from ..engines.host.tensor_decoder import CHANNELS
-from ..records import jpeg
+from ..deferred import cached
+from ..engines import Declined
+from ..engines.host import engine
+from ..engines.host.tensor.decoder import CHANNELS, decode
+from ..reasons import Cure, Reason, cure_of
+from ..sources import jpeg_header as jpeg
 from . import tensors
 from .arguments import require
 from .mechanics import Patch, is_compiling
@@ -56,17 +59,25 @@ class _Decoder:
         try:
             return self._decode(*args)
         except Declined as declined:
-            reason = f"{declined}, given to torchvision.io"
+            is_cached = cure_of(declined.reason) in (Cure.CACHE, Cure.BASELINE_OR_CACHE)
+            reason = Reason(
+                f"{declined}, given to torchvision.io",
+                Cure.PILLOW_AND_CACHE if is_cached else cure_of(declined.reason),
+            )
         with report.declined("decode", reason):
             return self.__wrapped__(*args)
 
     def _decode(self, data: torch.Tensor, *options: Any) -> torch.Tensor:
         require(list(map(type, options)) in ([int], [int, bool]))
         require(options[0] in CHANNELS, "a mode with alpha")
-        require(bytes_of(data, len(jpeg.SIGNATURE)) == jpeg.SIGNATURE, jpeg.NOT_JPEG)
+        engine.require_core()
+        start = bytes_of(data, 4)
+        require(
+            start[:3] == jpeg.SIGNATURE, cached.UNCACHED if start in (b"\x89PNG", b"RIFF") else jpeg.NOT_JPEG
+        )
         file = jpeg.parse(bytes_of(data), "<bytes>")
         require(not any(options[1:]) or not file.has_exif, "the EXIF orientation is to be applied")
-        return host.engine.decode(file, options[0], self.__wrapped__)
+        return decode(file, options[0], self.__wrapped__)
 
 
 _registered: list[_Decoder] = []  # TorchScript knows them by their ids, which nothing else may get

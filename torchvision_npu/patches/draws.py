@@ -18,15 +18,16 @@ from types import FunctionType, SimpleNamespace
 from typing import Any, Callable
 
 import torch
-from torchvision import transforms
 from torchvision.transforms import v2
 
 from .. import settings
 from . import tensors
 from .mechanics import Patch, intercepting, require_used
 
-# Of the functions below in torchvision 0.16 to 0.29. Another version might use its draws as tensors.
-_KNOWN_FINGERPRINTS = frozenset((0x23EF1920, 0xE9B22477, 0x304011FB, 0xCD554BE9, 0xA7ABD1A0, 0x9FDFC229))
+# Of the functions that get it, in torchvision 0.16 to 0.29. Another version might use its draws as tensors.
+_KNOWN_FINGERPRINTS = """00f6bfbd 14b521d1 1b2a765e 23ef1920 24442135 304011fb 3dde6e65
+    4bb2c8bd 9d5bab81 9fdfc229 a7abd1a0 c5e77ea2 cd554be9 dd691db7
+    e9b22477 f0d64016 f885667b""".split()  # noqa: SIM905
 
 
 def fingerprint(function: FunctionType) -> int | None:
@@ -112,44 +113,63 @@ class _ScalarTorch:
         tensor.exp_()
         return _Real(memory[0])
 
+    def randperm(self, count: int) -> list[int]:
+        return torch.randperm(count).tolist()
+
     def randint(self, low: int, high: int, size: tuple[int]) -> _Whole:
         memory, tensor = self._kept.whole
         tensor.random_(low, high)  # which is what `torch.randint` calls
         return _Whole(memory[0])
 
 
-_replaced = attrgetter("tensor", "log", "empty", "rand", "exp", "randint")
+REPLACED = "tensor", "log", "empty", "rand", "exp", "randint", "randperm"
+_replaced = attrgetter(*REPLACED)
+_SCALAR_TORCH = _ScalarTorch()
+
+
+def is_known(function: Any) -> bool:
+    return isinstance(function, FunctionType) and f"{fingerprint(function) or 0:08x}" in _KNOWN_FINGERPRINTS
+
+
+def with_scalar_torch(function: Any, **others: Any) -> FunctionType | None:
+    """The same code with those globals, if it is known."""
+    namespace = {**getattr(function, "__globals__", {}), "torch": _SCALAR_TORCH, **others}
+    return FunctionType(function.__code__, namespace) if is_known(function) else None
+
+
+def torch_is_plain() -> bool:
+    return (
+        torch.get_default_dtype() is torch.float32
+        and not (
+            tensors.is_in_mode() or torch._C._is_tracing() or torch._C._are_functorch_transforms_active()
+        )
+        and torch.empty(0).is_cpu  # after `set_default_tensor_type`, a device's generator draws
+    )
 
 
 def _with_scalar_draws(adapt: Callable[[Any], Any] | None = None) -> Callable[[Any], Any]:
     """`adapt` gives what the shortcut takes in place of the first argument."""
 
-    def make(attribute: Any) -> Any:
-        stock = getattr(attribute, "__func__", attribute)
+    def make(stock: Any) -> Any:
         if adapt is _with_plain_ratios:
             require_used(v2.RandomResizedCrop, "_log_ratio")
-        if not isinstance(stock, FunctionType) or fingerprint(stock) not in _KNOWN_FINGERPRINTS:
-            return attribute
+        if not (shortcut := with_scalar_torch(stock)):
+            return stock
         namespace = stock.__globals__
-        shortcut = FunctionType(stock.__code__, {**namespace, "torch": _ScalarTorch()})
         # Tests mock `torch.rand`, and scripts replace a module's helpers. Only the original would notice.
         used = itemgetter(*(name for name in stock.__code__.co_names if name in namespace))
-        expected = used(namespace), _replaced(torch._C._VariableFunctions), torch.float32
+        expected = used(namespace), _replaced(torch._C._VariableFunctions)
 
         def handle(original: Any, first: Any, *args: Any, **kwargs: Any) -> Any:
             if (
-                settings.backend() != "npu"
-                or (used(namespace), _replaced(torch), torch.get_default_dtype()) != expected
-                or tensors.is_in_mode()
-                or torch._C._is_tracing()
-                or torch._C._are_functorch_transforms_active()
-                or not torch.empty(0).is_cpu  # after `set_default_tensor_type`, a device's generator draws
+                settings.backend() == "npu"
+                and (used(namespace), _replaced(torch)) == expected
+                and torch_is_plain()
             ):
-                return original(first, *args, **kwargs)
-            return shortcut(adapt(first) if adapt else first, *args, **kwargs)
+                return shortcut(adapt(first) if adapt else first, *args, **kwargs)
+            return original(first, *args, **kwargs)
 
-        replacement = intercepting(handle)(stock)
-        return staticmethod(replacement) if isinstance(attribute, staticmethod) else replacement
+        return intercepting(handle)(stock)
 
     return make
 
@@ -160,9 +180,9 @@ def _with_plain_ratios(crop: Any) -> Any:
     return SimpleNamespace(scale=crop.scale, ratio=crop.ratio, _log_ratio=crop._log_ratio.tolist())
 
 
-_V1, _V2 = "torchvision.transforms", "torchvision.transforms.v2"
+_V2 = "torchvision.transforms.v2"
 _MAKE_PARAMS = "_get_params" if "_get_params" in vars(v2.RandomResizedCrop) else "make_params"
-_NEEDS = (
+NEEDS = (
     *tensors.NEEDS,
     *(
         f"torch._C.{name}"
@@ -171,20 +191,9 @@ _NEEDS = (
 )
 
 PATCHES = [
-    Patch(path, _with_scalar_draws(adapt), "Makes the same random draws with fewer tensors", needs=_NEEDS)
+    Patch(path, _with_scalar_draws(adapt), "Makes the same random draws with fewer tensors", needs=NEEDS)
     for path, adapt in (
-        (f"{_V1}.RandomResizedCrop.get_params", None),
-        (f"{_V1}.RandomHorizontalFlip.forward", None),
-        (f"{_V1}.RandomVerticalFlip.forward", None),
         (f"{_V2}.RandomResizedCrop.{_MAKE_PARAMS}", _with_plain_ratios),
         (f"{_V2}._transform._RandomApplyTransform.forward", None),
     )
 ]
-PATCHES.append(
-    Patch(
-        f"{_V2}.RandomResizedCrop.get_params",
-        lambda _: vars(transforms.RandomResizedCrop)["get_params"],
-        "Stays the same function as v1's",
-        needs=_NEEDS,
-    )
-)

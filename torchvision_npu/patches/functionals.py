@@ -40,7 +40,7 @@ def _alike(name: str, translator: Translator, keeps_info: bool, *image_paths: st
 
 def _flip(name: str, v2_name: str, step: steps.Step) -> Functional:
     flip = constant(step)
-    return Functional(name, (name, flip), (v2_name, flip), images.flipping(step), [f"{_V1_PIL}.{name}"])
+    return Functional(name, (name, flip), (v2_name, flip), images.deferring(name), [f"{_V1_PIL}.{name}"])
 
 
 def _warp(name: str, v1: Translator, v2: Translator) -> Functional:
@@ -133,7 +133,6 @@ def _patches_of(functional: Functional) -> Iterator[Patch]:
 
 
 def _others() -> Iterator[Patch]:
-    yield Patch(f"{_V1}.resized_crop", images.resized_crop_v1, "Records both steps on a deferred image")
     purpose, needs = "Runs the record into a tensor, or in a DataLoader carries it on", tensors.NEEDS
     yield Patch(f"{_V1}.to_tensor", images.to_tensor, purpose, needs=needs)
     yield Patch(f"{_V1}.pil_to_tensor", images.pil_to_tensor, purpose, needs=needs)

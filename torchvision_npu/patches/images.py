@@ -15,13 +15,17 @@ from ..deferred.image import defer, deferred_pixels, pixels_of, with_step
 from ..deferred.pixels import DeferredPixels
 from ..deferred.tensor import DeferredTensor, from_image
 from ..engines import stock
+from ..reasons import Cure, Reason
 from ..records import Declined
 from ..records.steps import Crop, GaussianBlur, Grayscale, Hue, Pad, Saturation, Step, ToTensor
-from . import arguments, arrays, shortcuts, tensors
+from . import arguments, arrays, tensors
 from .mechanics import intercepting
-from .pillow import is_large
+from .pillow import is_large as is_large
 
 Maker = Callable[[Any], Any]
+
+_SMALL = Reason("the image is small, and not RGB", Cure.CONVERT_TO_RGB)
+TRANSLATORS: dict[str, tuple[arguments.Translator, bool]] = {}  # by operation, with whether `info` is kept
 
 
 def _is_ours(image: Any) -> bool:
@@ -44,12 +48,12 @@ def _attempting(operation: str, attempt: Callable[..., Any]) -> Callable[..., An
     def handle_image(original: Any, image: Image.Image, *args: Any, **kwargs: Any) -> Any:
         # The one inexact kernel must not depend on whether the cache has deferred the image.
         if operation != GaussianBlur.operation and not _repays_recording(image):
-            report.note(operation, report.STOCK, reason="the image is small, and not RGB")
+            report.note(operation, report.STOCK, reason=_SMALL)
             return stock.call(original, image, *args, **kwargs)
         try:
             return attempt(original, image, args, kwargs)
         except Declined as declined:
-            reason = str(declined)
+            reason = declined.reason
         with report.declined(operation, reason):
             return original(image, *args, **kwargs)
 
@@ -65,10 +69,6 @@ def _on_deferred(original: Any, image: Image.Image, args: Any, kwargs: Any) -> I
 def deferring(operation: str) -> Maker:
     """For functionals that end in a method which the deferred image records."""
     return intercepting(_attempting(operation, _on_deferred))
-
-
-def flipping(step: Step) -> Maker:
-    return intercepting(shortcuts.first(shortcuts.flip(step), _attempting(step.operation, _on_deferred)))
 
 
 def _resize(original: Any, image: Image.Image, args: Any, kwargs: Any) -> Image.Image:
@@ -91,6 +91,8 @@ def _is_pillows_own(step: Step, image: Image.Image) -> bool:
 
 
 def recording(operation: str, translator: arguments.Translator, keeps_info: bool) -> Maker:
+    TRANSLATORS[operation] = translator, keeps_info
+
     def attempt(original: Any, image: Image.Image, args: Any, kwargs: Any) -> Image.Image:
         (step,) = arguments.translate(translator, image.size[::-1], args, kwargs)
         if image.mode == "P":
@@ -122,11 +124,7 @@ def _resized_crop(original: Any, image: Any, args: Any, kwargs: Any) -> Any:
 
 
 crop = intercepting(_attempting("crop", _crop))
-resized_crop = intercepting(shortcuts.first(shortcuts.resized_crop_v2, _attempting("resize", _resized_crop)))
-# Without the shortcut, the patches on `crop` and `resize` record the same steps.
-resized_crop_v1 = intercepting(
-    shortcuts.first(shortcuts.resized_crop_v1, lambda original, *args, **kwargs: original(*args, **kwargs))
-)
+resized_crop = intercepting(_attempting("resize", _resized_crop))
 
 
 def _converting(convert: Callable[[DeferredPixels], torch.Tensor]) -> Callable[..., Any]:

@@ -9,8 +9,9 @@ import torch
 import torchvision
 
 from .. import report
-from ..engines import Declined, host, selection
-from ..records import jpeg
+from ..engines import Declined, selection
+from ..engines.host import engine as host
+from ..sources import jpeg_header as jpeg
 from .arguments import require
 from .decoding import bytes_of
 from .mechanics import Group, Patch, is_compiling, resolve, standing_in
@@ -37,7 +38,7 @@ def _decode_on_dvpp(data: Any, mode: Any, device: torch.device) -> torch.Tensor:
     engine = _dvpp(device)
     name = mode.name if isinstance(mode, Enum) else mode.upper() if isinstance(mode, str) else None
     require(name in _CHANNELS and data.dtype == torch.uint8 and data.ndim == 1 and data.is_contiguous())
-    file = host.engine.checked(jpeg.parse(bytes_of(data), "<bytes>"))
+    file = host.checked(jpeg.parse(bytes_of(data), "<bytes>"))
     with engine.runtime.device(engine.runtime.current_device() if device.index is None else device.index):
         return engine.decode(file, _CHANNELS[name or ""] or len(file.sampling))[0]
 
@@ -49,7 +50,7 @@ def _decoder(original: Any) -> Any:
         try:
             return _decode_on_dvpp(data, mode, device)
         except Declined as declined:
-            reason = str(declined)
+            reason = declined.reason
         with report.declined("decode", reason):
             return original(data, mode, "cpu", **options).to(device)
 
@@ -79,7 +80,7 @@ def _encoder(original: Any) -> Any:
             require(isinstance(quality, int) and 1 <= quality <= 100)
             return _dvpp(image.device).encode(image.as_subclass(torch.Tensor), quality)
         except Declined as declined:
-            reason = str(declined)
+            reason = declined.reason
         with report.declined("encode", reason):
             return original(image.cpu(), quality).to(image.device)
 

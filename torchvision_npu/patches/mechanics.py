@@ -189,10 +189,10 @@ class Group:
             undo_all(self.patches)
 
 
-Row = Union[Patch, Group]
+PatchOrGroup = Union[Patch, Group]
 
 
-def _apply(row: Row) -> None:
+def _apply(row: PatchOrGroup) -> None:
     try:
         row.apply()
     except Moved:
@@ -217,7 +217,7 @@ def warn_of_moved(names: Iterable[str]) -> None:
         )
 
 
-def apply_all(rows: Sequence[Row]) -> None:
+def apply_all(rows: Sequence[PatchOrGroup]) -> None:
     moved = []
     for row in rows:
         try:
@@ -227,7 +227,7 @@ def apply_all(rows: Sequence[Row]) -> None:
     warn_of_moved(moved)
 
 
-def undo_all(rows: Sequence[Row]) -> None:
+def undo_all(rows: Sequence[PatchOrGroup]) -> None:
     for row in reversed(rows):
         row.undo()
 

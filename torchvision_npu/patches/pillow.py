@@ -20,11 +20,12 @@ from .. import report, settings
 from ..deferred import image as deferred
 from ..deferred import loading
 from ..deferred.cached import CachedPixels
-from ..deferred.image import SLOT, derived, living, pixels_of
+from ..deferred.image import SLOT, derived, holders, pixels_of
 from ..deferred.pixels import FILTER_NAMES, UNUSUAL, DeferredPixels, SolidPixels, floats, ints
-from ..engines import host
+from ..engines.host import engine
 from ..engines.host.pillow_memory import ALLOCATOR
 from ..records import Declined, steps
+from ..sources.pixels import PixelSource, from_array
 from . import cached_files
 from .arguments import require
 from .mechanics import Group, Moved, Patch, is_compiling, is_from_script, require_attributes
@@ -54,7 +55,7 @@ def _im(original: Any) -> property:
     def set(self: Any, pixels: Any) -> None:
         self.__dict__[SLOT] = pixels
         if type(pixels) in _LATE:
-            living.add(self)
+            holders.add(self)
 
     return property(get, set)
 
@@ -93,7 +94,7 @@ def _load_jpeg(original: Any) -> Any:
         try:
             self.im = cached_files.read_progressive(self) or loading.read_opened(self)
         except Declined as declined:
-            reason = str(declined)
+            reason = declined.reason
         else:
             self.tile, self.readonly = [], 0
             self.__exit__(None, None, None)  # closes the file if Pillow opened it
@@ -207,7 +208,8 @@ def _fromarray(original: Any) -> Any:
         if is_rgb and is_large(obj.shape) and obj.dtype == np.uint8 and settings.backend() == "npu":
             with suppress(Declined):
                 require((args, kwargs) in (((), {}), ((None,), {}), ((), {"mode": None})))
-                return derived(Image.Image(), deferred.of_source(host.engine.snapshot_array(obj)))
+                engine.require_core()
+                return derived(Image.Image(), deferred.of_source(PixelSource(from_array(obj))))
         return original(obj, *args, **kwargs)
 
     return fromarray
@@ -241,7 +243,7 @@ def _attempting(operation: str, attempt: Callable[..., Any]) -> Callable[[Any], 
                     raise
                 reason = UNUSUAL  # the arguments do not fit, which Pillow will say better
             except Declined as declined:
-                reason = str(declined)
+                reason = declined.reason
             with report.declined(operation, reason):
                 return original(*args, **kwargs)
 
@@ -312,7 +314,7 @@ def _paste(original: Any) -> Any:
                 self.im = _loaded_pixels(args[0]).pasted_on(canvas, args[1])
                 return None
             except Declined as declined:
-                reason = str(declined)
+                reason = declined.reason
             with report.declined("pad", reason):
                 return original(self, *args)
         return original(self, *args, **kwargs)

@@ -12,6 +12,7 @@ from . import (
     augmentation,
     backend,
     cached_files,
+    compose,
     dataloader,
     datasets,
     decoding,
@@ -23,7 +24,7 @@ from . import (
     tensor_guards,
     video,
 )
-from .mechanics import Patch, Row, apply_all, undo_all, warn_if_untested
+from .mechanics import Patch, PatchOrGroup, apply_all, undo_all, warn_if_untested
 
 _FOLDER = "torchvision.datasets.folder"
 
@@ -64,7 +65,7 @@ def _backend_and_datasets() -> Iterator[Patch]:
         yield Patch(path, _adding(datasets.DefaultAttribute(compute)), purpose, is_addition=True)
 
 
-PATCHES: list[Row] = [
+PATCHES: list[PatchOrGroup] = [
     *_backend_and_datasets(),
     *dataloader.PATCHES,
     *functionals.PATCHES,
@@ -75,10 +76,11 @@ PATCHES: list[Row] = [
     *video.PATCHES,
 ]
 # These reach beyond torchvision or read its source, so they wait until something is to be deferred.
-ON_FIRST_USE: list[Row] = [
+ON_FIRST_USE: list[PatchOrGroup] = [
     pillow.DEFERRAL,
     cached_files.PATCHES,
     tensor_guards.GUARDS,
+    compose.PATCH,
     *draws.PATCHES,
     *decoding.PATCHES,
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any, Callable
 
 import torch
@@ -11,8 +12,9 @@ from torchvision.transforms.v2 import functional as v2
 from .. import report, settings
 from ..deferred.tensor import pending, with_steps
 from ..deferred.unfilled import UnfilledTensor, computed
-from ..engines import Declined, host, selection, stock
-from ..engines.host.tensor_kernels import TENSOR_KERNELS
+from ..engines import Declined, selection, stock
+from ..engines.host import engine as host
+from ..engines.host.tensor.kernels import TENSOR_KERNELS
 from ..records.steps import Api, Crop, Resize, Steps, ToTensor
 from . import arguments
 from .mechanics import intercepting
@@ -34,7 +36,7 @@ _HOST_KERNELS = {step.operation: kernel for step, kernel in TENSOR_KERNELS.items
 
 def _run_on_host(tensor: torch.Tensor, steps: Steps) -> torch.Tensor:
     for step in steps:
-        tensor = host.engine.run(tensor, step)
+        tensor = host.run_on_tensor(tensor, step)
     return tensor
 
 
@@ -129,15 +131,16 @@ def dispatching(operation: str, translator: arguments.Translator, api: Api) -> C
             cls = torch.Tensor  # only v2 keeps an Image an Image
         try:
             if isinstance(tensor, UnfilledTensor):
-                if pending(tensor):
-                    return with_steps(tensor, arguments.translate(translator, tensor, args, kwargs), cls)
+                with suppress(Declined):
+                    if pending(tensor):
+                        return with_steps(tensor, arguments.translate(translator, tensor, args, kwargs), cls)
                 return handle(original, computed(tensor), *args, **kwargs)
             if runner := _runner_for(tensor, on_host):
                 plain = _plain(tensor)
                 if steps := arguments.translate(translator, plain, args, kwargs):
                     return _run(runner, plain, steps, cls)
         except Declined as declined:
-            reason = str(declined)
+            reason = declined.reason
         else:
             return original(tensor, *args, **kwargs)
         with report.declined(operation, reason):
@@ -161,7 +164,7 @@ def resizing_masks(translator: arguments.Translator) -> Callable[[Any], Any]:
                     result = _run_on_host(planes, steps)
                     return (result if planes is plain else result[0]).as_subclass(tv_tensors.Mask)
         except Declined as declined:
-            reason = str(declined)
+            reason = declined.reason
         else:
             return original(mask, *args, **kwargs)
         with report.declined("resize", reason):
@@ -180,7 +183,7 @@ def five_crop(original: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
         crops = arguments.translate(arguments.of_size(arguments.five_crop), tensor, args, kwargs)
         return tuple(_run(runner, tensor, (crop,), type(tensor)) for crop in crops)
     except Declined as declined:
-        reason = str(declined)
+        reason = declined.reason
     with report.declined(Crop.operation, reason):
         return original(tensor, *args, **kwargs)
 
@@ -202,9 +205,9 @@ def to_tensor(tensor: torch.Tensor) -> torch.Tensor:
         if tensor.is_cpu and tensor.numel():
             out = torch.empty(tensor.shape, dtype=step.dtype, device="cpu")
             images = computed(tensor).contiguous().view(-1, *tensor.shape[-3:])
-            host.engine.expand(images, (step,), out.view(images.shape))
+            host.expand(images, (step,), out.view(images.shape))
             return out
     except Declined as declined:
-        reason = str(declined)
+        reason = declined.reason
     with report.declined(step.operation, reason):
         return stock.run(tensor, step)

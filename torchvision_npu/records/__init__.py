@@ -2,7 +2,8 @@
 
 
 class Declined(Exception):
-    """The only signal that causes a fall-back. Its message is the reason that `profile()` shows.
+    """The only signal that causes a fall-back. `profile()` shows its reason, which may be a `Reason`."""
 
-    A reason names no file and no size, so that a long run's profile stays a few rows.
-    """
+    @property
+    def reason(self) -> str:
+        return self.args[0]

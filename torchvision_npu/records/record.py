@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from functools import partial
+from typing import Callable, NamedTuple
 
 from .source import Source
-from .steps import Erase, Step, Steps
+from .steps import Erase, Size, Step, Steps
 
 
 class Stages(NamedTuple):
@@ -20,6 +21,14 @@ class Record(NamedTuple):
     source: Source
     image_steps: Steps  # with Pillow's meaning; they give uint8, which is RGB wherever a tensor is deferred
     tensor_steps: Steps = ()
+
+    @property
+    def size(self) -> Size:
+        """After the image steps."""
+        size = self.source.size
+        for step in self.image_steps:
+            size = step.size_after(size)
+        return size
 
     @property
     def channels(self) -> int:
@@ -44,3 +53,7 @@ class Record(NamedTuple):
         while first and steps[first - 1].converts_values:
             first -= 1
         return Stages(steps[:first], steps[first:last], steps[last:])
+
+
+# From all three fields. Each sample makes several, and a named tuple's own way runs Python code.
+record_of: Callable[[tuple[Source, Steps, Steps]], Record] = partial(tuple.__new__, Record)

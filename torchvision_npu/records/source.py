@@ -1,34 +1,34 @@
-"""Where a record's pixels come from."""
+"""Where a record's pixels come from. `sources/` has one file for each kind."""
 
 from __future__ import annotations
 
-from typing import Any, Protocol
+from typing import Any
 
-from .jpeg import Jpeg
 from .steps import Size
 
 Region = tuple[int, int, int, int]  # left, top, width, height
+Instruction = tuple[Any, ...]  # a name from the core's `program.c`, and its arguments
+Instructions = tuple[Instruction, ...]
 
 
-class Source(Protocol):
-    """Its pixels never change, and the user holds no reference through which to change them."""
+class Source:
+    """It is sure to give its pixels. They never change, and the user holds no way to change them."""
 
     size: Size
-    channels: int  # of the pictures that `read` gives: 3, or 1 for gray levels and palette indices
+    channels: int  # 3, or 1 for gray levels and palette indices
     nbytes: int  # the memory that it keeps alive
-    has_many_crops: bool  # a hint from the image: decoding all of it once will be cheaper
+    jpeg: Any = None  # the file, if a device can be offered it
+    can_shrink = False  # it can be read at 1/2, 1/4 and 1/8 scale
+    picture: Any = None  # all its pixels, while they are in memory
+    operations: tuple[str, ...] = ()  # what its latest `read` does, for the profile
 
-    @property
-    def jpeg(self) -> Jpeg | None:
-        """The file, for an engine that has a decoder of its own."""
+    has_many_crops = False  # a hint from the image: decoding all of it once will be cheaper
+    would_decode_again = False  # it has been read, and other files since
 
-    @property
-    def is_decoded(self) -> bool:
-        """Whether its pixels are in memory now. Steps that waited would keep them there."""
+    def read(self, region: Region, shrink: int) -> Instructions:
+        """Instructions that leave a region, given in pixels of the image shrunk by `shrink`."""
+        raise NotImplementedError
 
-    @property
-    def was_decoded(self) -> bool:
-        """Whether it was decoded earlier, and a read would have to do that again."""
-
-    def read(self, region: Region, shrink: int) -> Any:
-        """The host engine's picture of a region, given in pixels of the image shrunk by `shrink`."""
+    def recover(self, status: int) -> None:
+        """Those instructions have failed. Changes what `read` gives, or sets `picture`."""
+        raise NotImplementedError

@@ -22,7 +22,7 @@ class Case(NamedTuple):
     takes_float: bool = True
 
     @property
-    def _row(self) -> table.Row:
+    def _row(self) -> table.DvppKernel:
         functional = self.name.split()[0].rstrip(",")
         return next(row for row in table.ROWS.values() if functional in row.functionals.split(", "))
 

@@ -13,9 +13,10 @@ import torch
 from PIL import Image
 
 from ... import report, settings
-from ...records.jpeg import DAMAGED, END_OF_IMAGE, Jpeg
 from ...records.steps import Steps
-from .. import CANNOT_CHECK, DAMAGE_AND_CURE, Compressed, Declined, Launch, Planner, Unusable, host
+from ...sources.jpeg_header import DAMAGED, END_OF_IMAGE, Jpeg
+from .. import CANNOT_CHECK, DAMAGE_AND_CURE, Compressed, Declined, Launch, Planner, Unusable
+from ..host import engine as host
 from . import binding, cann, environment, limits, planning, runtime, table
 
 _NAME = "dvpp"
@@ -59,9 +60,9 @@ class _Queue(binding.Session):
 
 
 def _require_undamaged(jpeg: Jpeg) -> None:
-    if not host.engine.has_core:
+    if not host.has_core:
         raise Declined(CANNOT_CHECK)
-    if host.engine.is_damaged(jpeg):
+    if host.is_damaged(jpeg):
         raise Declined(DAMAGED)
 
 
@@ -112,7 +113,7 @@ class DvppEngine:
             # Otherwise a fault would fail some later call, which could not name the file.
             runtime.current_stream(device.index).synchronize()
         except RuntimeError as error:
-            cure = f". It has {DAMAGE_AND_CURE}" if host.engine.is_damaged(jpeg) else ""
+            cure = f". It has {DAMAGE_AND_CURE}" if host.is_damaged(jpeg) else ""
             raise binding.DvppError(f"{error}, while decoding {jpeg.name!r}{cure}") from error
         report.note("decode", self.name, started)
         return image

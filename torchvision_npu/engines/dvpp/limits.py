@@ -10,8 +10,9 @@ from typing import Any, Callable, NamedTuple
 import torch
 
 from ... import settings
-from ...records.jpeg import Jpeg
+from ...reasons import Cure, Reason
 from ...records.steps import Size
+from ...sources.jpeg_header import Jpeg
 from .. import Declined
 from . import warps
 
@@ -112,7 +113,7 @@ RESIZE = (
         lambda call: call.step.width <= 4096 or (call.size[0] > 16 and call.size[1] > 128),
     ),
     Limit(
-        "shrinking with antialiasing, which DVPP lacks",
+        Reason("shrinking with antialiasing, which DVPP lacks", Cure.FAST),
         lambda call: not (call.step.antialias and call.step.interpolation == "bilinear" and _shrinks(call)),
         True,
     ),

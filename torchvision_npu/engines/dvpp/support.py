@@ -36,7 +36,7 @@ def _line(functionals: str, bound: str, own_limits: tuple[limits.Limit, ...], *a
     return f"| {names} | {bound} | {'; '.join(always)} | {'; '.join(for_match)} |\n"
 
 
-def _bound(row: table.Row) -> str:
+def _bound(row: table.DvppKernel) -> str:
     if limits.UNMEASURED in row.limits:
         return "not known"
     if row.bound == table.FLOAT_ROUNDING:

@@ -18,7 +18,7 @@ PADDINGS = {"constant": 0, "edge": 1, "reflect": 2, "symmetric": 3}
 _Invocation = tuple[Any, ...]  # the operator's name, then its arguments; a tuple becomes a CANN array
 
 
-class Row(NamedTuple):
+class DvppKernel(NamedTuple):
     functionals: str
     kernel: Callable[[Any, Call], _Invocation]
     limits: tuple[Limit, ...]
@@ -74,38 +74,40 @@ def _solarize(step: steps.Solarize, call: Call) -> _Invocation:
     return "Solarize", (math.ceil(step.threshold), 255)
 
 
-def _adjustment(name: str, *own_limits: Limit) -> Row:
+def _adjustment(name: str, *own_limits: Limit) -> DvppKernel:
     kernel = _operator(f"Adjust{name.title()}", "factor")
-    return Row(f"adjust_{name}", kernel, (SMALL, *own_limits), 2, True)
+    return DvppKernel(f"adjust_{name}", kernel, (SMALL, *own_limits), 2, True)
 
 
 _TO_FLOAT = _operator("ImgToTensor"), (SMALL, FEW, limits.TO_FLOAT), FLOAT_ROUNDING
 
-ROWS: dict[type[Step], Row] = {
-    steps.ToTensor: Row("to_tensor", *_TO_FLOAT),
-    steps.ToDtype: Row("to_dtype, convert_image_dtype", *_TO_FLOAT),
-    steps.Normalize: Row(
+ROWS: dict[type[Step], DvppKernel] = {
+    steps.ToTensor: DvppKernel("to_tensor", *_TO_FLOAT),
+    steps.ToDtype: DvppKernel("to_dtype, convert_image_dtype", *_TO_FLOAT),
+    steps.Normalize: DvppKernel(
         "normalize", _operator("Normalize", "mean", "std"), (SMALL, FEW, COLOUR), FLOAT_ROUNDING
     ),
-    steps.Crop: Row("crop, center_crop, five_crop, ten_crop", _crop, (LARGE, FEW), 0),
-    steps.Pad: Row("pad", _pad, limits.PAD, 0),
-    steps.HorizontalFlip: Row("hflip", _operator("HorizontalFlip"), (SMALL, FEW_FLOATS), 0),
-    steps.VerticalFlip: Row("vflip", _operator("VerticalFlip"), (SMALL, FEW_FLOATS), 0),
-    steps.Resize: Row("resize, resized_crop", _resize, limits.RESIZE, 2, True),
+    steps.Crop: DvppKernel("crop, center_crop, five_crop, ten_crop", _crop, (LARGE, FEW), 0),
+    steps.Pad: DvppKernel("pad", _pad, limits.PAD, 0),
+    steps.HorizontalFlip: DvppKernel("hflip", _operator("HorizontalFlip"), (SMALL, FEW_FLOATS), 0),
+    steps.VerticalFlip: DvppKernel("vflip", _operator("VerticalFlip"), (SMALL, FEW_FLOATS), 0),
+    steps.Resize: DvppKernel("resize, resized_crop", _resize, limits.RESIZE, 2, True),
     steps.Brightness: _adjustment("brightness", limits.NO_WRAPPING),
     steps.Contrast: _adjustment("contrast", WEAKENS),
     steps.Saturation: _adjustment("saturation", COLOUR, limits.ABOVE_ZERO, WEAKENS),
     steps.Hue: _adjustment("hue", COLOUR),
     steps.Sharpness: _adjustment("sharpness", UNMEASURED),
-    steps.GaussianBlur: Row("gaussian_blur", _blur, (SMALL, limits.KERNEL), 2, True),
-    steps.Grayscale: Row(
+    steps.GaussianBlur: DvppKernel("gaussian_blur", _blur, (SMALL, limits.KERNEL), 2, True),
+    steps.Grayscale: DvppKernel(
         "rgb_to_grayscale", _operator("RgbToGrayscale", "channels"), (SMALL, COLOUR), 1, True
     ),
-    steps.Posterize: Row("posterize", _operator("Posterize", "bits"), (SMALL, FEW, UINT8), 0),
-    steps.Solarize: Row("solarize", _solarize, (SMALL, FEW, UINT8, limits.THRESHOLD), 0),
-    steps.Invert: Row("invert", _operator("Invert"), (SMALL, FEW), 0, True),
-    steps.Autocontrast: Row("autocontrast", lambda *_: ("AutoContrast", None, None), (SMALL,), 1, True),
-    steps.Equalize: Row("equalize", _operator("Equalize"), (UNMEASURED, SMALL, UINT8), 0),
-    steps.Erase: Row("erase", _erase, limits.ERASE, 0),
-    steps.Warp: Row("affine, rotate, perspective", _warp, limits.WARP, 2, True),
+    steps.Posterize: DvppKernel("posterize", _operator("Posterize", "bits"), (SMALL, FEW, UINT8), 0),
+    steps.Solarize: DvppKernel("solarize", _solarize, (SMALL, FEW, UINT8, limits.THRESHOLD), 0),
+    steps.Invert: DvppKernel("invert", _operator("Invert"), (SMALL, FEW), 0, True),
+    steps.Autocontrast: DvppKernel(
+        "autocontrast", lambda *_: ("AutoContrast", None, None), (SMALL,), 1, True
+    ),
+    steps.Equalize: DvppKernel("equalize", _operator("Equalize"), (UNMEASURED, SMALL, UINT8), 0),
+    steps.Erase: DvppKernel("erase", _erase, limits.ERASE, 0),
+    steps.Warp: DvppKernel("affine, rotate, perspective", _warp, limits.WARP, 2, True),
 }

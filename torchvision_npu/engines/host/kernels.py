@@ -10,10 +10,11 @@ from typing import Any, Callable, NamedTuple
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 from torchvision.transforms import functional as F
 
+from ...native import FILTERS, core
 from ...records import steps
+from ...records.program import axis_of_box
+from ...records.source import Instruction
 from ...records.steps import Size, Step, Steps
-from .geometry import axis_of_box
-from .native import FILTERS, core
 
 _PAD_MODES = ("constant", "edge", "reflect", "symmetric")
 # Dropping the taps that weigh less than this together moves no value by more than a tenth of a level.
@@ -26,23 +27,18 @@ class Limit(NamedTuple):
 
 
 class Kernel(NamedTuple):
-    """It has one of `run`, `tables` and `measured_tables`, or none if `Geometry` absorbs the step."""
-
     with_pillow: Callable[[Image.Image, Any], Image.Image]  # stock's way, for the self-check
     examples: Steps  # what the self-check tries, on a 48x40 picture
-    run: Callable[[core.Picture, Any], core.Picture] | None = None
-    tables: Callable[[Any], bytes] | None = None  # 256 levels for each channel
-    measured_tables: Callable[[core.Picture, Any], bytes] | None = None
+    instruction: Callable[[Any], Instruction] | None = None  # None if the compiler folds the step as geometry
+    is_table: bool = False  # it changes each value alone, in a way that no other value decides
     limits: tuple[Limit, ...] = ()
     bound: int = 0  # the most levels from stock's result
-    has_gray_twin: bool = (
-        False  # Pillow has other code for one-byte images, so the self-check tries those too
-    )
+    has_gray_twin: bool = False  # Pillow has other code for one-byte images, which the self-check tries too
 
 
 @lru_cache(maxsize=512)
-def _pillow_tables(function: Callable[..., Image.Image], *arguments: float) -> bytes:
-    return function(Image.frombytes("L", (256, 1), bytes(range(256))), *arguments).tobytes() * 3
+def _pillow_tables(function: Callable[..., Image.Image], *arguments: float) -> Instruction:
+    return "point", function(Image.frombytes("L", (256, 1), bytes(range(256))), *arguments).tobytes() * 3
 
 
 def _gaussian_weights(size: int, sigma: float) -> bytes:
@@ -55,9 +51,9 @@ def _gaussian_weights(size: int, sigma: float) -> bytes:
     return array("f", [weight / total for weight in weights]).tobytes()
 
 
-def _warp(picture: core.Picture, step: steps.Warp) -> core.Picture:
-    matrix, perspective = (*step.matrix, 0, 0)[:8], len(step.matrix) == 8
-    return picture.warp(step.width, step.height, matrix, perspective, FILTERS[step.interpolation], step.fill)
+def _warp(step: steps.Warp) -> Instruction:
+    size, matrix = (step.width, step.height), (*step.matrix, 0, 0)[:8]
+    return "warp", *size, len(step.matrix) == 8, FILTERS[step.interpolation], *step.fill, *matrix
 
 
 def _warp_with_pillow(image: Image.Image, step: steps.Warp) -> Image.Image:
@@ -90,11 +86,17 @@ def _transposing(method: Image.Transpose, step: Step) -> Kernel:
     return Kernel(lambda image, step: image.transpose(method), (step,))
 
 
-def _enhancing(enhancer: Any, step: Callable[[float], Step], **kernel: Any) -> Kernel:
-    return Kernel(lambda image, step: enhancer(image).enhance(step.factor), (step(0.6), step(1.3)), **kernel)
+def _enhancing(enhancer: Any, kind: Callable[[float], Step], *instruction: Any, **others: Any) -> Kernel:
+    return Kernel(
+        lambda image, step: enhancer(image).enhance(step.factor),
+        (kind(0.6), kind(1.3)),
+        lambda step: (*instruction, step.factor),
+        **others,
+    )
 
 
 _FITS = Limit("the result is too long", lambda step, size: max(step.size_after(size)) <= core.LONGEST_SIDE)
+_SIZE_FITS = Limit(_FITS.reason, lambda step, size: step.height <= core.LONGEST_SIDE >= step.width)
 _NOT_TALL = Limit(
     "Pillow's releases disagree on very tall images", lambda step, size: size[0] <= 100 * size[1]
 )
@@ -112,19 +114,19 @@ KERNELS: dict[type[Step], Kernel] = {
     steps.Resize: Kernel(
         _resize_with_pillow,
         tuple(steps.Resize(*size, name) for name in FILTERS for size in _SIZES),
-        limits=(_FITS, _NOT_TALL),
+        limits=(_SIZE_FITS, _NOT_TALL),
         has_gray_twin=True,
     ),
     steps.ResizeBox: Kernel(
         _resize_with_pillow,
         tuple(steps.ResizeBox(17, 45, name, (2.3, 4.1, 41.7, 38)) for name in ("nearest", "bicubic")),
-        limits=(_FITS, _NOT_TALL, Limit("the box is empty or leaves the image", _box_is_inside)),
+        limits=(_SIZE_FITS, _NOT_TALL, Limit("the box is empty or leaves the image", _box_is_inside)),
         has_gray_twin=True,
     ),
     steps.Pad: Kernel(
         lambda image, step: F.pad(image, _sides(step), step.fill, step.mode),
         (steps.Pad(1, 2, 3, 4, "constant", (5, 6, 7)),),
-        run=lambda picture, step: picture.pad(_sides(step), _PAD_MODES.index(step.mode), step.fill),
+        lambda step: ("pad", *_sides(step), _PAD_MODES.index(step.mode), *step.fill),
         limits=(_FITS, Limit("the reflection is larger than the image", _reflection_fits)),
     ),
     steps.Warp: Kernel(
@@ -134,81 +136,71 @@ KERNELS: dict[type[Step], Kernel] = {
             for name in ("nearest", "bilinear", "bicubic")
             for matrix in (_MATRIX[:6], _MATRIX)
         ),
-        run=_warp,
+        _warp,
         has_gray_twin=True,
         limits=(_FITS,),
     ),
-    steps.Brightness: _enhancing(
-        ImageEnhance.Brightness, steps.Brightness, tables=lambda step: core.blend_tables(0, step.factor)
-    ),
-    steps.Contrast: _enhancing(
-        ImageEnhance.Contrast,
-        steps.Contrast,
-        measured_tables=lambda picture, step: core.blend_tables(int(picture.mean_luma() + 0.5), step.factor),
-    ),
+    steps.Brightness: _enhancing(ImageEnhance.Brightness, steps.Brightness, "blend", 0, is_table=True),
+    steps.Contrast: _enhancing(ImageEnhance.Contrast, steps.Contrast, "adjust_contrast"),
     steps.ContrastAround: Kernel(
         lambda image, step: Image.blend(Image.new("RGB", image.size, (step.level,) * 3), image, step.factor),
         (steps.ContrastAround(1.3, 99),),
-        tables=lambda step: core.blend_tables(step.level, step.factor),
+        lambda step: ("blend", step.level, step.factor),
+        is_table=True,
     ),
-    steps.Saturation: _enhancing(
-        ImageEnhance.Color, steps.Saturation, run=lambda picture, step: picture.saturate(step.factor)
-    ),
+    steps.Saturation: _enhancing(ImageEnhance.Color, steps.Saturation, "adjust_saturation"),
     steps.Sharpness: _enhancing(
-        ImageEnhance.Sharpness,
-        steps.Sharpness,
-        run=lambda picture, step: picture.sharpen(step.factor),
-        has_gray_twin=True,
+        ImageEnhance.Sharpness, steps.Sharpness, "adjust_sharpness", has_gray_twin=True
     ),
     steps.Hue: Kernel(
         lambda image, step: F.adjust_hue(image, step.factor),
         (steps.Hue(0.1),),
-        run=lambda picture, step: picture.turn_hue(int(step.factor * 255) % 256),
+        lambda step: ("adjust_hue", int(step.factor * 255) % 256),
     ),
     steps.Grayscale: Kernel(
         lambda image, step: image.convert("L").convert("RGB" if step.channels == 3 else "L"),
         (steps.Grayscale(3), steps.Grayscale(1)),
-        run=lambda picture, step: picture.saturate(0) if step.channels == 3 else picture.with_channels(1),
+        lambda step: ("adjust_saturation", 0) if step.channels == 3 else ("channels", 1),
     ),
     steps.GrayToRgb: Kernel(
-        lambda image, step: image.convert("RGB"),
-        (steps.GrayToRgb(),),
-        run=lambda picture, step: picture.with_channels(3),
+        lambda image, step: image.convert("RGB"), (steps.GrayToRgb(),), lambda _: ("channels", 3)
     ),
     steps.Posterize: Kernel(
         lambda image, step: ImageOps.posterize(image, step.bits),
         (steps.Posterize(3),),
-        tables=lambda step: _pillow_tables(ImageOps.posterize, step.bits),
+        lambda step: _pillow_tables(ImageOps.posterize, step.bits),
+        is_table=True,
     ),
     steps.Solarize: Kernel(
         lambda image, step: ImageOps.solarize(image, step.threshold),
         (steps.Solarize(99),),
-        tables=lambda step: _pillow_tables(ImageOps.solarize, step.threshold),
+        lambda step: _pillow_tables(ImageOps.solarize, step.threshold),
+        is_table=True,
     ),
     steps.Invert: Kernel(
         lambda image, step: ImageOps.invert(image),
         (steps.Invert(),),
-        tables=lambda step: _pillow_tables(ImageOps.invert),
+        lambda step: _pillow_tables(ImageOps.invert),
+        is_table=True,
     ),
     steps.LookUp: Kernel(
         lambda image, step: image.point(list(step.tables)),
         (steps.LookUp(bytes(value * value % 251 for value in range(768))),),
-        tables=lambda step: step.tables,
+        lambda step: ("point", step.tables),
+        is_table=True,
     ),
     steps.Autocontrast: Kernel(
         lambda image, step: ImageOps.autocontrast(image),
         (steps.Autocontrast(),),
-        measured_tables=lambda picture, step: picture.stretch_tables(),
+        lambda step: ("autocontrast",),
     ),
     steps.Equalize: Kernel(
-        lambda image, step: ImageOps.equalize(image),
-        (steps.Equalize(),),
-        measured_tables=lambda picture, step: picture.equalize_tables(),
+        lambda image, step: ImageOps.equalize(image), (steps.Equalize(),), lambda step: ("equalize",)
     ),
     steps.GaussianBlur: Kernel(
         lambda image, step: F.gaussian_blur(image, list(step.kernel_size), list(step.sigma)),
         (),  # torch computes it, and a convolution would start its threads before a fork
-        run=lambda picture, step: picture.blur(*map(_gaussian_weights, step.kernel_size, step.sigma)),
+        lambda step: ("gaussian_blur", *map(_gaussian_weights, step.kernel_size, step.sigma)),
         limits=(
             Limit(
                 "the kernel is larger than the image",
@@ -220,7 +212,7 @@ KERNELS: dict[type[Step], Kernel] = {
     steps.BoxBlur: Kernel(
         lambda image, step: image.filter(ImageFilter.GaussianBlur(step.radius[0])),
         tuple(steps.BoxBlur((radius, radius)) for radius in (0.3, 1.7, 5.1)),
-        run=lambda picture, step: picture.box_blur(*step.radius),
+        lambda step: ("box_blur", *step.radius),
         has_gray_twin=True,
         limits=(
             Limit(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from .native import core
+from ...native import core
 
 Memory = tuple[int, int]  # address, size in bytes
 PIXEL_SIZES = {"RGB": 4, "L": 1, "P": 1}

@@ -14,17 +14,18 @@ import numpy as np
 from PIL import Image
 
 from ... import report, settings
-from ...records.jpeg import Jpeg, parse
+from ...native import MISSING, core
+from ...sources.jpeg import JpegSource
+from ...sources.jpeg_header import Jpeg, parse
+from ...sources.pixels import PixelSource, from_pillow, picture_from
 from .kernels import KERNELS
-from .native import core, from_pillow
-from .rendering import render
-from .sources import PixelSource
+from .run import AS_PICTURE, run
 
 DECODE, DECODE_440 = "decode", "decode of 4:4:0"
 
 
-def _levels_between(picture: core.Picture, image: Image.Image) -> float:
-    if picture.size != image.size:
+def _levels_between(picture: core.Picture | None, image: Image.Image) -> float:
+    if not picture or picture.size != image.size:
         return float("inf")
     ours, stock = (np.frombuffer(data, np.uint8) for data in (picture.rgb_bytes(), image.tobytes()))
     return np.abs(ours.astype(int) - stock).max()
@@ -61,17 +62,15 @@ def example_files() -> list[Jpeg]:
 
 
 def _decodes_alike(jpeg: Jpeg) -> bool:
-    data = jpeg.data
-    try:
-        region = core.decode_jpeg(data, (19, 18, 20, 15), 1, 1 if jpeg.channels == 1 else 4)
-    except core.JpegError:
-        return False
-    return not _levels_between(region, Image.open(io.BytesIO(data)).crop((19, 18, 39, 33)))
+    region = picture_from(JpegSource(jpeg, jpeg.channels).read((19, 18, 20, 15), 1))
+    return not _levels_between(region, Image.open(io.BytesIO(jpeg.data)).crop((19, 18, 39, 33)))
 
 
 @cache
 def withdrawn() -> frozenset[str]:
     """The operations that Pillow must do."""
+    if MISSING:
+        return frozenset()
     # Under 'npu' we would be compared with ourselves.
     with settings.using("PIL"), report.muted():
         images = [(image, PixelSource(from_pillow(image))) for image in (_noise(), _noise().convert("L"))]
@@ -80,7 +79,8 @@ def withdrawn() -> frozenset[str]:
             for kernel in KERNELS.values()
             for step in kernel.examples
             for image, source in images[: 1 + kernel.has_gray_twin]
-            if _levels_between(render(source, (step,)), kernel.with_pillow(image, step)) > kernel.bound
+            if _levels_between(run([(source, (step,), AS_PICTURE, ())])[0], kernel.with_pillow(image, step))
+            > kernel.bound
         }
         *files, file_440 = example_files()
         if not all(map(_decodes_alike, files)):

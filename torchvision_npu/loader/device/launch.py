@@ -10,11 +10,13 @@ import torch
 
 from ... import report
 from ...engines import DeviceEngine, Launch, Queue, stock
+from ...reasons import Cure, Reason
 from ...records.steps import Erase, Resize, Step
 from .pack import BatchLayout, PackedBatches, PackedFile, SampleGroup
 from .plan import Operation
 
-_WHOLE_BATCH = "torch does it once for the whole batch"
+_WHOLE_BATCH = Reason("torch does it once for the whole batch", Cure.NONE_NEEDED)
+_ONLY_THE_BOX = Reason("torch writes only the box", Cure.NONE_NEEDED)
 _MOST_DECODED_PIXELS = 32 << 20  # at once, on one stream
 
 
@@ -115,6 +117,6 @@ class Launcher:
         batch = batch.clone() if is_in_payload else batch.contiguous()
         for position, step in layout.erasures:
             assert isinstance(step, Erase)
-            with report.declined(step.operation, "torch writes only the box"):
+            with report.declined(step.operation, _ONLY_THE_BOX):
                 stock.erase_in_place(batch[position], step, self._constant(step))
         return batch

@@ -15,13 +15,13 @@ import torch
 
 from ...engines import Compressed, Launch, stock
 from ...records import steps
-from ...records.jpeg import Jpeg, parse
 from ...records.record import Record
 from ...records.steps import Erase, Step, Steps
+from ...sources.jpeg_header import Jpeg, parse
 from ..host import batch as host_batch
 from ..record_batch import RecordBatch
+from ..segments import Lease
 from . import place
-from .payload import SentPayload
 from .plan import Operation, SamplePlan, TorchStep
 
 _ALIGNMENT = 64  # DVPP needs 32
@@ -179,14 +179,11 @@ class _Packer:
         layout.groups.extend(self.add_group(items, batch.shape, *kind) for kind, (_, items) in alike.items())
         self.packed.layouts.append(layout)
 
-    def seal(self, is_sent: bool) -> PackedBatches:
-        sent = SentPayload(self.length) if is_sent else None
+    def seal(self, receiver: int | None) -> PackedBatches:
+        sent = None if receiver is None else Lease(self.length, receiver)
         payload = sent.bytes if sent else torch.empty(self.length, dtype=torch.uint8, device="cpu")
         for offset, data in self.compressed:
-            if sent:
-                sent.write(data, offset)
-            else:
-                payload.numpy().data[offset : offset + len(data)] = data
+            payload.numpy().data[offset : offset + len(data)] = data
         host_batch.fill([(items, piece.within(payload)) for piece, items in self.for_host])
         self.packed.payload = sent or payload  # type: ignore[assignment]
         self.packed.files = list(self.files.values())
@@ -205,7 +202,7 @@ def can_pack(batches: list[RecordBatch]) -> bool:
 
 
 def pack(
-    batches: list[RecordBatch], destination: place.Destination, device_index: int | None, is_sent: bool
+    batches: list[RecordBatch], destination: place.Destination, device_index: int | None, receiver: int | None
 ) -> PackedBatches:
     """Samples are numbered through all the batches."""
     items = [item for batch in batches for item in batch.items]
@@ -214,4 +211,4 @@ def pack(
     for batch in batches:
         packer.add_batch(batch, first)
         first += len(batch.items)
-    return packer.seal(is_sent)
+    return packer.seal(receiver)

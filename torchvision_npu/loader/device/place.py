@@ -14,11 +14,12 @@ from typing import Callable, NamedTuple
 import torch
 
 from ... import report, settings
-from ...engines import CANNOT_CHECK, Declined, DeviceEngine, Planner, host
+from ...engines import CANNOT_CHECK, Declined, DeviceEngine, Planner
+from ...engines.host import engine as host
 from ...engines.host.threads import available, spread
-from ...records.jpeg import DAMAGED, Jpeg
 from ...records.record import Record
 from ...records.steps import Size, Steps
+from ...sources.jpeg_header import DAMAGED, Jpeg
 from .plan import SamplePlan, plan_sample
 
 # In nanoseconds. `benchmarks/placement.py` measures the first four: these are for one Zen 3 core and ImageNet
@@ -93,7 +94,7 @@ class _Placement:
         return plan_sample(record, jpeg.size, self.destination.plan, self.destination.is_fast)
 
     def _require_a_win(self, jpeg: Jpeg, records: Mapping[int, Record], workers: float) -> None:
-        if not host.engine.has_core:
+        if not host.has_core:
             raise Declined(CANNOT_CHECK)
         crops = [record.image_steps + record.stages().per_sample for record in records.values()]
         if not device_wins(len(jpeg.data), jpeg.size, crops, workers, self.destination.streams):
@@ -107,18 +108,18 @@ class _Placement:
                     try:
                         self.plans[sample] = self._plan(jpeg, record)
                     except Declined as declined:
-                        self.left_on_host[sample] = str(declined)
+                        self.left_on_host[sample] = declined.reason
             else:  # all of its crops or none, because one would make the host decode the file anyway
                 self._require_a_win(jpeg, records, self.destination.workers)
                 self.destination.require_decodable(jpeg)
                 self.plans.update({sample: self._plan(jpeg, record) for sample, record in records.items()})
         except Declined as declined:
-            self.left_on_host.update(dict.fromkeys(records, str(declined)))
+            self.left_on_host.update(dict.fromkeys(records, declined.reason))
 
     def withdraw_if_damaged(self, file: tuple[Jpeg, Mapping[int, Record]]) -> None:
         """Stock finishes a job despite such a file, and a device fault would end it."""
         jpeg, records = file
-        if any(sample in self.plans for sample in records) and host.engine.is_damaged(jpeg):
+        if any(sample in self.plans for sample in records) and host.is_damaged(jpeg):
             for sample in records:
                 self.plans.pop(sample, None)
                 self.left_on_host[sample] = DAMAGED

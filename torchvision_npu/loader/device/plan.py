@@ -13,7 +13,7 @@ from typing import NamedTuple, Union
 import torch
 
 from ...engines import Declined, Launch, Planner, stock
-from ...engines.host.geometry import is_vertical_first
+from ...records.program import is_vertical_first
 from ...records.record import Record
 from ...records.steps import Crop, Resize, Size, Solarize, Step, Steps
 
@@ -99,7 +99,7 @@ def _operations(steps: Steps, size: Size, plan: Planner) -> Iterator[Operation]:
                 raise Declined("the engine would make the host wait, to check the range of floats")
             yield from plan(run, channels, size, dtype)
         except Declined as declined:
-            reason, last = str(declined), run[-1]
+            reason, last = declined.reason, run[-1]
             blends = isinstance(last, Resize) and last.interpolation in ("bilinear", "bicubic")
             is_last_blend = blends and all(step.selects_pixels for step in steps[at:])
             defers = is_last_blend and dtype == torch.uint8

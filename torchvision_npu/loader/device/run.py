@@ -24,7 +24,8 @@ from typing import Any, Callable
 import torch
 
 from ... import report
-from ...engines import DAMAGE_AND_CURE, DeviceEngine, Refused, host
+from ...engines import DAMAGE_AND_CURE, DeviceEngine, Refused
+from ...engines.host import engine as host
 from .launch import Launcher
 from .pack import PackedBatches
 
@@ -41,7 +42,7 @@ def _listed(names: list[str]) -> str:
 def _describe(packed: PackedBatches) -> str:
     if not packed.files:
         return "a batch that the host had decoded"
-    damaged = [file.name for file in packed.files if host.engine.is_damaged(packed.jpeg(file))]
+    damaged = [file.name for file in packed.files if host.is_damaged(packed.jpeg(file))]
     cure = f". {_listed(damaged)} has {DAMAGE_AND_CURE}"
     return f"the batch of {_listed([file.name for file in packed.files])}{cure if damaged else ''}"
 

@@ -6,9 +6,9 @@ import torch
 
 from ... import report
 from ...engines import stock
-from ...engines.host.sources import JpegSource
 from ...records.record import Record
 from ...records.steps import Erase
+from ...sources.jpeg import JpegSource
 from ..host import batch as host_batch
 from .launch import interleaved
 from .pack import PackedBatches, SampleGroup
@@ -26,7 +26,6 @@ class Unpacker:
         records: dict[int, Record] = {}
         for file in self.packed.files:
             source = JpegSource(self.packed.jpeg(file))
-            source.has_many_crops = len(file.samples) > 1
             records.update({each.number: Record(source, *each.steps) for each in file.samples})
         jobs = {
             id(group): (

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch.utils.data import get_worker_info
 
-from ... import report
-from ...engines import host, stock
-from ...engines.host import tensors
+from ...engines.host import engine
+from ...engines.host.tensor import tables
 from ...engines.host.threads import available, spread
-from ...records.record import Record
+from ...records.record import Record, Stages, record_of
 from ...records.steps import Steps, dtype_after
 from ..record_batch import RecordBatch
+from ..segments import Lease
 from . import recycling
 
 _VALUES_PER_THREAD = 1 << 22  # less than this to expand does not repay starting a thread
@@ -27,11 +27,9 @@ def final_memory(shape: tuple[int, ...], dtype: torch.dtype, pinned: bool, share
     return recycling.empty(shape, dtype, shared)
 
 
-def _memory_to_send(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
-    return recycling.fresh(shape, dtype, is_shared=True)
-
-
 class _Expansion(NamedTuple):
+    offset: int  # in the segment
+    shape: tuple[int, ...]
     dtype: torch.dtype
     per_value: Steps
     erasures: list[Steps]  # for each sample
@@ -41,72 +39,68 @@ class _Expansion(NamedTuple):
 class Uint8Batch:
     """What a worker sends for a float batch: a quarter of the bytes. It unpickles as the finished tensor."""
 
-    def __init__(self, pixels: torch.Tensor, expansion: _Expansion) -> None:
-        self.pixels, self.expansion = pixels, expansion
+    def __init__(self, segment: Lease, expansion: _Expansion) -> None:
+        self.arguments = segment, expansion
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _expanded, (self.pixels, self.expansion)
+        return _expanded, self.arguments
 
 
 def expand(pixels: torch.Tensor, per_value: Steps, out: torch.Tensor) -> None:
     """Runs steps that convert values on a whole batch, and leaves `pixels` as they are."""
-    if pixels.dtype == torch.uint8 and per_value:
-        count = max(1, min(available(), out.numel() // _VALUES_PER_THREAD))
-        parts = list(zip(pixels.chunk(count), out.chunk(count)))
-        return spread(lambda part: host.engine.expand(part[0], per_value, part[1]), parts, count)
-    pixels = pixels.clone() if per_value else pixels
-    for step in per_value:
-        with report.declined(step.operation, tensors.NO_TENSOR_KERNEL):
-            pixels = stock.run(pixels, step)
-    out.copy_(pixels)
+    count = max(1, min(available(), out.numel() // _VALUES_PER_THREAD))
+    parts = list(zip(pixels.chunk(count), out.chunk(count)))
+    spread(lambda part: engine.expand(part[0], per_value, part[1]), parts, count)
+
+
+def _pixels_in(segment: torch.Tensor, expansion: _Expansion) -> torch.Tensor:
+    return segment[expansion.offset : expansion.offset + math.prod(expansion.shape)].view(expansion.shape)
 
 
 @torch.compiler.disable
-def _expanded(pixels: torch.Tensor, expansion: _Expansion) -> torch.Tensor:
+def _expanded(segment: torch.Tensor, expansion: _Expansion) -> torch.Tensor:
     """It is in shared memory, like stock's batch from a worker, so sharing it never moves its values."""
-    out = final_memory(pixels.shape, expansion.dtype, expansion.pinned, shared=True)
-    expand(pixels, expansion.per_value, out)
+    out = final_memory(expansion.shape, expansion.dtype, expansion.pinned, shared=True)
+    expand(_pixels_in(segment, expansion), expansion.per_value, out)
     for index, erasures in enumerate(expansion.erasures):
         if erasures:
-            tensors.erase(out[index], erasures)
+            tables.erase(out[index], erasures)
     return out
 
 
-def _shorten(batch: RecordBatch, pinned: bool) -> tuple[list[Record], _Expansion] | None:
+def _shorten(batch: RecordBatch, pinned: bool, offset: int) -> tuple[list[Record], _Expansion] | None:
     """Possible when every sample is uint8 until the same last steps."""
     records = [item for item in batch.items if isinstance(item, Record)]
-    if not host.engine.has_core or len(records) < len(batch.items) or batch.cls is not torch.Tensor:
+    if not engine.has_core or len(records) < len(batch.items) or batch.cls is not torch.Tensor:
         return None
-    stages = [record.stages() for record in records]
+    stages: list[Stages] = []
+    for before, record in zip([None, *records], records):
+        stages += (stages[-1] if before and before[2] == record[2] else record.stages(),)
     per_value = stages[0].per_value
     if not per_value or any(
         stage.per_value != per_value or dtype_after(stage.per_sample, torch.uint8) != torch.uint8
-        for stage in stages
+        for stage in {id(stage): stage for stage in stages}.values()
     ):
         return None
-    shortened = [record._replace(tensor_steps=stage.per_sample) for record, stage in zip(records, stages)]
-    return shortened, _Expansion(batch.dtype, per_value, [stage.erasures for stage in stages], pinned)
-
-
-def _write_crops(crops: list[tuple[Record, torch.Tensor]]) -> None:
-    for record, out in crops:
-        host.engine.write(record, out)
+    shortened = [
+        record_of((record[0], record[1], stage.per_sample)) for record, stage in zip(records, stages)
+    ]
+    shape = len(records), *batch.shape
+    return shortened, _Expansion(
+        offset, shape, batch.dtype, per_value, [stage.erasures for stage in stages], pinned
+    )
 
 
 def fill(jobs: Sequence[tuple[Sequence[Record | torch.Tensor], torch.Tensor]]) -> None:
-    """The batches of one multi-crop sample run together, so that only one image is decoded at a time."""
-    crops = Counter(id(item.source) for items, _ in jobs for item in items if isinstance(item, Record))
-    crops_by_source: dict[int, list[tuple[Record, torch.Tensor]]] = {}
+    """The batches of one multi-crop sample run together, so that each file is decoded once."""
+    records: list[engine.Item] = []
     for items, out in jobs:
-        records = {place: item for place, item in enumerate(items) if isinstance(item, Record)}
-        alone = {place: record for place, record in records.items() if crops[id(record.source)] == 1}
-        written = host.engine.write_together(alone, out, threads())
         for place, item in enumerate(items):
-            if not isinstance(item, Record):
-                out[place].copy_(item)
-            elif place not in written:
-                crops_by_source.setdefault(id(item.source), []).append((item, out[place]))
-    spread(_write_crops, list(crops_by_source.values()), threads())
+            if type(item) is Record:
+                records += ((item, out, place),)
+            else:
+                out[place].copy_(item)  # type: ignore[arg-type]
+    engine.write(records, threads())
 
 
 def threads() -> int:
@@ -119,21 +113,28 @@ def _as_class(tensor: torch.Tensor, cls: type) -> torch.Tensor:
 
 def compute(batches: list[RecordBatch], pinned: bool = False, shared: bool = False) -> list[torch.Tensor]:
     shapes = [((len(batch.items), *batch.shape), batch.dtype) for batch in batches]
-    outs = [_memory_to_send(*kind) if shared else final_memory(*kind, pinned, False) for kind in shapes]
+    outs = [
+        recycling.fresh(*kind, is_shared=True) if shared else final_memory(*kind, pinned, False)
+        for kind in shapes
+    ]
     fill([(batch.items, out) for batch, out in zip(batches, outs)])
     return [_as_class(out, batch.cls) for batch, out in zip(batches, outs)]
 
 
-def compute_to_send(batches: list[RecordBatch], pinned: bool) -> list[torch.Tensor | Uint8Batch]:
-    results: list[torch.Tensor | Uint8Batch] = []
-    jobs: list[tuple[Sequence[Record | torch.Tensor], torch.Tensor]] = []
+def compute_to_send(batches: list[RecordBatch], pinned: bool, receiver: int) -> list[Any]:
+    shortened, length = {}, 0
     for batch in batches:
-        shape = (len(batch.items), *batch.shape)
-        if shortened := _shorten(batch, pinned):
-            jobs.append((shortened[0], _memory_to_send(shape, torch.uint8)))
-            results.append(Uint8Batch(jobs[-1][1], shortened[1]))
+        if found := _shorten(batch, pinned, length):
+            shortened[id(batch)], length = found, length + math.prod(found[1].shape)
+    segment: Any = Lease(length, receiver) if length else None
+    results, jobs = [], []
+    for batch in batches:
+        if found := shortened.get(id(batch)):
+            results.append(Uint8Batch(segment, found[1]))
+            jobs.append((found[0], _pixels_in(segment.bytes, found[1])))
         else:
-            jobs.append((batch.items, _memory_to_send(shape, batch.dtype)))
-            results.append(_as_class(jobs[-1][1], batch.cls))
+            out = recycling.fresh((len(batch.items), *batch.shape), batch.dtype, is_shared=True)
+            results.append(_as_class(out, batch.cls))  # type: ignore[arg-type]
+            jobs.append((batch.items, out))  # type: ignore[arg-type]
     fill(jobs)
     return results

@@ -3,6 +3,8 @@
 #include "bands.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 INLINE uint32_t word_at(const uint8_t *bytes, int index) { return pixel_at(bytes, index, 4); }
@@ -70,11 +72,10 @@ void digest_blocks(const uint8_t *data, size_t size, const uint8_t *key, uint8_t
     }
 }
 
-/* The band's number and the salt tie a sum to its place and its entry. */
-static uint64_t sum_band(const Bands *bands, int band, const uint8_t *data, size_t size) {
-    uint64_t sum = bands->salt + band, words[DIGEST_PASSES];
+uint64_t sum_band(const Entry *entry, int band, const uint8_t *data, size_t size) {
+    uint64_t sum = entry->salt + band, words[DIGEST_PASSES];
     for (size_t at = 0; at < size; at += BLOCK_SIZE) {
-        hash_next(data + at, size - at, bands->key, CHECKSUM_PASSES, words);
+        hash_next(data + at, size - at, entry->key, CHECKSUM_PASSES, words);
         for (int pass = 0; pass < CHECKSUM_PASSES; pass++) {
             sum = (sum ^ words[pass]) * 0x9E3779B97F4A7C15u;
             sum ^= sum >> 32;
@@ -83,47 +84,83 @@ static uint64_t sum_band(const Bands *bands, int band, const uint8_t *data, size
     return sum;
 }
 
-void sum_bands(const Bands *bands, const uint8_t *pixels, uint8_t *sums) {
-    const size_t row = (size_t)bands->width * bands->pixel_size;
-    for (int y = 0; y < bands->height; y += BAND_ROWS, sums += sizeof(uint64_t)) {
-        uint64_t sum = sum_band(bands, y / BAND_ROWS, pixels + y * row, smaller(BAND_ROWS, bands->height - y) * row);
-        memcpy(sums, &sum, sizeof sum);
-    }
-}
+/* A link is not followed, and a pipe in an entry's place does not hang its reader. */
+#define OPEN_FLAGS (O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)
 
-static bool read_exactly(int file, uint8_t *out, size_t size, int64_t offset) {
+static bool transfer(int file, uint8_t *bytes, size_t size, int64_t offset, bool writes) {
     while (size) {
-        ssize_t count = pread(file, out, size, offset);
+        ssize_t count = writes ? pwrite(file, bytes, size, offset) : pread(file, bytes, size, offset);
         if (count < 0 && errno == EINTR) continue;
         if (count <= 0) return false;
-        out += count, offset += count, size -= count;
+        bytes += count, offset += count, size -= count;
     }
     return true;
 }
 
-static void copy_rows(const uint8_t *in, size_t row, int pixel_size, const Picture *out) {
-    if (pixel_size == 3) load_pixels(in, (Strides){(ptrdiff_t)row, 3, 1}, out);
-    else for (int y = 0; y < out->height; y++) memcpy(bytes_of(out, y), in + y * row, row_size(out));
+/* The file is never mapped, since another process may cut it. Its rows pass in runs that stay in the processor's cache. */
+typedef struct {
+    size_t row, head_size;
+    int run_rows;
+    uint8_t *head, *run; /* the header and the sums, then a run of rows, in one allocation */
+} Buffer;
+
+static Buffer buffer_for(const Entry *entry) {
+    enum { RUN_SIZE = 96 << 10 };
+    const size_t row = (size_t)entry->width * entry->pixel_size;
+    const size_t head_size = HEADER_SIZE + rounded_up_quotient(entry->height, BAND_ROWS) * sizeof(uint64_t);
+    const int run_rows = larger(1, (int)(RUN_SIZE / (row * BAND_ROWS))) * BAND_ROWS;
+    uint8_t *head = malloc(head_size + run_rows * row);
+    return (Buffer){row, head_size, run_rows, head, head ? head + head_size : NULL};
 }
 
-/* The file is never mapped, since another process may cut it. It is read in runs that stay in the processor's cache. */
-bool read_bands(const Bands *bands, int file, int64_t offset, const uint8_t *sums, int left, int top, const Picture *out) {
-    enum { RUN_SIZE = 96 << 10 };
-    const size_t row = (size_t)bands->width * bands->pixel_size;
-    const int run_rows = larger(1, (int)(RUN_SIZE / (row * BAND_ROWS))) * BAND_ROWS, bottom = top + out->height;
-    const int end = smaller(bands->height, (int)rounded_up_quotient(bottom, BAND_ROWS) * BAND_ROWS);
-    uint8_t *run = malloc(run_rows * row);
-    bool is_sound = run;
-    for (int first = top - top % BAND_ROWS; is_sound && first < end; first += run_rows) {
-        const int stop = smaller(first + run_rows, end), from = larger(first, top);
-        is_sound = read_exactly(file, run, (stop - first) * row, offset + first * row);
+INLINE uint8_t *sum_at(const Buffer *buffer, int y) { return buffer->head + HEADER_SIZE + y / BAND_ROWS * sizeof(uint64_t); }
+
+static void copy_rows(const Picture *in, const Picture *out) {
+    if (in->depth == 3) load_pixels(in->bytes, (Strides){in->stride, 3, 1}, out);
+    else if (out->depth == 3) store_interleaved(in, out->bytes);
+    else for (int y = 0; y < out->height; y++) memcpy(bytes_of(out, y), bytes_of(in, y), row_size(out));
+}
+
+bool read_entry(const Entry *entry, int left, int top, const Picture *out) {
+    const int file = open(entry->path, O_RDONLY | OPEN_FLAGS), bottom = top + out->height;
+    if (file < 0) return false;
+    const Buffer b = buffer_for(entry);
+    const int end = smaller(entry->height, (int)rounded_up_quotient(bottom, BAND_ROWS) * BAND_ROWS);
+    bool is_sound = b.head && transfer(file, b.head, b.head_size, 0, false) && !memcmp(b.head, entry->header, HEADER_SIZE);
+    for (int first = top - top % BAND_ROWS; is_sound && first < end; first += b.run_rows) {
+        const int stop = smaller(first + b.run_rows, end), from = larger(first, top), rows = smaller(stop, bottom) - from;
+        is_sound = transfer(file, b.run, (stop - first) * b.row, b.head_size + first * b.row, false);
         for (int y = first; is_sound && y < stop; y += BAND_ROWS) {
-            uint64_t sum = sum_band(bands, y / BAND_ROWS, run + (y - first) * row, smaller(BAND_ROWS, stop - y) * row);
-            is_sound = !memcmp(&sum, sums + y / BAND_ROWS * sizeof sum, sizeof sum);
+            uint64_t sum = sum_band(entry, y / BAND_ROWS, b.run + (y - first) * b.row, smaller(BAND_ROWS, stop - y) * b.row);
+            is_sound = !memcmp(&sum, sum_at(&b, y), sizeof sum);
         }
-        const Picture part = part_of(out, 0, from - top, out->width, smaller(stop, bottom) - from);
-        if (is_sound) copy_rows(run + (from - first) * row + (size_t)left * bands->pixel_size, row, bands->pixel_size, &part);
+        const Picture run = dense(b.run, entry->width, stop - first, entry->pixel_size);
+        const Picture part = part_of(&run, left, from - first, out->width, rows), place = part_of(out, 0, from - top, out->width, rows);
+        if (is_sound) copy_rows(&part, &place);
     }
-    free(run);
+    free(b.head), close(file);
     return is_sound;
+}
+
+int write_entry(const Entry *entry, const Picture *in, long long modified) {
+    const int file = open(entry->path, O_WRONLY | OPEN_FLAGS);
+    if (file < 0) return errno;
+    errno = ENOSPC; /* unless a call says otherwise */
+    const Buffer b = buffer_for(entry);
+    bool is_written = b.head;
+    for (int first = 0; is_written && first < in->height; first += b.run_rows) {
+        const int rows = smaller(b.run_rows, in->height - first);
+        const Picture part = part_of(in, 0, first, in->width, rows), run = dense(b.run, in->width, rows, entry->pixel_size);
+        copy_rows(&part, &run);
+        for (int y = 0; y < rows; y += BAND_ROWS) {
+            uint64_t sum = sum_band(entry, (first + y) / BAND_ROWS, b.run + y * b.row, smaller(BAND_ROWS, rows - y) * b.row);
+            memcpy(sum_at(&b, first + y), &sum, sizeof sum);
+        }
+        is_written = transfer(file, b.run, rows * b.row, b.head_size + first * b.row, true);
+    }
+    const struct timespec time = {modified / 1000000000, modified % 1000000000}, times[2] = {time, time};
+    is_written = is_written && transfer(file, memcpy(b.head, entry->header, HEADER_SIZE), b.head_size, 0, true) && !futimens(file, times);
+    const int status = is_written ? 0 : errno;
+    free(b.head), close(file);
+    return status;
 }

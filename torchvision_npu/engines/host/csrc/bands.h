@@ -1,4 +1,4 @@
-/* Hashing, and reading bands of rows, for the cache of decoded pixels. docs/cache-format.md gives the format. */
+/* Hashing, and reading and writing entries, for the cache of decoded pixels. docs/cache-format.md gives the format. */
 #pragma once
 
 #include "picture.h"
@@ -9,6 +9,7 @@ enum {
     CHECKSUM_PASSES = 2,
     HASH_KEY_SIZE = DIGEST_PASSES * BLOCK_SIZE,
     BAND_ROWS = 8,
+    HEADER_SIZE = 64,
 };
 
 INLINE size_t rounded_up_quotient(size_t size, size_t unit) { return (size + unit - 1) / unit; }
@@ -16,16 +17,17 @@ INLINE size_t rounded_up_quotient(size_t size, size_t unit) { return (size + uni
 /* Writes DIGEST_PASSES 64-bit words for each block. */
 void digest_blocks(const uint8_t *data, size_t size, const uint8_t *key, uint8_t *out);
 
-/* An entry's pixels: dense rows of 1, 3 or 4 bytes for each. */
+/* A file of a header, a sum for each band, and dense rows of 1, 3 or 4 bytes for each pixel. */
 typedef struct {
-    int width, height, pixel_size;
-    const uint8_t *key;
+    const char *path;
+    const uint8_t *header, *key;
     uint64_t salt;
-} Bands;
+    int width, height, pixel_size;
+} Entry;
 
-/* Writes a 64-bit word for each band. */
-void sum_bands(const Bands *bands, const uint8_t *pixels, uint8_t *sums);
-
-/* Fills `out` from (left, top) on, where the rows start at `offset` in the file.
-   False if a band is missing, unreadable or not as its sum says, or if memory ran out. */
-bool read_bands(const Bands *bands, int file, int64_t offset, const uint8_t *sums, int left, int top, const Picture *out);
+/* The band's number and the salt tie a sum to its place and its entry. */
+uint64_t sum_band(const Entry *entry, int band, const uint8_t *data, size_t size);
+/* Fills `out` from (left, top) on. False unless the header and the bands read are sound. */
+bool read_entry(const Entry *entry, int left, int top, const Picture *out);
+/* In place, so two writers of one entry write the same bytes. The file must exist. Returns 0 or an errno. */
+int write_entry(const Entry *entry, const Picture *in, long long modified);

@@ -4,10 +4,7 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
-#include "picture.h"
-
-#define LONGEST_SIDE (1 << 20)
-#define TABLES_SIZE (3 * 256)
+#include "program.h"
 
 #define PARSE(...) \
     if (!PyArg_ParseTuple(args, __VA_ARGS__)) return NULL
@@ -15,11 +12,6 @@
     if (!(condition)) return PyErr_Format(PyExc_ValueError, "%s needs %s", __func__, #condition)
 #define UNLOCKED(work) Py_BEGIN_ALLOW_THREADS work; Py_END_ALLOW_THREADS
 #define FUNCTION(name) {#name, core_##name, METH_VARARGS, NULL}
-
-INLINE bool is_side(long long length) { return length >= 1 && length <= LONGEST_SIDE; }
-INLINE bool is_item_size(Py_ssize_t size) { return size == 1 || size == 2 || size == 4 || size == 8; }
-INLINE bool is_shrink(int shrink) { return shrink == 1 || shrink == 2 || shrink == 4 || shrink == 8; }
-INLINE bool is_depth(int depth) { return depth == GRAY || depth == RGBX; }
 
 /* Tensors come as (address, size in bytes), because torch's headers would tie the build to one release. */
 typedef struct {
@@ -36,10 +28,9 @@ static inline int parse_memory(PyObject *object, void *address) {
 
 extern PyType_Spec picture_spec;
 extern PyTypeObject *picture_type;
-extern PyObject *jpeg_error;
-extern PyMethodDef picture_functions[], tensor_functions[], jpeg_functions[], cache_functions[], batch_functions[];
+extern PyMethodDef picture_functions[], tensor_functions[], file_functions[];
 
-int parse_axis(PyObject *object, void *address);
-
+int add_run(PyObject *module);
+const Picture *picture_of(PyObject *object); /* or NULL, with an error */
 /* A Picture object, which frees `memory` and keeps `owner` alive. Either may be NULL. */
 PyObject *wrap(Picture picture, void *memory, PyObject *owner);

@@ -17,13 +17,11 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_core", .m_si
 PyMODINIT_FUNC PyInit__core(void) {
     PyObject *module = PyModule_Create(&definition);
     picture_type = (PyTypeObject *)PyType_FromSpec(&picture_spec);
-    jpeg_error = PyErr_NewException("torchvision_npu.engines.host._core.JpegError", NULL, NULL);
-    if (!module || !picture_type || !jpeg_error || PyObject_SetAttrString(module, "Picture", (PyObject *)picture_type) ||
-        PyObject_SetAttrString(module, "JpegError", jpeg_error) ||
+    if (!module || !picture_type || PyObject_SetAttrString(module, "Picture", (PyObject *)picture_type) || add_run(module) ||
         PyModule_AddFunctions(module, picture_functions) || PyModule_AddFunctions(module, tensor_functions) ||
-        PyModule_AddFunctions(module, jpeg_functions) || PyModule_AddIntConstant(module, "LONGEST_SIDE", LONGEST_SIDE) ||
-        PyModule_AddFunctions(module, cache_functions) || PyModule_AddIntConstant(module, "LARGEST_SIGMA", LARGEST_SIGMA) ||
-        PyModule_AddFunctions(module, batch_functions) || PyModule_AddStringConstant(module, "VECTORS", use_vectors(true)) ||
+        PyModule_AddFunctions(module, file_functions) || PyModule_AddIntConstant(module, "LONGEST_SIDE", LONGEST_SIDE) ||
+        PyModule_AddIntConstant(module, "LARGEST_SIGMA", LARGEST_SIGMA) ||
+        PyModule_AddStringConstant(module, "VECTORS", use_vectors(true)) ||
         PyModule_AddStringConstant(module, "LIBJPEG_TURBO", VALUE_TEXT(LIBJPEG_TURBO_VERSION))) {
         Py_XDECREF(module);
         return NULL;

@@ -176,7 +176,7 @@ typedef struct {
 void load_pixels(const uint8_t *in, Strides strides, const Picture *out);
 
 /* store.c. `item_size` is 1, 2, 4 or 8, the width of a table entry and of an output value. */
-void store_pixels(const Picture *in, uint8_t *out); /* dense rows, with 255 in the spare byte */
+void store_pixels(const Picture *in, uint8_t *out); /* dense rows, with 255 in the spare byte; may be in place */
 void store_interleaved(const Picture *in, uint8_t *out);
 void store_planes(const Picture *in, const void *tables, int item_size, void *out); /* NULL tables: as they are */
 void look_up(const uint8_t *in, size_t count, const void *table, int item_size, void *out);

@@ -31,10 +31,11 @@ void store_interleaved(const Picture *in, uint8_t *restrict out) {
     }
 }
 
-INLINE void store_pixels_body(const Picture *in, uint8_t *restrict out) {
+INLINE void store_pixels_body(const Picture *in, uint8_t *out) {
     for (int y = 0; y < in->height; y++, out += row_size(in)) {
-        const uint8_t *restrict row = bytes_of(in, y);
-        if (in->depth == GRAY) memcpy(out, row, in->width);
+        const uint8_t *row = bytes_of(in, y);
+        if (in->depth == GRAY) memmove(out, row, in->width);
+        else if (row == out) for (ptrdiff_t x = 0, end = in->width; x < end; x++) put_pixel(out, x, pixel_at(out, x, RGBX) | rgb(0, 0, 0), RGBX);
         else for (ptrdiff_t x = 0, end = in->width; x < end; x++) put_pixel(out, x, pixel_at(row, x, RGBX) | rgb(0, 0, 0), RGBX);
     }
 }

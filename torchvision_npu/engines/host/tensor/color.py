@@ -6,11 +6,12 @@ from functools import cache
 
 import torch
 
-from ...records import Declined, steps
+from ....native import core
+from ....records import Declined, steps
+from ....records.source import Instructions
 from . import layouts
 from .layouts import Layout
-from .native import core
-from .tensor_pictures import images, load, memory, store
+from .pictures import images, load, memory, store
 
 _OWN_GRAY = -1
 
@@ -28,26 +29,27 @@ def fusings() -> list[bool]:
     return [fused for fused in (True, False) if seen == {fused}]
 
 
-def _mixed(picture: core.Picture, factor: float, gray: float, fused: bool) -> core.Picture:
+def _mixed(factor: float, gray: float, fused: bool) -> Instructions:
     if type(factor) is not float:  # torch would multiply in uint8
         raise Declined("the factor is an integer")
-    return picture.mix_with_gray(factor, 1 - factor, gray, fused)
+    return (("mix_with_gray", factor, 1 - factor, gray, fused),)
 
 
-def brighten(picture: core.Picture, step: steps.Brightness, variant: None) -> core.Picture:
-    return _mixed(picture, step.factor, 0, False)
+def brighten(step: steps.Brightness, variant: None) -> Instructions:
+    return _mixed(step.factor, 0, False)
 
 
-def saturate(picture: core.Picture, step: steps.Saturation, fused: bool) -> core.Picture:
-    return _mixed(picture, step.factor, _OWN_GRAY, fused)
+def saturate(step: steps.Saturation, fused: bool) -> Instructions:
+    return _mixed(step.factor, _OWN_GRAY, fused)
 
 
 def stretch_contrast(tensor: torch.Tensor, step: steps.Contrast, fused: bool, out: torch.Tensor) -> None:
     """torch takes the mean, since the order of its sum decides the last bit."""
-    pictures = [load(image) for image in images(tensor)]
+    loads = [load(image) for image in images(tensor)]
     grays = torch.empty((*tensor.shape[:-3], 1, *tensor.shape[-2:]), dtype=torch.float32, device="cpu")
-    for picture, place in zip(pictures, images(grays)):
-        picture.store_grays(memory(place), fused)
+    core.run(
+        tuple((each, ("store_grays", *memory(place), fused)) for each, place in zip(loads, images(grays)))
+    )
     means = grays.mean((-3, -2, -1), keepdim=True).flatten().tolist()
-    for picture, mean, place in zip(pictures, means, images(out)):
-        store(_mixed(picture, step.factor, mean, fused), place)
+    parts = zip(loads, means, images(out))
+    core.run(tuple((each, *_mixed(step.factor, mean, fused), store(place)) for each, mean, place in parts))

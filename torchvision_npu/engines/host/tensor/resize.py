@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 
-from ...records import Declined, steps
-from ...records.steps import Step
+from ....native import FILTERS, core
+from ....records import Declined, steps
+from ....records.steps import Step
 from . import layouts
 from .layouts import Layout
-from .native import FILTERS, core
-from .tensor_pictures import memory, through_pictures
+from .pictures import memory, through_pictures
 
 
 def _planes(tensor: torch.Tensor) -> Any:
@@ -32,7 +32,7 @@ def resize(tensor: torch.Tensor, step: steps.Resize, arithmetic: Any, out: torch
         return core.resize_tensor(_planes(tensor), filter, arithmetic, _planes(out))
     between = _empty_like(tensor, out.shape, torch.uint8)
     core.resize_tensor(_planes(tensor), filter, arithmetic, _planes(between))
-    through_pictures(lambda picture, step, variant: picture)(between, step, None, out)
+    through_pictures(lambda step, variant: ())(between, step, None, out)
 
 
 def _empty_like(tensor: torch.Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:

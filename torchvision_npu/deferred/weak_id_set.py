@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 
-class Living(Generic[T]):
+class WeakIdSet(Generic[T]):
     """Every sample enters and leaves one several times, so leaving runs no Python code."""
 
     def __init__(self) -> None:
@@ -24,6 +24,9 @@ class Living(Generic[T]):
 
     def discard(self, value: T) -> None:
         self._references.pop(id(value), None)
+
+    def values(self) -> list[T]:
+        return [value for reference in list(self._references.values()) if (value := reference()) is not None]
 
     def pop_all(self) -> list[T]:
         values = [self._references.pop(key, lambda: None)() for key in list(self._references)]

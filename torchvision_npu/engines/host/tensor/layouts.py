@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import torch
 
-from ...records import Declined
-from ...records.steps import Size
+from ....records import Declined
+from ....records.steps import Size
 
 EXAMPLE_SIZES = (67, 41), (23, 53)  # primes, for `stride_rule`; a resize swaps them
 _MANY_CHANNELS = 4  # torch treats more alike

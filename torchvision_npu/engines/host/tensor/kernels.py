@@ -16,15 +16,16 @@ from typing import Any, Callable, NamedTuple
 import torch
 from torchvision.transforms import functional as v1
 
-from ... import report
-from ...records import Declined, steps
-from ...records.steps import Step
-from .. import stock
-from . import layouts, tensor_color, tensor_resize
+from .... import report
+from ....native import core
+from ....records import Declined, steps
+from ....records.source import Instructions
+from ....records.steps import Step
+from ... import stock
+from . import color, layouts, resize
 from .layouts import EXAMPLE_SIZES, Layout, StrideRule
-from .native import core
-from .tensor_pictures import memory, through_pictures
-from .tensors import NO_TENSOR_KERNEL
+from .pictures import memory, through_pictures
+from .tables import NO_TENSOR_KERNEL
 
 _CPU = torch.device("cpu")
 _DIFFERS = "the installed torch computes it, or lays it out, differently"
@@ -92,8 +93,8 @@ def _pad_example(step: steps.Pad, layout: Layout) -> Step:
     return steps.Pad(1, 2, 1, 4, "constant", (5, 6, 7))
 
 
-def _pad(picture: core.Picture, step: steps.Pad, variant: None) -> core.Picture:
-    return picture.pad((step.left, step.top, step.right, step.bottom), 0, [int(level) for level in step.fill])
+def _pad(step: steps.Pad, variant: None) -> Instructions:
+    return (("pad", step.left, step.top, step.right, step.bottom, 0, *map(int, step.fill)),)
 
 
 def _recoloring(run: Callable[..., None], step: Step, mixes: bool = False) -> TensorKernel:
@@ -103,7 +104,7 @@ def _recoloring(run: Callable[..., None], step: Step, mixes: bool = False) -> Te
         return step
 
     def variants(_: Step) -> Iterable[Any]:
-        return tensor_color.fusings() if mixes else [None]
+        return color.fusings() if mixes else [None]
 
     return TensorKernel(
         torch.uint8, run, example, variants, is_v2_only=True, assumes_float32=True, threads=lambda variant: 4
@@ -113,10 +114,10 @@ def _recoloring(run: Callable[..., None], step: Step, mixes: bool = False) -> Te
 TENSOR_KERNELS: dict[type[Step], TensorKernel] = {
     steps.Resize: TensorKernel(
         torch.uint8,
-        tensor_resize.resize,
-        tensor_resize.example,
-        lambda step: tensor_resize.arithmetics(step.interpolation),
-        threads=tensor_resize.threads,
+        resize.resize,
+        resize.example,
+        lambda step: resize.arithmetics(step.interpolation),
+        threads=resize.threads,
     ),
     steps.ToDtype: TensorKernel(
         torch.uint8,
@@ -127,15 +128,17 @@ TENSOR_KERNELS: dict[type[Step], TensorKernel] = {
         wins=lambda tensor: tensor.numel() >= 8 * _LEAST_VALUES,
         threads=lambda variant: 1,
     ),
-    steps.Normalize: TensorKernel(torch.float32, _normalize, _normalize_example, wins=lambda tensor: True),
+    steps.Normalize: TensorKernel(
+        torch.float32, _normalize, _normalize_example, wins=lambda tensor: True, threads=lambda variant: 1
+    ),
     steps.Pad: TensorKernel(
         torch.uint8, through_pictures(_pad), _pad_example, is_v2_only=True, wins=_is_large_and_interleaved
     ),
-    steps.Brightness: _recoloring(through_pictures(tensor_color.brighten), steps.Brightness(1.3)),
-    steps.Contrast: _recoloring(tensor_color.stretch_contrast, steps.Contrast(1.3), mixes=True),
-    steps.Saturation: _recoloring(through_pictures(tensor_color.saturate), steps.Saturation(1.3), mixes=True),
+    steps.Brightness: _recoloring(through_pictures(color.brighten), steps.Brightness(1.3)),
+    steps.Contrast: _recoloring(color.stretch_contrast, steps.Contrast(1.3), mixes=True),
+    steps.Saturation: _recoloring(through_pictures(color.saturate), steps.Saturation(1.3), mixes=True),
     steps.Hue: _recoloring(
-        through_pictures(lambda picture, step, variant: picture.shift_hue(step.factor)), steps.Hue(0.1)
+        through_pictures(lambda step, variant: (("shift_hue", step.factor),)), steps.Hue(0.1)
     ),
 }
 

@@ -8,12 +8,16 @@ from typing import Any, Callable
 
 import torch
 
-from ... import report
-from ...records import Declined
-from ...records.jpeg import DAMAGED, Jpeg
-from . import selfcheck
-from .native import core
+from .... import report
+from ....native import core
+from ....reasons import Cure, Reason
+from ....records import Declined
+from ....sources.jpeg import JpegSource
+from ....sources.jpeg_header import DAMAGED, Jpeg
+from .. import selfcheck
+from .pictures import memory
 
+_WHOLE = Reason("the whole image goes into a tensor", Cure.CONVERT_LAST)
 StockDecoder = Callable[[torch.Tensor, int], Any]  # from a file and an `ImageReadMode`'s value
 
 CHANNELS = {0: None, 1: 1, 3: 3}  # of the modes UNCHANGED, GRAY and RGB
@@ -22,11 +26,9 @@ CHANNELS = {0: None, 1: 1, 3: 3}  # of the modes UNCHANGED, GRAY and RGB
 def _decoded(jpeg: Jpeg, mode: int) -> torch.Tensor:
     (height, width), channels = jpeg.size, CHANNELS[mode] or jpeg.channels
     out = torch.empty((height, width, channels), dtype=torch.uint8, device="cpu")
-    try:
-        core.check_jpeg(jpeg.data)
-        core.decode_into(jpeg.data, channels, (out.data_ptr(), out.nbytes))
-    except core.JpegError:
-        raise Declined(DAMAGED) from None
+    program = *JpegSource(jpeg, channels).read((0, 0, width, height), 1), ("store_interleaved", *memory(out))
+    if not core.check_jpeg(jpeg.data) or core.run((program,))[0] != [[]]:
+        raise Declined(DAMAGED)
     return out.permute(2, 0, 1)
 
 
@@ -50,5 +52,5 @@ def decode(jpeg: Jpeg, mode: int, stock: StockDecoder) -> torch.Tensor:
         raise Declined("torchvision's decoder may give other pixels for this kind of JPEG")
     started = perf_counter()
     pixels = _decoded(jpeg, mode)
-    report.note("decode", "host", started, "the whole image goes into a tensor")
+    report.note("decode", "host", started, _WHOLE)
     return pixels

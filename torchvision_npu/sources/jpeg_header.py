@@ -13,11 +13,13 @@ from typing import IO
 from PIL import Image, UnidentifiedImageError
 
 from .. import settings
-from . import Declined
-from .steps import Size
+from ..reasons import Cure, Reason
+from ..records import Declined
+from ..records.steps import Size
 
 SIGNATURE = b"\xff\xd8\xff"
 NOT_JPEG = "not a JPEG file"
+PROGRESSIVE = Reason("a progressive JPEG", Cure.BASELINE_OR_CACHE)
 DAMAGED = "the JPEG's data is damaged"
 END_OF_IMAGE = b"\xff\xd9"
 _BASELINE_FRAME = 0xC0
@@ -25,6 +27,7 @@ _SEQUENTIAL_FRAMES = (_BASELINE_FRAME, 0xC1)
 _PROGRESSIVE_FRAME = 0xC2
 _START_OF_SCAN = 0xDA
 _HUFFMAN_TABLES = 0xC4
+_TABLES = _HUFFMAN_TABLES, 0xDB
 _APP0, _APP1, _APP14 = 0xE0, 0xE1, 0xEE
 _ORIENTATION_TAG, _SHORT = 0x0112, 3
 # Huffman and quantisation tables, the restart interval, comments, and application data.
@@ -43,15 +46,13 @@ class Jpeg:
     segments: list[tuple[int, int, int]]  # marker, start and end of everything before the scan
     scan_start: int
 
-    def find_end(self) -> int:
+    def find_end(self) -> int | None:
         marker = _MARKER_IN_SCAN.search(self.data, self.scan_start)
-        if not marker or marker.group() != END_OF_IMAGE:
-            raise Declined("the JPEG's data is cut short or interrupted")
-        return marker.end()
+        return marker.end() if marker and marker.group() == END_OF_IMAGE else None
 
     def cut_at(self, end: int) -> Jpeg:
         """Cameras append data after the picture, even further pictures."""
-        return self if end == len(self.data) else replace(self, data=self.data[:end])
+        return replace(self, data=self.data[:end]) if self.data[end : end + 1] else self
 
     @property
     def metadata(self) -> bytes:
@@ -65,6 +66,12 @@ class Jpeg:
                 for marker, start, end in self.segments
             ]
         )
+
+    @property
+    def without_tables(self) -> bytes:
+        """The header alone, less what Pillow would only take time to read."""
+        kept = [self.data[start - 4 : end] for marker, start, end in self.segments if marker not in _TABLES]
+        return b"".join([SIGNATURE[:2], *kept])
 
     def _contents(self, marker: int, signature: bytes = b"") -> list[bytes]:
         return [
@@ -129,26 +136,27 @@ def _is_upright(tiff: bytes) -> bool:
 
 def parse(data: bytes, name: str) -> Jpeg:
     """Declines every other kind of file."""
-    if not data.startswith(SIGNATURE):
+    if data[:3] != SIGNATURE:
         raise Declined(NOT_JPEG)
-    at, frame, segments = 2, b"", []
-    while at + 4 <= len(data) and data[at] == 0xFF:
-        marker, start = data[at + 1], at + 4
-        at += 2 + max(data[at + 2] << 8 | data[at + 3], 2)
-        segments.append((marker, start, at))
+    at, frame, length = 2, b"", len(data)
+    segments: list[tuple[int, int, int]] = []
+    while at + 4 <= length and data[at] == 0xFF:
+        marker, start, size = data[at + 1], at + 4, data[at + 2] << 8 | data[at + 3]
+        at += 2 + size if size > 2 else 4
+        segments += ((marker, start, at),)
         if marker in _SKIPPED:
             continue
         if marker in _SEQUENTIAL_FRAMES and not frame:
             frame = data[start:at]
-        elif marker == _START_OF_SCAN and len(frame) > 5 and at < len(data):
-            size = frame[1] << 8 | frame[2], frame[3] << 8 | frame[4]
+        elif marker == _START_OF_SCAN and frame[5:] and at < length:
+            sides = frame[1] << 8 | frame[2], frame[3] << 8 | frame[4]
             if frame[0] != 8 or frame[5] not in (1, 3):
                 raise Declined("a JPEG that is not 8-bit gray or three-channel")
-            if data[start] != frame[5] or not all(size):
+            if data[start] != frame[5] or 0 in sides:
                 break
-            return Jpeg(data, name, size, frame, segments, at)
+            return Jpeg(data, name, sides, frame, segments, at)
         elif marker == _PROGRESSIVE_FRAME:
-            raise Declined("a progressive JPEG")
+            raise Declined(PROGRESSIVE)
         else:
             break
     raise Declined("not a single-scan baseline JPEG")
@@ -167,10 +175,11 @@ def naming_errors(name: str) -> Iterator[None]:
         raise
 
 
-def open_with_pillow(data: bytes | IO[bytes], name: str) -> Image.Image:
-    """Decodes any image file to RGB, now."""
+def open_with_pillow(data: bytes | IO[bytes], name: str) -> tuple[Image.Image, str | None]:
+    """Decodes any image file to RGB, now. Also gives its format."""
     with naming_errors(name), settings.using("PIL"):
-        return Image.open(io.BytesIO(data) if isinstance(data, bytes) else data).convert("RGB")
+        image = Image.open(io.BytesIO(data) if isinstance(data, bytes) else data)
+        return image.convert("RGB"), image.format
 
 
 def decode_with_pillow(jpeg: Jpeg, channels: int = 3) -> Image.Image:
@@ -179,4 +188,4 @@ def decode_with_pillow(jpeg: Jpeg, channels: int = 3) -> Image.Image:
     try:
         return Image.frombytes(mode, jpeg.size[::-1], jpeg.data, "jpeg", mode, "")
     except ValueError:
-        return open_with_pillow(jpeg.data, jpeg.name).convert(mode)  # for its error
+        return open_with_pillow(jpeg.data, jpeg.name)[0].convert(mode)  # for its error

@@ -1,0 +1,53 @@
+/* A program is a flat list of instructions. One reads a picture, others change it, and others store it. */
+#pragma once
+
+#include "picture.h"
+
+#define LONGEST_SIDE (1 << 20)
+#define TABLES_SIZE (3 * 256)
+
+INLINE bool is_side(long long length) { return length >= 1 && length <= LONGEST_SIDE; }
+INLINE bool is_item_size(size_t size) { return size == 1 || size == 2 || size == 4 || size == 8; }
+INLINE bool is_depth(int depth) { return depth == GRAY || depth == RGBX; }
+
+/* A letter of a signature: i, a whole number that no sum of a few overflows; l, any of 64 bits; f, a real
+   number; b, bytes, or None for no bytes; p, a picture. */
+typedef union {
+    int i;
+    long long l;
+    double f;
+    struct {
+        const uint8_t *bytes;
+        size_t size;
+    };
+    const Picture *p;
+} Argument;
+
+typedef struct {
+    int operation; /* its place in OPERATIONS */
+    const Argument *arguments;
+    Picture result; /* of "picture", whose `memory` the caller frees */
+    void *memory;
+    double seconds;
+} Instruction;
+
+/* A failed write gives its errno. */
+enum { DONE = 0, UNREADABLE = -1, INVALID = -2, NO_MEMORY = -3 };
+
+typedef struct {
+    Instruction *first, *end;
+    int status;
+} Program;
+
+typedef struct Machine Machine;
+
+typedef struct {
+    const char *name, *signature;
+    int (*run)(Machine *, const Argument *);
+    bool reads_values; /* so the tables that wait have to be applied first */
+} Operation;
+
+extern const Operation OPERATIONS[]; /* up to one with no name */
+
+/* The threads end with the call, which makes a later fork safe. */
+void run_programs(Program *programs, size_t count, int threads);

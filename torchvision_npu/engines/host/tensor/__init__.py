@@ -1,0 +1,1 @@
+"""Kernels for CPU tensors, with torchvision's tensor meaning."""
