@@ -24,11 +24,11 @@ from torchvision_npu.cli import timing
 from torchvision_npu.cli.recipes import recipe
 
 STOCK, UNCACHED, FILLING, LATER = "stock", "uncached", "filling", "later"
-FILLING_TARGET = 0.7  # of the uncached speed
+FILLING_TARGET = 0.75  # of the uncached speed
 # Title, how the pictures are saved again, and the target for later epochs over stock.
 CASES = {
-    "jpeg": ("JPEG", None, 6),
-    "png": ("PNG", (".png", "RGB", {}), 8),
+    "jpeg": ("JPEG", None, 9),
+    "png": ("PNG", (".png", "RGB", {}), 14),
     "rgba": ("PNG with alpha", (".png", "RGBA", {}), None),
     "palette": ("PNG with a palette", (".png", "P", {}), None),
     "progressive": ("Progressive JPEG", (".jpg", "RGB", {"progressive": True, "quality": 90}), None),

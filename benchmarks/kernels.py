@@ -18,6 +18,7 @@ from torchvision.transforms.v2 import functional as v2
 
 import torchvision_npu
 from torchvision_npu.cli import timing
+from torchvision_npu.native import core
 
 ROUNDS = 7
 CORNERS = [[0, 0], [223, 0], [223, 223], [0, 223]], [[20, 9], [210, 30], [200, 215], [5, 190]]

@@ -31,23 +31,26 @@ class Benchmark(NamedTuple):
     batch_size: int = 32
     batches: int = 6  # in an epoch; even, to load two workers alike
     limits_memory: bool = False
+    cores: int = 1  # without workers
 
 
 _DETECTION_BATCH_SIZES = {"hflip": 16, "multiscale": 4, "lsj": 2, "ssd": 4, "ssdlite": 16}
+_DIFFUSION_TARGETS = {"jpeg": 3.5, "png": 3, "rgba": 3, "progressive": 2.3, "webp": 1.8}
 ROWS = {
-    "image-folder": Benchmark(4),
-    "open": Benchmark(2.9),
-    "open-stack": Benchmark(2.5),
+    "image-folder": Benchmark(4.5),
+    "open": Benchmark(4),
+    "open-stack": Benchmark(3.4),
     "open-mixup": Benchmark(2.2, batches=4),
     "coco-captions": Benchmark(2.9),
-    "hf-datasets": Benchmark(2.3, batches=4),
-    "webdataset": Benchmark(2.4, batches=4),
+    "hf-datasets": Benchmark(3.2, batches=4),
+    "webdataset": Benchmark(3.6, batches=4),
     "stateful": Benchmark(2.7),
-    "timm-train": Benchmark(2.7, batches=4),
-    "timm-randaugment": Benchmark(2.4, batches=4),
-    "timm-eval": Benchmark(3.0, batches=4),
+    "timm-train": Benchmark(3.2, batches=4),
+    "timm-randaugment": Benchmark(2.7, batches=4),
+    "timm-eval": Benchmark(3.3, batches=4),
     "dino": Benchmark(3.5, 8, 4),
     "decode-image": Benchmark(1.5),
+    "torchcodec": Benchmark(1.5),
     "clip-torchvision": Benchmark(1.6, 16),
     "clip-pil": Benchmark(1.6, 16, 4),
     "qwen2vl-torchvision": Benchmark(1.4, 8),
@@ -59,11 +62,23 @@ ROWS = {
         for recipe, batch_size in _DETECTION_BATCH_SIZES.items()
         for kind in ("pil", "tensor")
     },
+    **{f"diffusion-{kind}": Benchmark(target, 4, 4) for kind, target in _DIFFUSION_TARGETS.items()},
+    **{
+        f"qwen2vl-{way}-{kind}": Benchmark(2.5, 2, 4)
+        for way in ("torchvision", "pil")
+        for kind in ("jpeg", "png")
+    },
+    "thumbnail": Benchmark(2.2, 4, 4),
+    "rgba-on-white": Benchmark(2.8, 2, 4),
+    "rgba-budget": Benchmark(1, 2, 4),
+    "tiles": Benchmark(1.5, 1, 4),
+    "video-normalize": Benchmark(0.95, 2, 4, cores=2),
+    "video-resize": Benchmark(0.95, 2, 4, cores=2),
     "every-pixel-array": Benchmark(1, batches=4, limits_memory=True),
     "every-pixel-draw": Benchmark(1, batches=4, limits_memory=True),
     "sizes": Benchmark(1, batches=64, limits_memory=True),
     "32x32-files": Benchmark(1, batches=20),
-    "32x32-arrays": Benchmark(1, batches=30),
+    "32x32-arrays": Benchmark(2, batches=30),
     "tiny-tensors": Benchmark(1, batches=30),
     "declined-tensors": Benchmark(1, batches=30),
     "declined-images": Benchmark(1, batches=10),
@@ -91,7 +106,7 @@ def measure(name: str, options: argparse.Namespace) -> Iterator[tuple[int, Resul
         def one_round(seed: int, workers: int) -> list[float]:
             """Without workers they take turns at each batch, on one core, so both meet the same noise."""
             cores = os.sched_getaffinity(0)
-            both("begin_epoch", seed, cores if workers else {min(cores)})
+            both("begin_epoch", seed, cores if workers else set(sorted(cores)[: row.cores]))
             turns = [None] if workers else [1] * (row.batches * options.scale - 1) + [None]
             times = [[script("seconds", turn, clock).result() for script in (stock, ours)] for turn in turns]
             both("begin_epoch", seed, cores)

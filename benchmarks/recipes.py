@@ -21,7 +21,7 @@ from torchvision_npu.cli import timing
 PIPELINES = timing.OURS, timing.V2, peers.ALBUMENTATIONS, peers.DALI, peers.FFCV
 # Title, recipe, images in an epoch, and the targets with no workers and with two.
 CASES = {
-    "train": ("ImageNet training", "train", 832, (4, 3.5)),
+    "train": ("ImageNet training", "train", 832, (4.5, 4)),
     "eval": ("ImageNet evaluation", "eval", 832, (3, 2.5)),
     "clip": ("CLIP", "clip", 832, (3, 2.5)),
     "reference": ("torchvision's reference", "reference", 832, (3, 2.5)),

@@ -3,7 +3,7 @@
 Nothing here imports torchvision_npu, so that a process can run them on stock alone.
 """
 
-from . import classification, dense, processors, unfavourable  # noqa: F401
+from . import classification, dense, large, processors, unfavourable  # noqa: F401
 from .registry import WORKLOADS, Workload
 
 __all__ = ["WORKLOADS", "Workload"]

@@ -51,6 +51,19 @@ def gray(root: Path, **options: Any) -> DataLoader:
 @workload("decode-image")
 def decode_image(root: Path, **options: Any) -> DataLoader:
     io = torchvision.io
+    return _from_tensors(
+        root, lambda path: io.decode_image(io.read_file(path), io.ImageReadMode.RGB), **options
+    )
+
+
+@workload("torchcodec", library="torchcodec")
+def torchcodec(root: Path, **options: Any) -> DataLoader:
+    from torchcodec.decoders import decode_image
+
+    return _from_tensors(root, decode_image, **options)
+
+
+def _from_tensors(root: Path, decode: Any, **options: Any) -> DataLoader:
     transform = v2.Compose(
         [
             v2.RandomResizedCrop(224, antialias=True),
@@ -59,8 +72,7 @@ def decode_image(root: Path, **options: Any) -> DataLoader:
             v2.Normalize(MEAN, STD),
         ]
     )
-    dataset = Files(root, lambda path: transform(io.decode_image(io.read_file(path), io.ImageReadMode.RGB)))
-    return DataLoader(dataset, shuffle=True, **options)
+    return DataLoader(Files(root, lambda path: transform(decode(path))), shuffle=True, **options)
 
 
 @workload("coco-captions", layouts.coco, "pycocotools")

@@ -3,15 +3,25 @@
 from __future__ import annotations
 
 import io
+import itertools
 import json
 import random
 import tarfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 
 CLASSES = 4
+# The suffix, the mode, and Pillow's options.
+FORMATS: dict[str, tuple[str, str, dict[str, Any]]] = {
+    "jpeg": (".jpg", "RGB", {"quality": 90}),
+    "progressive": (".jpg", "RGB", {"quality": 90, "progressive": True}),
+    "png": (".png", "RGB", {}),
+    "rgba": (".png", "RGBA", {}),
+    "webp": (".webp", "RGB", {"quality": 90}),
+}
 SHARDS = 2  # one for each worker
 
 
@@ -59,6 +69,25 @@ def tiny_jpegs(photos: Sequence[Path], root: Path) -> None:
 
 def rgba_pngs(photos: Sequence[Path], root: Path) -> None:
     _converted(photos, root, "RGBA", 96, ".png")
+
+
+def mosaics(kind: str, photos: Sequence[Path], root: Path, different: int = 4) -> None:
+    """1500x1125 pictures of nine photographs each. An enlarged photograph would decode too easily."""
+    (suffix, mode, options), written = FORMATS[kind], []
+    tiles = itertools.cycle(photos)
+    for index, (_, place) in enumerate(_places(photos, root, suffix)):
+        if index >= different:
+            place.symlink_to(written[index % different])
+            continue
+        mosaic = Image.new("RGB", (1500, 1125))
+        for corner in itertools.product(range(0, 1500, 500), range(0, 1125, 375)):
+            mosaic.paste(ImageOps.fit(Image.open(next(tiles)).convert("RGB"), (500, 375)), corner)
+        if mode == "RGBA":  # opaque in the middle, and fading out
+            mosaic.putalpha(
+                Image.radial_gradient("L").resize(mosaic.size).point(lambda level: 510 - 2 * level)
+            )
+        mosaic.save(place, **options)
+        written.append(place)
 
 
 def shards(photos: Sequence[Path], root: Path) -> None:

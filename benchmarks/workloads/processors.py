@@ -16,10 +16,10 @@ def _concatenate(samples: list[Any]) -> dict[str, torch.Tensor]:
     return {key: torch.cat([features[key] for features, _ in samples]) for key in samples[0][0]}
 
 
-def processed(class_name: str, root: Path, **options: Any) -> DataLoader:
+def processed(class_name: str, root: Path, settings: Any = None, **options: Any) -> DataLoader:
     import transformers
 
-    processor = getattr(transformers, class_name)()
+    processor = getattr(transformers, class_name)(**settings or {})
     dataset = opened(root, lambda image: processor(images=image, return_tensors="pt"))
     return DataLoader(dataset, collate_fn=_concatenate, **options)
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image, ImageDraw
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, get_worker_info
 from torchvision import transforms
 from torchvision.transforms import v2
 
@@ -81,6 +82,24 @@ def tiny_tensors(root: Path, **options: Any) -> DataLoader:
 @workload("declined-tensors", layouts.tiny_jpegs)
 def double_tensors(root: Path, **options: Any) -> DataLoader:
     return _from_tensors(root, torch.float64, **options)
+
+
+def _clips(transform: Any, root: Path, **options: Any) -> DataLoader:
+    """With two torch threads, where there are no workers."""
+    clip = torch.rand(16, 3, 480, 720, generator=torch.Generator().manual_seed(0))
+
+    def sample(path: str) -> torch.Tensor:
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1 if get_worker_info() else 2)
+        corner = transform(clip)[..., :8, :8].clone()
+        torch.set_num_threads(threads)
+        return corner
+
+    return DataLoader(Files(root, sample), **options)
+
+
+workload("video-normalize")(partial(_clips, v2.Normalize(MEAN, STD)))
+workload("video-resize")(partial(_clips, v2.Resize((256, 384), antialias=True)))
 
 
 @workload("declined-images", layouts.rgba_pngs)
