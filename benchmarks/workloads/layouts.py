@@ -22,6 +22,7 @@ FORMATS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "rgba": (".png", "RGBA", {}),
     "webp": (".webp", "RGB", {"quality": 90}),
 }
+TILE = 500, 375  # a ninth of a mosaic
 SHARDS = 2  # one for each worker
 
 
@@ -72,16 +73,16 @@ def rgba_pngs(photos: Sequence[Path], root: Path) -> None:
 
 
 def mosaics(kind: str, photos: Sequence[Path], root: Path, different: int = 4) -> None:
-    """1500x1125 pictures of nine photographs each. An enlarged photograph would decode too easily."""
+    """Pictures of nine photographs each. An enlarged photograph would decode too easily."""
     (suffix, mode, options), written = FORMATS[kind], []
     tiles = itertools.cycle(photos)
     for index, (_, place) in enumerate(_places(photos, root, suffix)):
         if index >= different:
             place.symlink_to(written[index % different])
             continue
-        mosaic = Image.new("RGB", (1500, 1125))
-        for corner in itertools.product(range(0, 1500, 500), range(0, 1125, 375)):
-            mosaic.paste(ImageOps.fit(Image.open(next(tiles)).convert("RGB"), (500, 375)), corner)
+        mosaic = Image.new("RGB", (3 * TILE[0], 3 * TILE[1]))
+        for corner in itertools.product(*(range(0, 3 * side, side) for side in TILE)):
+            mosaic.paste(ImageOps.fit(Image.open(next(tiles)).convert("RGB"), TILE), corner)
         if mode == "RGBA":  # opaque in the middle, and fading out
             mosaic.putalpha(
                 Image.radial_gradient("L").resize(mosaic.size).point(lambda level: 510 - 2 * level)

@@ -18,7 +18,9 @@ OWN_COLLATE, NOT_DEFERRED = "its own collate_fn", "already finished on the CPU"
 ON_CPU = {
     **dict.fromkeys(("open-stack", "open-mixup"), OWN_COLLATE),
     **{name: OWN_COLLATE for name in WORKLOADS if name.startswith(("timm", "clip", "qwen", "detection"))},
+    **{name: OWN_COLLATE for name in WORKLOADS if name.startswith(("diffusion", "thumbnail", "rgba"))},
     "decode-image": NOT_DEFERRED,
+    "torchcodec": NOT_DEFERRED,
     "gray": NOT_DEFERRED,
 }
 

@@ -2,6 +2,7 @@
 
 import pickle
 from importlib import import_module
+from unittest import mock
 
 import pytest
 import torch
@@ -27,12 +28,13 @@ def require(module):
         pytest.skip(f"{module} does not import beside torch {torch.__version__}: {error}")
 
 
-def lay_out(name, folder):
+def lay_out(name, folder, images=IMAGES):
     """Writes the workload's dataset, and gives a function that makes its loader."""
     workload = WORKLOADS[name]
     if workload.library:
         require(workload.library)
-    workload.layout(layouts.choose_photographs(DATA, IMAGES), folder)
+    with mock.patch.object(layouts, "TILE", (320, 240)):
+        workload.layout(layouts.choose_photographs(DATA, images), folder)
     return lambda workers=0: workload.make_loader(folder, batch_size=BATCH_SIZE, num_workers=workers)
 
 

@@ -8,7 +8,7 @@ import torch
 from libraries.support import IMAGES, lay_out
 from support import DATA, ROOT, compare, python
 
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import WORKLOADS, layouts
 
 RECIPE = "decode crop resize hflip to_tensor normalize"
 # The operations that must run on the host engine, and all those that are left to stock code.
@@ -21,10 +21,20 @@ ROUTES = {
     "dino": (f"{RECIPE} adjust_hue rgb_to_grayscale box_blur", ""),
     "gray": (RECIPE, ""),
     "decode-image": ("decode crop resize to_dtype normalize", ""),
+    "torchcodec": ("decode crop resize to_dtype normalize", ""),
     "clip-torchvision": ("decode resize normalize", ""),
     "clip-pil": ("decode resize", ""),
     "qwen2vl-torchvision": ("decode resize normalize", ""),
     "qwen2vl-pil": ("decode resize", ""),
+    **{f"qwen2vl-torchvision-{kind}": ("decode resize normalize", "") for kind in ("jpeg", "png")},
+    **{f"qwen2vl-pil-{kind}": ("decode resize", "") for kind in ("jpeg", "png")},
+    **{f"diffusion-{kind}": (RECIPE, "") for kind in layouts.FORMATS},
+    "thumbnail": ("decode resize", ""),
+    "rgba-on-white": ("decode resize alpha_composite", ""),
+    "rgba-budget": ("decode resize", ""),
+    "tiles": ("decode resize crop to_tensor normalize", ""),
+    "video-normalize": ("", ""),
+    "video-resize": ("", ""),
     "voc": ("decode resize crop hflip to_dtype normalize", "decode"),  # of the masks
     "detection-hflip-pil": ("decode hflip", ""),
     "detection-multiscale-pil": ("decode resize hflip", ""),
@@ -52,10 +62,11 @@ ROUTES = {
 def test_gives_stocks_batches_by_the_expected_route(name, workers, tmp_path, request):
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(1)  # with more, large tensors are left to torch
-    make_loader = lay_out(name, tmp_path)
+    images = 2 if name == "tiles" else IMAGES  # each is 100 MB
+    make_loader = lay_out(name, tmp_path, images)
     on_host, on_stock = map(str.split, ROUTES[name])
     profile = compare(lambda: list(make_loader(workers)), on_host, declines=set(on_stock))
-    assert profile.calls("decode", "host") == IMAGES * ("decode" in on_host), str(profile)
+    assert profile.calls("decode", "host") == images * ("decode" in on_host), str(profile)
     summary = str(profile).split("\n\n")[1].splitlines()
     assert all(operation in summary[0] for operation in on_host), summary
     assert summary[-1].startswith("To gain most: " if on_host or on_stock else "No image"), summary

@@ -344,7 +344,7 @@ def test_a_decoded_buffer_can_be_resized_for_the_next_file():
 
 @pytest.mark.parametrize("return_type", ["Tensor", "TVTensor"])
 def test_v1_gives_an_image_stocks_type(return_type):
-    image = tv_tensors.Image(v1.pil_to_tensor(noise(400, 300)))
+    image = tv_tensors.Image(v1.pil_to_tensor(noise(250, 200)))
     with tv_tensors.set_return_type(return_type):
         resized = runs_on_host(lambda: v1.resize(image, [40, 30], antialias=True), "resize")
         normalized = runs_on_host(lambda: v1.normalize(image / 255, 0.4, 0.2), "normalize")

@@ -28,6 +28,8 @@ WARNED_OF = _cases(
             _len_torch_dispatch_stack _len_torch_function_stack _make_subclass _make_wrapper_subclass
             _new_shared _qualified_op_name _register_builtin fd_id
             is_functorch_wrapped_tensor shared_cache""",
+        "torch.nn": """_backward_hooks _backward_pre_hooks _call_impl _compiled_call_impl _forward_hooks
+            _forward_pre_hooks""",
         "torch.utils.data": """_BaseDataLoaderIter _IterableDatasetFetcher _MapDatasetFetcher
             _MultiProcessingDataLoaderIter _collate_fn _in_order _iterator _next_data _next_index
             _num_workers _pin_memory _prefetch_factor _process_data _rcvd_idx _send_idx _task_info _utils
@@ -67,6 +69,7 @@ NOT_MOVED = {
     "only the bench command imports it": "_pytree",
     "the name of a core operator": "_to_copy",
     "only looked for in sys.modules": "_dynamo",
+    "the start of the global hooks' names, which end as a module's own do": "_global",
     "the end of the operators' names above": "_backward",
     "renaming it would rename the public Image.new too": "new",
     "torch is nothing without it, and each name in it is moved": "_C",

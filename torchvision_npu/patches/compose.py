@@ -23,19 +23,19 @@ from ..deferred.tensor import from_image
 from ..records import Declined, steps
 from ..records.steps import Size, Steps
 from . import arguments, draws, functionals, images  # noqa: F401  (`functionals` fills `images.TRANSLATORS`)
-from .mechanics import Patch, is_compiling, is_from_script, standing_in
+from .mechanics import Patch, is_compiling, is_from_script, require_attributes, standing_in
 
 _METHODS = "forward", "get_params", "__call__"
 _CLASSES = """CenterCrop ColorJitter Normalize PILToTensor RandomCrop RandomHorizontalFlip RandomResizedCrop
     RandomVerticalFlip Resize ToTensor""".split()  # noqa: SIM905
-_HOOKS = "forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks"
+_HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+_GLOBAL_HOOKS = [f"_global{name}" for name in _HOOKS]
 _OVERRIDES = frozenset(("forward", "get_params", "_compiled_call_impl", "_call_impl"))
 _NO_HOOKS: Any = ({},) * len(_HOOKS)
 _HOST_LIBRARIES = "PIL", "torch", "torch_npu", "torchvision", "torchvision_npu"
 _TO_FLOATS = (steps.ToTensor(torch.float32),)
 
-_own_hooks = itemgetter(*(f"_{name}" for name in _HOOKS))
-_global_hooks = attrgetter(*(f"_global_{name}" for name in _HOOKS))
+_own_hooks, _global_hooks = itemgetter(*_HOOKS), attrgetter(*_GLOBAL_HOOKS)
 
 
 class _Bare:
@@ -54,7 +54,7 @@ def _bare(value: Any) -> _Bare | None:
         return value if value.tensor_steps is None else None
     if type(value) is not Image.Image or value.mode != "RGB" or value.palette or "transparency" in value.info:
         return None
-    pixels = value.__dict__[SLOT]
+    pixels = value.__dict__.get(SLOT)
     if type(pixels) is not DeferredPixels or pixels.computed is not None:
         return None if images.is_large(value.size) else _Bare(value, deferred_pixels(value))
     return _Bare(value, pixels)
@@ -215,6 +215,7 @@ def _twin(cls: type) -> type | None:
 def _fused(original: Any) -> Any:
     if not draws.is_known(original):
         return original
+    require_attributes(torch.nn.Module(), *_HOOKS)
     classes = [getattr(transforms, name) for name in _CLASSES]
     twins: Any = {cls: twin for cls in classes if (twin := _twin(cls))}
     own = [f"T.{cls.__name__}.{name}" for cls in twins for name in _METHODS if hasattr(cls, name)]
@@ -261,6 +262,8 @@ PATCH = Patch(
     needs=(
         *draws.NEEDS,
         *arguments.RESIZE_NEEDS,
-        *(f"torch.nn.modules.module._global_{name}" for name in _HOOKS),
+        *(f"torch.nn.modules.module.{name}" for name in _GLOBAL_HOOKS),
+        "torch.nn.Module._call_impl",
+        "torch.nn.Module._compiled_call_impl",
     ),
 )
