@@ -14,6 +14,8 @@ typedef struct {
     struct jpeg_error_mgr errors;
     jmp_buf escape;
     char *message;
+    Progression *progression; /* NULL for a baseline file */
+    size_t end;               /* of a progressive one */
 } Decoder;
 
 static void escape(j_common_ptr jpeg) {
@@ -40,9 +42,10 @@ static void start(Decoder *decoder, const uint8_t *data, size_t size, int shrink
     jpeg_create_decompress(jpeg);
     jpeg_mem_src(jpeg, data, size);
     jpeg_read_header(jpeg, TRUE);
-    if (jpeg->progressive_mode || jpeg->arith_code || jpeg_has_multiple_scans(jpeg) || jpeg->data_precision != 8 ||
+    if (jpeg->progressive_mode && !jpeg->arith_code) decoder->progression = read_progression(jpeg, data, size, &decoder->end);
+    if (jpeg->arith_code || jpeg_has_multiple_scans(jpeg) || jpeg->data_precision != 8 ||
         jpeg->Se != DCTSIZE2 - 1)
-        refuse(decoder, "not a single-scan baseline JPEG");
+        refuse(decoder, "neither a progressive nor a single-scan baseline JPEG");
     if (jpeg->num_components == 1 && jpeg->max_h_samp_factor * jpeg->max_v_samp_factor > 1)
         refuse(decoder, "a gray JPEG with sampling factors");
     jpeg->out_color_space = pixel_size == GRAY ? JCS_GRAYSCALE : pixel_size == RGBX ? JCS_EXT_RGBX : JCS_RGB;
@@ -50,10 +53,10 @@ static void start(Decoder *decoder, const uint8_t *data, size_t size, int shrink
     jpeg_start_decompress(jpeg);
 }
 
-static const uint8_t *after_end_of_image(const uint8_t *at, const uint8_t *end) {
+const uint8_t *marker_after_scan(const uint8_t *at, const uint8_t *end) {
     while ((at = memchr(at, 0xFF, end - at)) && at + 1 < end) {
         bool restart = at[1] >= JPEG_RST0 && at[1] < JPEG_RST0 + 8;
-        if (at[1] != 0 && !restart) return at[1] == JPEG_EOI ? at + 2 : NULL;
+        if (at[1] != 0 && !restart) return at;
         at += 2;
     }
     return NULL;
@@ -71,19 +74,24 @@ static const uint8_t *after_end_of_image(const uint8_t *at, const uint8_t *end) 
     jpeg_destroy_decompress(&decoder.jpeg);          \
     return true
 
-static const uint8_t *find_end(Decoder *decoder) {
-    const struct jpeg_source_mgr *source = decoder->jpeg.src;
-    const uint8_t *end = after_end_of_image(source->next_input_byte, source->next_input_byte + source->bytes_in_buffer);
-    if (!end) refuse(decoder, "the JPEG's data is cut short or interrupted");
-    return end;
+static size_t find_end(Decoder *decoder, const uint8_t *data, size_t size) {
+    if (decoder->progression) return decoder->end;
+    const uint8_t *marker = marker_after_scan(decoder->jpeg.src->next_input_byte, data + size);
+    if (!marker || marker[1] != JPEG_EOI) refuse(decoder, "the JPEG's data is cut short or interrupted");
+    return marker + 2 - data;
 }
 
 bool check_jpeg(const uint8_t *data, size_t size, size_t *end, char message[JMSG_LENGTH_MAX]) {
-    RETURN_DECODED(1, RGBX, *end = find_end(&decoder) - data);
+    RETURN_DECODED(1, RGBX, *end = find_end(&decoder, data, size));
 }
 
 bool check_scan(const uint8_t *data, size_t size, char message[JMSG_LENGTH_MAX]) {
-    RETURN_DECODED(1, RGBX, walk_scan(&decoder.jpeg));
+    RETURN_DECODED(1, RGBX, decoder.progression ? refuse(&decoder, "a progressive JPEG") : walk_scan(&decoder.jpeg));
+}
+
+static void keep_columns(Decoder *decoder, int first, int last) {
+    if (decoder->progression) supply_blocks(&decoder->jpeg, decoder->progression, first, last);
+    else replace_entropy_decoder(&decoder->jpeg, first, last);
 }
 
 static void read_rows(Decoder *decoder, uint8_t *first, size_t stride, int count) {
@@ -101,7 +109,7 @@ static void read_whole(Decoder *decoder, uint8_t *out, size_t out_size) {
     j_decompress_ptr jpeg = &decoder->jpeg;
     size_t stride = (size_t)jpeg->output_width * jpeg->output_components;
     if (out_size != stride * jpeg->output_height) refuse(decoder, "the image has another size");
-    replace_entropy_decoder(jpeg, 0, (int)jpeg->MCUs_per_row - 1);
+    keep_columns(decoder, 0, (int)jpeg->MCUs_per_row - 1);
     read_rows(decoder, out, stride, (int)jpeg->output_height);
 }
 
@@ -113,16 +121,14 @@ bool decode_into(const uint8_t *data, size_t size, int pixel_size, uint8_t *out,
 static void read_region(Decoder *decoder, Region region, int shrink, Picture *out, void **memory) {
     j_decompress_ptr jpeg = &decoder->jpeg;
     int full_width = (int)jpeg->output_width;
-    if (region.left < 0 || region.top < 0 || region.width < 1 || region.height < 1 ||
-        region.left > full_width - region.width || region.top > (int)jpeg->output_height - region.height)
-        refuse(decoder, "the region lies outside the image");
+    if (!lies_within(region, full_width, (int)jpeg->output_height)) refuse(decoder, "the region lies outside the image");
 
     int right = clamp(region.left + region.width + MARGIN, 0, full_width);
     right = right < NARROWEST ? clamp(NARROWEST, 0, full_width) : right;
     JDIMENSION left = clamp(region.left - MARGIN, 0, right > NARROWEST ? right - NARROWEST : 0), width = right - left;
     jpeg_crop_scanline(jpeg, &left, &width);
     int mcu_width = jpeg->max_h_samp_factor * DCTSIZE / shrink;
-    replace_entropy_decoder(jpeg, (int)left / mcu_width, (int)(left + width - 1) / mcu_width);
+    keep_columns(decoder, (int)left / mcu_width, (int)(left + width - 1) / mcu_width);
 
     int depth = jpeg->output_components;
     size_t stride = ((size_t)width * depth + 31) & ~(size_t)31;

@@ -6,6 +6,7 @@
    the file goes to Pillow. */
 #include <string.h>
 
+#include "codes.h"
 #include "jpeg.h"
 
 #include <jerror.h>
@@ -17,13 +18,6 @@
 /* No MCU is longer, so reading one needs no bounds check. */
 #define SLACK (D_MAX_BLOCKS_IN_MCU * DCTSIZE2 * 4 + 16)
 
-/* The first members of libjpeg's private `struct jpeg_entropy_decoder`, the same in every release.
-   The engine compares a decode with Pillow's before it trusts this. */
-typedef struct {
-    void (*start_pass)(j_decompress_ptr);
-    boolean (*decode_mcu)(j_decompress_ptr, JBLOCKROW *);
-} EntropyMethods;
-
 /* What the next LOOKUP_BITS bits mean: perhaps one whole coefficient, then one symbol whose value
    bits may lie beyond them. */
 typedef struct {
@@ -34,26 +28,16 @@ typedef struct {
 } Entry;
 
 typedef struct {
-    uint8_t length, symbol; /* no length means a longer code */
-} Code;
-
-typedef struct {
-    const JHUFF_TBL *source;
+    Huffman source;
     Code codes[1 << DC_LOOKUP_BITS];
 } DcTable;
 
 typedef struct {
-    const JHUFF_TBL *source;
+    Huffman source;
     /* Each lookup waits for the one before, through these alone. Apart, they stay in the nearest cache. */
     uint8_t bits[1 << LOOKUP_BITS], advances[1 << LOOKUP_BITS];
     Entry entries[1 << LOOKUP_BITS];
 } AcTable;
-
-typedef struct {
-    const uint8_t *next;
-    uint64_t buffer; /* unread bits, from the top */
-    uint64_t count;
-} Bits;
 
 typedef struct {
     Bits bits;
@@ -66,14 +50,6 @@ typedef struct {
     const AcTable *ac[MAX_COMPS_IN_SCAN];
 } Scan;
 
-/* A run that overshoots the block lands on its last coefficient, as in libjpeg. */
-static const uint8_t ZIGZAG[DCTSIZE2 + 16] = {
-    0,  1,  8,  16, 9,  2,  3,  10, 17, 24, 32, 25, 18, 11, 4,  5,  12, 19, 26, 33, 40, 48, 41, 34, 27, 20, 13,
-    6,  7,  14, 21, 28, 35, 42, 49, 56, 57, 50, 43, 36, 29, 22, 15, 23, 30, 37, 44, 51, 58, 59, 52, 45, 38, 31,
-    39, 46, 53, 60, 61, 54, 47, 55, 62, 63, 63, 63, 63, 63, 63, 63, 63, 63, 63, 63, 63, 63, 63, 63, 63, 63};
-
-INLINE int signed_value(unsigned raw, unsigned mask) { return (int)raw - (int)(mask & -(unsigned)(2 * raw <= mask)); }
-
 /* `signed_value` of an AC coefficient, at `raw + mask`. A load takes fewer instructions. */
 static JCOEF SIGNED_VALUES[2 << WIDEST_AC];
 __attribute__((constructor)) static void list_signed_values(void) {
@@ -81,28 +57,13 @@ __attribute__((constructor)) static void list_signed_values(void) {
         for (unsigned raw = 0; raw <= mask; raw++) SIGNED_VALUES[raw + mask] = (JCOEF)signed_value(raw, mask);
 }
 
-INLINE bool ends_block(int symbol) { return !(symbol & 15) && symbol != 0xF0; }
-
 /* jpeg_start_decompress has checked that the codes fit their lengths. */
-static void list_short_codes(const JHUFF_TBL *source, int lookup_bits, Code *codes) {
-    const UINT8 *symbol = source->huffval;
-    int filled = 0;
-    for (int length = 1; length <= lookup_bits; length++)
-        for (int i = 0; i < source->bits[length]; i++, symbol++)
-            for (int end = filled + (1 << (lookup_bits - length)); filled < end; filled++)
-                codes[filled] = (Code){(uint8_t)length, *symbol};
-    memset(codes + filled, 0, ((1 << lookup_bits) - filled) * sizeof(Code));
-}
+static Huffman huffman_of(const JHUFF_TBL *table) { return (Huffman){table->bits + 1, table->huffval}; }
 
-static __attribute__((noinline)) Code find_long_code(j_decompress_ptr jpeg, const JHUFF_TBL *source, uint64_t buffer) {
-    unsigned first_code = 0, first_symbol = 0;
-    for (int length = 1; length <= 16; length++) {
-        unsigned rank = (unsigned)(buffer >> (64 - length)) - first_code;
-        if (rank < source->bits[length]) return (Code){(uint8_t)length, source->huffval[first_symbol + rank]};
-        first_code = (first_code + source->bits[length]) * 2, first_symbol += source->bits[length];
-    }
-    ERREXIT(jpeg, JWRN_HUFF_BAD_CODE);
-    __builtin_unreachable();
+static __attribute__((noinline)) Code find_long_code(j_decompress_ptr jpeg, Huffman source, uint64_t buffer) {
+    Code code = find_code(source, buffer);
+    if (!code.length) ERREXIT(jpeg, JWRN_HUFF_BAD_CODE);
+    return code;
 }
 
 INLINE Entry entry_of(Code code) {
@@ -149,17 +110,9 @@ static void fill_entries(AcTable *table) {
         table->bits[index] = table->entries[index].bits, table->advances[index] = table->entries[index].advance;
 }
 
-/* Copies the data up to the next marker, without its stuffing. */
 static void load_segment(j_decompress_ptr jpeg, Scan *scan) {
-    uint8_t *to = scan->segment;
-    for (;;) {
-        const uint8_t *mark = memchr(scan->file, 0xFF, scan->file_end - scan->file);
-        if (!mark || mark + 1 == scan->file_end) ERREXIT(jpeg, JWRN_JPEG_EOF);
-        size_t length = mark - scan->file + (mark[1] == 0);
-        memcpy(to, scan->file, length);
-        to += length, scan->file = mark + 2;
-        if (mark[1]) break;
-    }
+    uint8_t *to = unstuff(&scan->file, scan->file_end, scan->segment);
+    if (!to) ERREXIT(jpeg, JWRN_JPEG_EOF);
     memset(to, 0, SLACK);
     scan->segment_end = to;
     scan->bits = (Bits){.next = scan->segment};
@@ -167,19 +120,7 @@ static void load_segment(j_decompress_ptr jpeg, Scan *scan) {
     memset(scan->predictions, 0, sizeof scan->predictions);
 }
 
-/* Fills all 64 bits, and counts at least 56. A DC code takes at most 31 and two AC steps 52, so the lookup
-   after them need not wait for a refill. */
-INLINE void refill(Bits *bits) {
-    uint64_t word;
-    memcpy(&word, bits->next, sizeof word);
-    bits->buffer |= __builtin_bswap64(word) >> bits->count;
-    bits->next += (63 - bits->count) >> 3;
-    bits->count |= 56;
-}
-
-INLINE void consume(Bits *bits, size_t count) { bits->buffer <<= count, bits->count -= count; }
-INLINE size_t bits_before(const Bits *bits, size_t end, size_t mask) { return bits->buffer >> (-end & 63) & mask; }
-
+/* A DC code takes at most 31 bits and two AC steps 52, so the lookup after them need not wait for a refill. */
 INLINE int read_dc_difference(j_decompress_ptr jpeg, const DcTable *table, Bits *bits) {
     Code code = table->codes[bits->buffer >> (64 - DC_LOOKUP_BITS)];
     refill(bits);
@@ -252,9 +193,6 @@ static void restart(j_decompress_ptr jpeg, Scan *scan) {
     load_segment(jpeg, scan);
 }
 
-/* A byte that is partly read counts as read. */
-INLINE const uint8_t *first_unread(const Bits *bits) { return bits->next - bits->count / 8; }
-
 /* libjpeg passes no blocks while it skips rows. */
 static boolean decode_mcu(j_decompress_ptr jpeg, JBLOCKROW *blocks) {
     Scan *scan = jpeg->client_data;
@@ -283,12 +221,12 @@ void replace_entropy_decoder(j_decompress_ptr jpeg, int first, int last) {
         int d = jpeg->cur_comp_info[component]->dc_tbl_no, a = jpeg->cur_comp_info[component]->ac_tbl_no;
         if (!dc[d]) {
             dc[d] = allocate(jpeg, sizeof(DcTable));
-            dc[d]->source = jpeg->dc_huff_tbl_ptrs[d];
+            dc[d]->source = huffman_of(jpeg->dc_huff_tbl_ptrs[d]);
             list_short_codes(dc[d]->source, DC_LOOKUP_BITS, dc[d]->codes);
         }
         if (!ac[a]) {
             ac[a] = allocate(jpeg, sizeof(AcTable));
-            ac[a]->source = jpeg->ac_huff_tbl_ptrs[a];
+            ac[a]->source = huffman_of(jpeg->ac_huff_tbl_ptrs[a]);
             fill_entries(ac[a]);
         }
         scan->dc[component] = dc[d], scan->ac[component] = ac[a];
