@@ -1,6 +1,7 @@
 """Builds the host engine's C core, and installs the start-up hook.
 
-Without a compiler or libjpeg-turbo the install goes on without the core.
+Without a compiler or libjpeg-turbo the install goes on without the core. Without libdeflate or libwebp
+the core is built without that decoder.
 """
 
 from __future__ import annotations
@@ -23,6 +24,11 @@ IS_RELEASE = "CIBUILDWHEEL" in os.environ
 # Pixels equal Pillow's only if both round alike. Its wheels fuse a multiply and an add on aarch64, where
 # that is GCC's default, and never on x86-64. Clang and -march=native would each choose otherwise.
 CONTRACTION = "fast" if platform.machine() == "aarch64" else "off"
+# Each with its header, and the newest function that the core calls.
+OPTIONAL_LIBRARIES = {
+    "deflate": ("libdeflate.h", "libdeflate_zlib_decompress_ex"),
+    "webp": ("webp/decode.h", "WebPDecode"),
+}
 
 
 class BuildWithStartupHook(build_py):
@@ -40,30 +46,50 @@ class BuildWithStartupHook(build_py):
 
 class BuildCore(build_ext):
     def build_extension(self, extension: Extension) -> None:
+        for name, (header, function) in OPTIONAL_LIBRARIES.items():
+            if self._can_link(name, header, function):
+                extension.libraries.append(name)
+                extension.define_macros.append((f"HAVE_LIB{name.upper()}", "1"))
+            elif IS_RELEASE:
+                raise RuntimeError(f"a published wheel needs lib{name}")
         if sys.platform == "linux" and not IS_RELEASE:
-            self._link_libjpeg_by_path(extension)
+            for name in [name for name in extension.libraries if name != "m"]:
+                self._link_by_path(extension, name)
+        self.force = True  # a library may have been installed since the last build
         super().build_extension(extension)
 
-    def _link_libjpeg_by_path(self, extension: Extension) -> None:
-        """torchvision 0.16 loads an ancient libjpeg.so.62 first, and a link by name would get that one.
+    def _linker(self, output: str) -> list[str]:
+        path = Path(self.build_temp, output).resolve()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        folders = [f"-L{folder}" for folder in self.compiler.library_dirs]
+        return [*self.compiler.linker_so, *folders, "-o", str(path)]
+
+    def _can_link(self, name: str, header: str, function: str) -> bool:
+        source = f"#include <{header}>\nvoid *probe(void) {{ return (void *){function}; }}\n"
+        folders = [f"-I{folder}" for folder in self.compiler.include_dirs]
+        command = [*self._linker("probe.so"), *folders, "-fPIC", "-xc", "-", f"-l{name}"]
+        try:
+            return subprocess.run(command, input=source, text=True, capture_output=True).returncode == 0
+        except OSError:
+            return False
+
+    def _link_by_path(self, extension: Extension, name: str) -> None:
+        """A link by name gets whichever copy was loaded first, such as torchvision 0.16's ancient libjpeg.
 
         The linker records a library's soname, so an empty library whose soname is the path stands in.
         """
-        stand_in = Path(self.build_temp, "libjpeg_by_path.so").resolve()
-        stand_in.parent.mkdir(parents=True, exist_ok=True)
-        folders = [f"-L{folder}" for folder in self.compiler.library_dirs]
-        link = [*self.compiler.linker_so, *folders, "-o", str(stand_in)]
+        link = self._linker(f"lib{name}_by_path.so")
         try:
-            trace = subprocess.check_output([*link, "-Wl,--trace", "-ljpeg"], text=True)
+            trace = subprocess.check_output([*link, "-Wl,--trace", f"-l{name}"], text=True)
         except (OSError, subprocess.CalledProcessError):
             return  # the build proper will say what is missing
-        found = re.search(r"(/[^\s()]*libjpeg\.so)", trace)
+        found = re.search(rf"(/[^\s()]*lib{name}\.so)", trace)
         # libjpeg.so.62 outlasts an upgrade; libjpeg.so.62.3.0 does not.
         path = found and re.sub(r"(\.so\.\d+)[.\d]*$", r"\1", os.path.realpath(found[1]))
         if path and os.path.exists(path):
             subprocess.check_call([*link, f"-Wl,-soname,{path}", "-lm"])
-            extension.libraries = ["m"]
-            extension.extra_link_args = ["-Wl,--no-as-needed", str(stand_in)]
+            extension.libraries.remove(name)
+            extension.extra_link_args += ["-Wl,--no-as-needed", link[-1]]
 
 
 core = Extension(

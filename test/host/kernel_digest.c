@@ -5,7 +5,8 @@
 #include <string.h>
 
 #include "bands.h"
-#include "picture.h"
+#include "formats.h"
+#include "progressive.h"
 
 static uint64_t state = 88172645463325252u, digest;
 
@@ -68,6 +69,40 @@ static void hash_case(const Picture *in) {
     add_bytes((const uint8_t *)&sum, sizeof sum);
 }
 
+static void unfilter_case(void) {
+    const int channels = 1 + below(4), width = 1 + below(70), height = 1 + below(30), stride = 1 + width * channels;
+    const int values = below(2) ? 256 : 4; /* few make ties */
+    uint8_t *in = calloc(1, stride * height + UNFILTER_SLACK);
+    for (int i = 0; i < stride * height; i++) in[i] = (uint8_t)below(i % stride ? values : 5);
+    const Picture out = allocate_picture(width, height, channels == 1 ? GRAY : RGBX);
+    if (!unfilter(in, stride, channels, &out)) abort();
+    add_bytes(out.bytes, row_size(&out) * height);
+    free(in), free(out.bytes);
+}
+
+/* Every string of bits is valid under this table, but for runs that leave the block. */
+static void progressive_case(void) {
+    static const uint8_t counts[16] = {0, 4}, symbols[] = {0x01, 0x01, 0x11, 0x00};
+    static uint8_t file[2000], segment[sizeof file + SCAN_SLACK];
+    static Lookup lookup;
+    int16_t values[8][64] = {0}, out[8][64] = {0};
+    uint64_t nonzero[8] = {0};
+    Blocks blocks = {1, 1, 8, 1, 8, values, nonzero};
+    for (int shift = 5; shift >= 0; shift--) {
+        for (size_t i = 0; i < sizeof file; i++) file[i] = i == sizeof file - 2 ? 0xFF : (uint8_t)(1 + below(200));
+        Scan scan = {1, {&blocks}, {{counts, symbols}}, 1, 63, shift, shift < 5, 0, file, file + sizeof file, segment, .lookups = &lookup};
+        const bool is_flawless = start_scan(&scan) && read_scan_row(&scan, 0, 0, 7);
+        add_bytes(&is_flawless, sizeof is_flawless);
+    }
+    for (int i = 0; i < 8; i++) take_block(&blocks, i, out[i]);
+    add_bytes(out, sizeof out);
+}
+
+static const struct {
+    const char *name;
+    void (*run)(void);
+} DECODERS[] = {{"unfilter", unfilter_case}, {"progressive", progressive_case}};
+
 static const char *const NAMES[] = {"resample", "saturate", "hue", "sharpen", "blur", "mirror", "warp",
                                     "transpose", "box_blur", "store", "load", "resize_tensor", "tensor_color"};
 
@@ -126,6 +161,11 @@ int main(int count, char **arguments) {
             kind == 11 ? tensor_resize_case() : kind ? same_size_case(kind) : resize_case();
         }
         printf("%s %016llx\n", NAMES[kind], (unsigned long long)digest);
+    }
+    for (size_t i = 0; i < sizeof DECODERS / sizeof *DECODERS; i++) {
+        digest = 0;
+        for (int round = 0; round < 500; round++) DECODERS[i].run();
+        printf("%s %016llx\n", DECODERS[i].name, (unsigned long long)digest);
     }
     return 0;
 }

@@ -32,4 +32,4 @@ def test_neon_equals_plain_c(tmp_path):
     neon = digests(tmp_path / "neon", "vectors")
     plain = digests(tmp_path / "plain", "plain", "-fno-tree-vectorize")
     assert (neon[0], plain[0]) == ("NEON", "plain C")
-    assert neon[1:] == plain[1:] and len(neon) == 14
+    assert neon[1:] == plain[1:] and len(neon) == 16

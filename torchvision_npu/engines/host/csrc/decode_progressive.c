@@ -174,7 +174,7 @@ void supply_blocks(j_decompress_ptr jpeg, Progression *all, int first, int last)
     }
     for (int i = 0; i < all->count; i++) {
         Scan *scan = all->scans[i];
-        scan->symbols = zeroed(jpeg, scan->count * sizeof *scan->symbols);
+        scan->lookups = zeroed(jpeg, scan->count * sizeof(Lookup));
         scan->segment = jpeg->mem->alloc_large((j_common_ptr)jpeg, JPOOL_IMAGE, scan->file_end - scan->file + SCAN_SLACK);
         if (!start_scan(scan)) ERREXIT(jpeg, JWRN_JPEG_EOF);
     }

@@ -25,22 +25,25 @@ __attribute__((constructor)) static void list_bytes(void) {
             }
 }
 
-static Symbol symbol_of(const Scan *scan, Code code) {
-    int size = code.symbol & 15, run = code.symbol >> 4;
-    if (scan->first && ends_block(code.symbol)) size = run, run = END_OF_BAND;
-    else if (scan->first && size > (scan->refines ? 1 : WIDEST_VALUE - scan->shift)) return (Symbol){0};
-    return (Symbol){(uint8_t)(code.length ? code.length + size : 0), (uint8_t)run, (uint16_t)((1 << size) - 1)};
+INLINE Symbol symbol_of(const Scan *scan, Code code, uint64_t buffer) {
+    const bool ends = scan->first && ends_block(code.symbol);
+    const int size = ends ? code.symbol >> 4 : code.symbol & 15, bits = code.length + size;
+    if (!code.length || (scan->first && !ends && size > (scan->refines ? 1 : WIDEST_VALUE - scan->shift))) return (Symbol){0};
+    const unsigned mask = (1u << size) - 1, raw = buffer >> (64 - bits) & mask;
+    if (ends) return (Symbol){(uint8_t)bits, END_OF_BAND, (int16_t)(mask + raw)};
+    return (Symbol){(uint8_t)bits, code.symbol >> 4, (int16_t)(signed_value(raw, mask) * (1 << scan->shift))};
 }
 
-static __attribute__((noinline)) Symbol find_long_symbol(const Scan *scan, int component, uint64_t buffer) {
-    return symbol_of(scan, find_code(scan->tables[component], buffer));
+static __attribute__((noinline, cold)) Symbol find_long_symbol(const Scan *scan, const Lookup *lookup, uint64_t buffer) {
+    const Code code = lookup->codes[buffer >> (64 - SCAN_LOOKUP_BITS)];
+    return symbol_of(scan, code.length ? code : find_code(scan->tables[lookup - scan->lookups], buffer), buffer);
 }
 
-/* Leaves the bits to be consumed. */
-INLINE Symbol next_symbol(const Scan *scan, const Symbol *symbols, int component, Bits *bits) {
-    const Symbol *symbol = &symbols[bits->buffer >> (64 - SCAN_LOOKUP_BITS)];
+INLINE bool read_symbol(const Scan *scan, const Lookup *lookup, Bits *bits, Symbol *symbol) {
+    *symbol = lookup->symbols[bits->buffer >> (64 - SCAN_LOOKUP_BITS)];
     refill(bits);
-    return UNLIKELY(!symbol->bits) ? find_long_symbol(scan, component, bits->buffer) : *symbol;
+    if (UNLIKELY(!symbol->bits) && !(*symbol = find_long_symbol(scan, lookup, bits->buffer)).bits) return false;
+    return consume(bits, symbol->bits), true;
 }
 
 static bool load_segment(Scan *scan) {
@@ -58,12 +61,12 @@ static bool load_segment(Scan *scan) {
 
 bool start_scan(Scan *scan) {
     for (int i = 0; i < scan->count && (scan->first || !scan->refines); i++) {
-        Code codes[1 << SCAN_LOOKUP_BITS];
-        list_short_codes(scan->tables[i], SCAN_LOOKUP_BITS, codes);
-        for (int index = 0; index < 1 << SCAN_LOOKUP_BITS;) {
-            const Symbol symbol = symbol_of(scan, codes[index]);
-            int repeats = codes[index].length ? 1 << (SCAN_LOOKUP_BITS - codes[index].length) : 1;
-            while (repeats--) scan->symbols[i][index++] = symbol;
+        Lookup *lookup = &scan->lookups[i];
+        list_short_codes(scan->tables[i], SCAN_LOOKUP_BITS, lookup->codes);
+        for (uint64_t index = 0; index < 1 << SCAN_LOOKUP_BITS;) {
+            Symbol symbol = symbol_of(scan, lookup->codes[index], index << (64 - SCAN_LOOKUP_BITS));
+            if (symbol.bits > SCAN_LOOKUP_BITS) symbol.bits = 0;
+            for (int repeats = symbol.bits ? 1 << (SCAN_LOOKUP_BITS - symbol.bits) : 1; repeats--;) lookup->symbols[index++] = symbol;
         }
     }
     return load_segment(scan);
@@ -77,49 +80,42 @@ INLINE bool read_dc(Scan *scan, int component, Bits *bits, int16_t *values) {
         if (values) values[0] |= (int16_t)(bits->buffer >> 63 << scan->shift);
         return consume(bits, 1), true;
     }
-    const Symbol symbol = next_symbol(scan, scan->symbols[component], component, bits);
-    scan->predictions[component] += signed_value((unsigned)bits_before(bits, symbol.bits, symbol.mask), symbol.mask);
-    if (values) values[0] = (int16_t)(scan->predictions[component] << scan->shift);
-    consume(bits, symbol.bits);
-    return symbol.bits;
+    Symbol symbol;
+    if (!read_symbol(scan, &scan->lookups[component], bits, &symbol)) return false;
+    scan->predictions[component] += symbol.value;
+    if (values) values[0] = (int16_t)scan->predictions[component];
+    return true;
 }
 
 INLINE bool read_band(Scan *scan, Bits *bits, uint64_t *nonzero, int16_t *values) {
     if (scan->empty_bands) return scan->empty_bands--, true;
-    const Symbol *symbols = scan->symbols[0];
-    const int last = scan->last, step = 1 << scan->shift;
-    uint64_t found = 0;
-    for (int at = scan->first; at <= last; at++) {
-        const Symbol symbol = next_symbol(scan, symbols, 0, bits);
-        if (UNLIKELY(!symbol.bits)) return false;
-        const unsigned raw = (unsigned)bits_before(bits, symbol.bits, symbol.mask);
-        consume(bits, symbol.bits);
+    const Lookup *lookup = scan->lookups;
+    uint64_t found = *nonzero;
+    for (size_t at = scan->first, last = scan->last; at <= last; at++) {
+        Symbol symbol;
+        if (!read_symbol(scan, lookup, bits, &symbol)) return false;
         if ((at += symbol.run) > last) {
             if (symbol.run != END_OF_BAND) return false;
-            scan->empty_bands = symbol.mask + raw;
+            scan->empty_bands = symbol.value;
             break;
         }
-        found |= (uint64_t)(symbol.mask & 1) << at;
-        if (values) values[at] = (int16_t)(signed_value(raw, symbol.mask) * step);
+        found |= (uint64_t)(symbol.value != 0) << at;
+        if (values) values[at] = symbol.value;
     }
-    *nonzero |= found;
-    return true;
+    return *nonzero = found, true;
 }
 
-/* Returns them at the top of a word. */
-INLINE uint64_t read_corrections(Bits *bits, size_t count) {
-    uint64_t early = 0;
-    size_t taken = 0;
+/* Shifts `count` more bits into the bottom of `*word`. */
+INLINE void read_corrections(Bits *bits, size_t count, uint64_t *word) {
     if (UNLIKELY(count > MOST_AT_ONCE)) {
-        early = bits->buffer & ~(~0ull >> MOST_AT_ONCE), taken = MOST_AT_ONCE, count -= MOST_AT_ONCE;
+        *word = *word << MOST_AT_ONCE | bits->buffer >> (64 - MOST_AT_ONCE), count -= MOST_AT_ONCE;
         consume(bits, MOST_AT_ONCE), refill(bits);
     }
-    const uint64_t late = bits->buffer & ~(~0ull >> count);
+    *word = *word << count | bits->buffer >> 1 >> (~count & 63);
     consume(bits, count);
-    return early | late >> taken;
 }
 
-/* Each coefficient in `old` has a bit of `corrections`, which moves it away from zero. */
+/* Each coefficient in `old` has a bit of `corrections`, from the top, which moves it away from zero. */
 INLINE void correct(int16_t *values, uint64_t old, uint64_t corrections, int16_t step) {
     if (!vectors_enabled) {
         for (; corrections; corrections <<= 1, old &= old - 1) {
@@ -144,9 +140,8 @@ INLINE void correct(int16_t *values, uint64_t old, uint64_t corrections, int16_t
 INLINE bool refine_band(Scan *scan, Bits *bits, uint64_t *nonzero, int16_t *values) {
     const size_t first = scan->first, last = scan->last;
     const uint64_t band = ~0ull << first & ~0ull >> (63 - last), old = *nonzero & band;
-    const int16_t step = (int16_t)(1 << scan->shift);
-    uint64_t corrections = 0, found = 0;
-    size_t passed = 0; /* of the old coefficients */
+    uint64_t corrections = 0, found = *nonzero;
+    size_t passed = first; /* and one for each old coefficient */
     if (scan->empty_bands) {
         scan->empty_bands--;
         if (!old) return true;
@@ -159,29 +154,25 @@ INLINE bool refine_band(Scan *scan, Bits *bits, uint64_t *nonzero, int16_t *valu
             memcpy(zeros + count, &places, sizeof places);
             count += COUNTS[byte];
         }
-        const Symbol *symbols = scan->symbols[0];
+        const Lookup *lookup = scan->lookups;
         for (size_t zero = 0, at = 0; at < last; zero++) {
-            const Symbol symbol = next_symbol(scan, symbols, 0, bits);
-            if (UNLIKELY(!symbol.bits)) return false;
-            const unsigned raw = (unsigned)bits_before(bits, symbol.bits, symbol.mask);
-            consume(bits, symbol.bits);
+            Symbol symbol;
+            if (!read_symbol(scan, lookup, bits, &symbol)) return false;
             if ((zero += symbol.run) >= count) {
                 if (symbol.run != END_OF_BAND) return false;
-                scan->empty_bands = symbol.mask + raw;
+                scan->empty_bands = symbol.value;
                 break;
             }
             at = zeros[zero];
-            const size_t more = at - (first + zero + passed);
-            corrections |= read_corrections(bits, more) >> passed, passed += more;
-            found |= (uint64_t)symbol.mask << at;
-            if (values) values[at] = (int16_t)((2 * raw - symbol.mask) * step);
+            read_corrections(bits, at - zero - passed, &corrections), passed = at - zero;
+            found |= (uint64_t)(symbol.value != 0) << at;
+            if (values) values[at] = symbol.value;
         }
     }
-    refill(bits);
-    corrections |= read_corrections(bits, __builtin_popcountll(old) - passed) >> passed;
-    if (values) correct(values, old, corrections, step);
-    *nonzero |= found;
-    return true;
+    const size_t total = __builtin_popcountll(old);
+    refill(bits), read_corrections(bits, first + total - passed, &corrections);
+    if (values) correct(values, old, corrections << (-total & 63), (int16_t)(1 << scan->shift));
+    return *nonzero = found, true;
 }
 
 INLINE bool begin_mcu(Scan *scan, Bits *bits) {

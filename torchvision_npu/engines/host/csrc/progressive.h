@@ -19,10 +19,15 @@ typedef struct {
 
 /* A code and the bits that go with it. */
 typedef struct {
-    uint8_t bits; /* of both; none means a longer code, or a flaw */
-    uint8_t run;  /* of zeros before the coefficient, or END_OF_BAND */
-    uint16_t mask;
+    uint8_t bits;  /* of both; none means that they are longer than a lookup, or a flaw */
+    uint8_t run;   /* of zeros before the coefficient, or END_OF_BAND */
+    int16_t value; /* shifted into place; or how many more blocks have nothing in the band */
 } Symbol;
+
+typedef struct {
+    Symbol symbols[1 << SCAN_LOOKUP_BITS];
+    Code codes[1 << SCAN_LOOKUP_BITS];
+} Lookup;
 
 typedef struct {
     int count; /* of components */
@@ -37,7 +42,7 @@ typedef struct {
     const uint8_t *segment_end;
     Bits bits;
     unsigned mcus_to_restart, restarts, empty_bands, predictions[MOST_COMPONENTS];
-    Symbol (*symbols)[1 << SCAN_LOOKUP_BITS]; /* for each component */
+    Lookup *lookups; /* for each component */
 } Scan;
 
 /* Both return false at any flaw in the data. Values are kept for MCU columns `first` to `last` only. */
