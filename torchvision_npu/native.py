@@ -2,14 +2,26 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from .reasons import Cure, Reason
 
 MISSING: str = ""  # why there is no core
+_REINSTALL = "then install torchvision_npu again with pip's --force-reinstall --no-deps --no-cache-dir"
 CURE = (
     "For full speed install a C compiler and libjpeg-turbo's headers "
-    "(apt install gcc libjpeg-dev, or yum install gcc libjpeg-turbo-devel), "
-    "then install torchvision_npu again with pip's --force-reinstall --no-deps --no-cache-dir"
+    f"(apt install gcc libjpeg-dev, or yum install gcc libjpeg-turbo-devel), {_REINSTALL}"
 )
+
+
+def cure_for(library: str) -> str:
+    return f"Install its headers (apt install {library}-dev, or yum install {library}-devel), {_REINSTALL}"
+
+
+# Later requests for a library by name get the copy that was loaded first, and that must not be the core's.
+with suppress(ImportError):
+    import PIL._imaging
+    import PIL._webp  # noqa: F401
 
 try:
     import torchvision_npu._core as core

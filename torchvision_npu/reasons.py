@@ -10,10 +10,10 @@ class Cure(Enum):
 
     NONE_NEEDED = auto()  # stock code is the quick way here
     INSTALL_CORE = auto()
+    INSTALL_DECODER = auto()
     WORKERS = auto()
     CACHE = auto()
     LARGER_CACHE = auto()
-    BASELINE_OR_CACHE = auto()
     PILLOW_AND_CACHE = auto()
     CONVERT_TO_RGB = auto()
     CONVERT_LAST = auto()

@@ -17,10 +17,10 @@ _CACHE = (
 )
 _ADVICE = {
     Cure.INSTALL_CORE: "install the C core. `torchvision-npu doctor` says how.",
+    Cure.INSTALL_DECODER: "install the library that `torchvision-npu doctor` names for these files.",
     Cure.WORKERS: "give the DataLoader workers (num_workers), so that loading overlaps with the model.",
     Cure.CACHE: _CACHE,
     Cure.LARGER_CACHE: "raise TORCHVISION_NPU_CACHE_GB, or give the cache a larger folder.",
-    Cure.BASELINE_OR_CACHE: f"make the JPEG files baseline, which `jpegtran` does without loss, or {_CACHE}",
     Cure.PILLOW_AND_CACHE: f"open files with PIL.Image.open, and {_CACHE}",
     Cure.CONVERT_TO_RGB: 'call `.convert("RGB")` on each image before the first transform.',
     Cure.CONVERT_LAST: "open files with PIL.Image.open, and convert them to tensors after the crops and "
@@ -28,7 +28,7 @@ _ADVICE = {
     Cure.FAST: "set TORCHVISION_NPU_PRECISION=fast, so DVPP shrinks images too. "
     "It does so without antialiasing, which may change your model's accuracy.",
 }
-_TURN_ON_CACHE = Cure.CACHE, Cure.BASELINE_OR_CACHE, Cure.PILLOW_AND_CACHE
+_TURN_ON_CACHE = Cure.CACHE, Cure.PILLOW_AND_CACHE
 _NOTHING_RAN = (
     "No image was decoded or transformed under the 'npu' backend. If some should have been, set it before "
     "building the dataset, or set TORCHVISION_NPU_ENABLE=1."
@@ -38,7 +38,7 @@ _UNLISTED = (
     "and tensor operations at which torch is as quick."
 )
 _NO_DECODING = (
-    "if the script decodes JPEG files with another library, such as OpenCV, use PIL.Image.open. "
+    "if the script decodes its files with another library, such as OpenCV, use PIL.Image.open. "
     "The plugin saw no JPEG, PNG or WebP file being decoded."
 )
 _NO_CURE = "nothing here stands out. If the model still waits for data, add DataLoader workers."

@@ -19,6 +19,7 @@ KINDS = {
     "progressive gray": ("L", "JPEG", {"progressive": True}),
     "png": ("RGB", "PNG", {}),
     "png rgba": ("RGBA", "PNG", {}),
+    "png gray with alpha": ("LA", "PNG", {}),
     "png gray": ("L", "PNG", {}),
     "png gray with a clear level": ("L", "PNG", {"transparency": 7}),
     "png palette": ("P", "PNG", {}),
@@ -32,7 +33,7 @@ def make(kind, size=(83, 61), seed=0):
     mode, format, options = KINDS[kind]
     with settings.using("PIL"):
         image = noise(*size, seed).convert(mode)
-        if mode == "RGBA":
+        if mode.endswith("A"):
             image.putalpha(noise(*size, seed + 1).convert("L"))
         return encode(image, format, **options)
 

@@ -19,7 +19,8 @@ from torchvision.datasets import ImageFolder, folder
 import torchvision_npu
 from torchvision_npu import settings
 from torchvision_npu.cli.recipes import recipe
-from torchvision_npu.patches import cached_files, mechanics
+from torchvision_npu.patches import files as file_patches
+from torchvision_npu.patches import mechanics
 
 
 def outcome(file, before=lambda image: None):
@@ -67,9 +68,7 @@ def test_an_opened_file_is_stocks_in_every_way(cache, tmp_path, kind):
 def test_a_hit_decodes_nothing_and_crops_as_stock(cache, kind):
     data = make(kind, (301, 203))
     crops = T.Compose([T.RandomResizedCrop(64), T.RandomHorizontalFlip(), T.ToTensor()])
-    first, later = (
-        compare(lambda: crops(load(data)), ["resize"], declines=wanted) for wanted in _routes(kind)
-    )
+    first, later = (compare(lambda: crops(load(data)), ["resize"]) for _ in range(2))
     assert (counts(first), counts(later), later.calls("decode")) == ((0, 1), (1, 0), 0)
     for transform in (
         crops,
@@ -81,10 +80,6 @@ def test_a_hit_decodes_nothing_and_crops_as_stock(cache, kind):
             expected = transform(Image.open(io.BytesIO(data)).convert("RGB"))
         seed(1)
         assert_same(transform(Image.open(io.BytesIO(data)).convert("RGB")), expected)
-
-
-def _routes(kind):
-    return set() if kind.startswith("baseline") else {"decode"}, set()
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -273,7 +268,7 @@ def test_what_it_does_not_hold(cache):
         files = [
             encode(frames[0], format, save_all=True, append_images=frames[1:]) for format in ("PNG", "WEBP")
         ]
-        files += [encode(Image.new(mode, (9, 9)), "PNG") for mode in ("1", "LA", "I;16")]
+        files += [encode(Image.new(mode, (9, 9)), "PNG") for mode in ("1", "I;16")]
         files += [encode(frames[0], "BMP"), encode(frames[0].convert("CMYK"), progressive=True)]
     assert not any(map(epochs, files)) and read(*files) == (0, 0) and not entries(cache)
 
@@ -313,9 +308,9 @@ def test_conformance_files(cache):
 
 
 def test_a_name_that_has_moved_in_a_plugin_costs_only_speed(cache, monkeypatch):
-    monkeypatch.setattr(cached_files, "_WEBP_LOADED_FRAME", "_moved")
+    monkeypatch.setattr(file_patches, "_WEBP_LOADED_FRAME", "_moved")
     assert not epochs(make("webp")) and epochs(make("png"))
-    monkeypatch.setattr(cached_files, "_PNG_BYTES_LEFT", "_moved")
+    monkeypatch.setattr(file_patches, "_PNG_BYTES_LEFT", "_moved")
     monkeypatch.setattr(mechanics, "_reported", set())
     with pytest.warns(UserWarning, match="could not find PIL.PngImagePlugin"), stock():
         pass

@@ -16,11 +16,12 @@ _FROM_ENTRY, _FILLING, _FROM_FILE = range(3)
 class CachedSource(Source):
     """Only the host's full-sized decoding asks the cache, so a hit cannot change where a sample is made."""
 
+    is_file = True
     _latest = _next = _FROM_ENTRY
 
     def __init__(self, file: Source, cache: Cache, entry: Entry | None = None, channels: int = 0) -> None:
-        """Without an entry, `file` is a JPEG for the core. With one, its hit has been counted."""
-        self._file, self._cache, self._entry, self._counts_hits = file, cache, entry, entry is None
+        """A JPEG may come without its entry. Any other file's hit has been counted."""
+        self._file, self._cache, self._entry, self._counts_hits = file, cache, entry, bool(file.jpeg)
         self.size, self.nbytes, self.jpeg, self.can_shrink = (
             file.size,
             file.nbytes,
@@ -44,10 +45,10 @@ class CachedSource(Source):
         if entry and self._latest == _FROM_ENTRY:
             self.operations, instructions = (HIT,) * self._counts_hits, (entry.reading(region),)
         elif entry and self._latest == _FILLING:
-            self.operations = *file.operations, MISS
             instructions = *self._whole(), self._cache.writing(entry), ("crop", *region)  # type: ignore[assignment]
+            self.operations = *file.operations, MISS
         else:
-            self.operations, instructions = file.operations, file.read(region, shrink)  # type: ignore[assignment]
+            instructions, self.operations = file.read(region, shrink), file.operations  # type: ignore[assignment]
         return (
             instructions if self.channels == file.channels else (*instructions, ("channels", self.channels))
         )

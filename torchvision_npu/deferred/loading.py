@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import io
 import os
-from time import perf_counter
+from contextlib import suppress
 from typing import IO, Any, Union
 
 import numpy as np
 import torch
 from PIL import Image
 
-from .. import report
+from .. import report, settings
 from ..engines import selection
 from ..engines.host import engine as host
 from ..native import MISSING
+from ..reasons import Cure, Reason
 from ..records import Declined
+from ..records.source import Source
 from ..sources import jpeg_header as jpeg
-from . import cached, fetch
-from .image import derived, of_source, pixels_of, require_supported
+from ..sources.odd_jpeg import OddJpegSource
+from . import cached, fetch, files
+from .image import begin_use, derived, of_source, pixels_of, require_supported
 from .pixels import DeferredPixels
 
 File = Union[str, "os.PathLike[str]", bytes, bytearray, memoryview, IO[bytes]]
@@ -51,23 +54,28 @@ def _info(file: jpeg.Jpeg) -> dict[Any, Any]:
     return dict(info)
 
 
-def _decode_now(data: bytes | IO[bytes], name: str, reason: str) -> Image.Image:
-    if cached.current():
-        return cached.open_as_rgb(data, name, reason)
-    started, (image, kind) = perf_counter(), jpeg.open_with_pillow(data, name)
-    report.note("decode", report.STOCK, started, cached.UNCACHED if kind in ("PNG", "WEBP") else reason)
-    return image
+def _open_with_pillow(file: bytes | IO[bytes], name: str, reason: str) -> Image.Image:
+    """For some formats, Pillow's `load` then asks the core and the cache."""
+    begin_use()
+    with jpeg.naming_errors(name), settings.using("npu"):
+        image = Image.open(io.BytesIO(file) if isinstance(file, bytes) else file)
+        if image.format in ("PNG", "WEBP") or (image.format == "JPEG" and image.info.get("progressive")):
+            return image.convert("RGB")
+        with report.declined("decode", reason), settings.using("PIL"):
+            return image.convert("RGB")
 
 
 def open_image(file: File) -> Image.Image:
     """Opens a path, a file's bytes or a binary file like `Image.open(file).convert("RGB")`.
 
-    A whole baseline JPEG is decoded later, and only as far as the transforms need. Any other file is
-    decoded by Pillow now, so a bad one raises here.
+    A whole JPEG is decoded later, and only as far as the transforms need. So is a PNG or WebP file that
+    has decoded before. Any other is decoded now, so a bad one raises here.
     """
     if type(file) is not str and isinstance(file, (bytes, bytearray, memoryview)):
         return _open_bytes(bytes(file), "<bytes>")
     if type(file) is not str and not isinstance(file, (str, os.PathLike)):
+        with suppress(AttributeError, io.UnsupportedOperation):
+            file.seek(0)
         return _open_bytes(file.read(), str(getattr(file, "name", "<file>")))
     name = file if type(file) is str else os.fsdecode(file)
     with open(file, "rb", buffering=0) as stream:
@@ -75,7 +83,7 @@ def open_image(file: File) -> Image.Image:
             return _open_bytes(stream.read(), name)
         # Pillow reads only what it needs, so a large file of junk costs nothing.
         with io.BufferedReader(stream) as buffered:
-            return _decode_now(buffered, name, jpeg.NOT_JPEG)
+            return _open_with_pillow(buffered, name, jpeg.NOT_JPEG)
 
 
 def _open_bytes(data: bytes, name: str) -> Image.Image:
@@ -84,6 +92,8 @@ def _open_bytes(data: bytes, name: str) -> Image.Image:
         file = jpeg.parse(data, name)
         if Image.MAX_IMAGE_PIXELS is not None and file.size[0] * file.size[1] > Image.MAX_IMAGE_PIXELS:
             raise Declined("more pixels than Image.MAX_IMAGE_PIXELS")  # Pillow warns or refuses
+        if file.is_progressive and cached.current():
+            raise Declined("its entry is found by what Pillow's `load` reads")
         file = host.checked(file)
     except Declined as declined:
         reason = declined.reason
@@ -91,33 +101,44 @@ def _open_bytes(data: bytes, name: str) -> Image.Image:
         image = derived(_BLANK, of_source(cached.jpeg_source(file)))
         image.info = _info(file)
         return image
-    return _decode_now(data, name, reason)
+    return _open_with_pillow(data, name, reason)
+
+
+def _checked(image: Any, data: bytes) -> jpeg.Jpeg:
+    name = image.filename or getattr(image.fp, "name", None)
+    file = jpeg.parse(data, os.fsdecode(name) if name and isinstance(name, (str, bytes)) else "<file>")
+    if file.size != image.size[::-1] or file.channels != len(image.mode):
+        raise Declined("the file has changed since it was opened")
+    return host.checked(file)
+
+
+def _source_and_end(image: Any, data: bytes) -> tuple[Source, int]:
+    try:
+        file = _checked(image, data)
+    except Declined as declined:
+        if not (image.info.get("progressive") and host.has_core):
+            raise
+        odd = OddJpegSource(data, image.mode, image.size, Reason(declined.reason, Cure.CACHE))
+        return files.vouched_for(odd), odd.end
+    if file.is_progressive:
+        return cached.progressive_source(file, data, image.mode), len(file.data)
+    return cached.jpeg_source(file, file.channels), len(file.data)
 
 
 def read_opened(image: Any) -> DeferredPixels:
     """Reads the file of a JPEG that Pillow has opened, and leaves it where Pillow's decoding would."""
     _require_worthwhile()
-    if image.info.get("progressive"):
-        raise Declined(jpeg.PROGRESSIVE)
     if image.mode not in ("RGB", "L"):
         raise Declined("a JPEG that is not 8-bit gray or three-channel")
     whole = "jpeg", (0, 0, *image.size), 0, (image.mode, "")
     if image.decoderconfig or [tuple(tile) for tile in image.tile] != [whole]:
-        raise Declined("`draft` or other code has changed how Pillow decodes it")
-    stream, block = image.fp, image.decodermaxblock
-    # More may follow the picture, even a whole archive. No picture needs 4 bytes for each pixel.
-    metadata = sum(len(content) for _, content in image.applist)
-    stream.seek(0)
-    data = bytes(stream.read(((metadata + 4 * image.width * image.height) // block + 2) * block))
-    name = image.filename or getattr(stream, "name", None)
-    file = jpeg.parse(data, os.fsdecode(name) if name and isinstance(name, (str, bytes)) else "<file>")
-    if file.size != image.size[::-1] or file.channels != len(image.mode):
-        raise Declined("the file has changed since it was opened")
-    file = host.checked(file)
-    position = len(file.data) + -len(file.data) % block
+        raise Declined(files.ALTERED)
+    data = files.read(image, files.most_bytes(image, sum(len(content) for _, content in image.applist)))
+    source, end = _source_and_end(image, data)
+    position = end + -end % image.decodermaxblock
     if position < len(data):
-        stream.seek(position)
-    return of_source(cached.jpeg_source(file, file.channels), image.mode)
+        image.fp.seek(position)
+    return of_source(source, image.mode)
 
 
 def _tensor_on_host(image: Image.Image) -> torch.Tensor:

@@ -72,19 +72,19 @@ def before_crop(image: DeferredPixels, record: Record, crop: Crop) -> bool:
 
 def after_step(image: DeferredPixels, record: Record) -> None:
     source, own_bytes = record.source, image.size[0] * image.size[1] * (4 if image.bands > 1 else 1)
-    if record.image_steps[_MOST_STEPS:] or (not source.jpeg and source.nbytes > _MOST_EXCESS * own_bytes):
+    if record.image_steps[_MOST_STEPS:] or (not source.is_file and source.nbytes > _MOST_EXCESS * own_bytes):
         image.settle()
-    elif source.nbytes > own_bytes and (source.jpeg or fetch.current().is_idle):
+    elif source.nbytes > own_bytes and (source.is_file or fetch.current().is_idle):
         _wait_for_next_file(image, source)
 
 
 def after_to_tensor(sample: Waiting, record: Record, own_bytes: int, batch: fetch.Fetch) -> None:
     """Waiting for the batch would keep a larger image, or file, for each sample."""
     source = record.source
-    is_larger = source.picture and (source.jpeg or source.nbytes > own_bytes)
+    is_larger = source.picture and (source.is_file or source.nbytes > own_bytes)
     if record.image_steps and (is_larger or batch.settles_at_once):
         settle([sample])
-    elif source.jpeg and source.nbytes > own_bytes:
+    elif source.is_file and source.nbytes > own_bytes:
         _wait_for_next_file(sample, source)
 
 

@@ -115,7 +115,7 @@ def with_steps(tensor: torch.Tensor, steps: Steps, cls: type) -> torch.Tensor:
     for step in steps:
         if not step.is_recorded_on_tensors:
             raise Declined("it is not recorded on tensors")
-        if isinstance(step, Resize) and not record.source.jpeg and not contents.fetch.is_for_device:
+        if isinstance(step, Resize) and not record.source.is_file and not contents.fetch.is_for_device:
             raise Declined(NO_TENSOR_KERNEL)  # and waiting would keep the full-sized image
         record, size, dtype = record.then(step), step.size_after(size), step.dtype_after(dtype)
     if not steps:

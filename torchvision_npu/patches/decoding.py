@@ -59,7 +59,7 @@ class _Decoder:
         try:
             return self._decode(*args)
         except Declined as declined:
-            is_cached = cure_of(declined.reason) in (Cure.CACHE, Cure.BASELINE_OR_CACHE)
+            is_cached = cure_of(declined.reason) is Cure.CACHE
             reason = Reason(
                 f"{declined}, given to torchvision.io",
                 Cure.PILLOW_AND_CACHE if is_cached else cure_of(declined.reason),
@@ -76,6 +76,7 @@ class _Decoder:
             start[:3] == jpeg.SIGNATURE, cached.UNCACHED if start in (b"\x89PNG", b"RIFF") else jpeg.NOT_JPEG
         )
         file = jpeg.parse(bytes_of(data), "<bytes>")
+        require(not file.is_progressive, Reason("a progressive JPEG", Cure.CACHE))
         require(not any(options[1:]) or not file.has_exif, "the EXIF orientation is to be applied")
         return decode(file, options[0], self.__wrapped__)
 

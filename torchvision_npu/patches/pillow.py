@@ -19,18 +19,18 @@ from PIL import Image, ImageFilter, ImagePalette
 from .. import report, settings
 from ..deferred import image as deferred
 from ..deferred import loading
-from ..deferred.cached import CachedPixels
+from ..deferred.alpha import AlphaPixels
 from ..deferred.image import SLOT, derived, holders, pixels_of
 from ..deferred.pixels import FILTER_NAMES, UNUSUAL, DeferredPixels, SolidPixels, floats, ints
 from ..engines.host import engine
 from ..engines.host.pillow_memory import ALLOCATOR
 from ..records import Declined, steps
 from ..sources.pixels import PixelSource, from_array
-from . import cached_files
+from . import files
 from .arguments import require
 from .mechanics import Group, Moved, Patch, is_compiling, is_from_script, require_attributes
 
-_LATE = (DeferredPixels, SolidPixels, CachedPixels)
+_LATE = (DeferredPixels, SolidPixels, AlphaPixels)
 _COEFFICIENTS = {Image.Transform.AFFINE: 6, Image.Transform.PERSPECTIVE: 8}
 _MAKE_SOLIDS = ("PIL.ImageOps", "PIL.ImageEnhance")
 _LEAST_PIXELS = 128 * 128
@@ -92,7 +92,7 @@ def _load_jpeg(original: Any) -> Any:
             return stock_load(*args, **kwargs)
         self.map = None
         try:
-            self.im = cached_files.read_progressive(self) or loading.read_opened(self)
+            self.im = loading.read_opened(self)
         except Declined as declined:
             reason = declined.reason
         else:
@@ -132,10 +132,8 @@ def _can_record(image: Any) -> bool:
     """A user's subclass has to see the image itself."""
     if type(image.__dict__.get(SLOT)) in _LATE:
         kind = type(image)
-        return (
-            kind is Image.Image or kind is _jpeg_class or kind in cached_files.classes
-        ) and not is_compiling()
-    return (_is_unread_jpeg(image) or cached_files.is_unread(image)) and not is_compiling()
+        return (kind is Image.Image or kind is _jpeg_class or kind in files.classes) and not is_compiling()
+    return (_is_unread_jpeg(image) or files.is_unread(image)) and not is_compiling()
 
 
 def _has_effects(argument: Any) -> bool:
@@ -290,7 +288,7 @@ def _transform(
     fillcolor: Any = None,
 ) -> Image.Image:
     width, height = ints(size, 2)
-    require(not cached_files.is_unread(self), "Pillow copies the file's info before loading adds to it")
+    require(not files.is_unread(self), "Pillow copies the file's info before loading adds to it")
     require(isinstance(size, tuple))  # older releases refuse a list
     require(min(width, height) > 0 and isinstance(method, int) and method in _COEFFICIENTS)
     require(isinstance(resample, int) and resample in (0, 2, 3))

@@ -11,12 +11,12 @@ from . import (
     arrays,
     augmentation,
     backend,
-    cached_files,
     compose,
     dataloader,
     datasets,
     decoding,
     draws,
+    files,
     functionals,
     io,
     operators,
@@ -78,7 +78,7 @@ PATCHES: list[PatchOrGroup] = [
 # These reach beyond torchvision or read its source, so they wait until something is to be deferred.
 ON_FIRST_USE: list[PatchOrGroup] = [
     pillow.DEFERRAL,
-    cached_files.PATCHES,
+    files.PATCHES,
     tensor_guards.GUARDS,
     compose.PATCH,
     *draws.PATCHES,

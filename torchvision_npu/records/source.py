@@ -17,6 +17,7 @@ class Source:
     size: Size
     channels: int  # 3, or 1 for gray levels and palette indices
     nbytes: int  # the memory that it keeps alive
+    is_file = False  # its pixels have yet to be decoded, or read from the cache
     jpeg: Any = None  # the file, if a device can be offered it
     can_shrink = False  # it can be read at 1/2, 1/4 and 1/8 scale
     picture: Any = None  # all its pixels, while they are in memory

@@ -1,4 +1,4 @@
-"""A baseline JPEG file, decoded only where it is needed."""
+"""A baseline or progressive JPEG file, decoded only where it is needed."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from .pixels import from_pillow
 
 
 class JpegSource(Source):
-    can_shrink, operations = True, ("decode",)
+    is_file, can_shrink, operations = True, True, ("decode",)
 
     def __init__(self, jpeg: Jpeg, channels: int = 3) -> None:
         self.jpeg, self.channels, self.size, self.nbytes = jpeg, channels, jpeg.size, len(jpeg.data)

@@ -8,23 +8,20 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import IO
 
 from PIL import Image, UnidentifiedImageError
 
 from .. import settings
-from ..reasons import Cure, Reason
 from ..records import Declined
 from ..records.steps import Size
 
 SIGNATURE = b"\xff\xd8\xff"
 NOT_JPEG = "not a JPEG file"
-PROGRESSIVE = Reason("a progressive JPEG", Cure.BASELINE_OR_CACHE)
 DAMAGED = "the JPEG's data is damaged"
 END_OF_IMAGE = b"\xff\xd9"
 _BASELINE_FRAME = 0xC0
-_SEQUENTIAL_FRAMES = (_BASELINE_FRAME, 0xC1)
 _PROGRESSIVE_FRAME = 0xC2
+_FRAMES = _BASELINE_FRAME, 0xC1, _PROGRESSIVE_FRAME
 _START_OF_SCAN = 0xDA
 _HUFFMAN_TABLES = 0xC4
 _TABLES = _HUFFMAN_TABLES, 0xDB
@@ -37,7 +34,7 @@ _MARKER_IN_SCAN = re.compile(rb"\xff[^\x00\xd0-\xd7]")
 
 @dataclass
 class Jpeg:
-    """An 8-bit, single-scan, Huffman-coded JPEG file with 1 or 3 components."""
+    """An 8-bit, Huffman-coded JPEG file with 1 or 3 components, progressive or with a single scan."""
 
     data: bytes
     name: str  # for messages
@@ -45,9 +42,11 @@ class Jpeg:
     frame: bytes  # the frame header's contents
     segments: list[tuple[int, int, int]]  # marker, start and end of everything before the scan
     scan_start: int
+    is_progressive: bool
 
     def find_end(self) -> int | None:
-        marker = _MARKER_IN_SCAN.search(self.data, self.scan_start)
+        """Only the core can vouch for a progressive file."""
+        marker = not self.is_progressive and _MARKER_IN_SCAN.search(self.data, self.scan_start)
         return marker.end() if marker and marker.group() == END_OF_IMAGE else None
 
     def cut_at(self, end: int) -> Jpeg:
@@ -138,7 +137,7 @@ def parse(data: bytes, name: str) -> Jpeg:
     """Declines every other kind of file."""
     if data[:3] != SIGNATURE:
         raise Declined(NOT_JPEG)
-    at, frame, length = 2, b"", len(data)
+    at, frame, length, is_progressive = 2, b"", len(data), False
     segments: list[tuple[int, int, int]] = []
     while at + 4 <= length and data[at] == 0xFF:
         marker, start, size = data[at + 1], at + 4, data[at + 2] << 8 | data[at + 3]
@@ -146,20 +145,18 @@ def parse(data: bytes, name: str) -> Jpeg:
         segments += ((marker, start, at),)
         if marker in _SKIPPED:
             continue
-        if marker in _SEQUENTIAL_FRAMES and not frame:
-            frame = data[start:at]
+        if marker in _FRAMES and not frame:
+            frame, is_progressive = data[start:at], marker == _PROGRESSIVE_FRAME
         elif marker == _START_OF_SCAN and frame[5:] and at < length:
             sides = frame[1] << 8 | frame[2], frame[3] << 8 | frame[4]
             if frame[0] != 8 or frame[5] not in (1, 3):
                 raise Declined("a JPEG that is not 8-bit gray or three-channel")
-            if data[start] != frame[5] or 0 in sides:
+            if (data[start] != frame[5] and not is_progressive) or 0 in sides:
                 break
-            return Jpeg(data, name, sides, frame, segments, at)
-        elif marker == _PROGRESSIVE_FRAME:
-            raise Declined(PROGRESSIVE)
+            return Jpeg(data, name, sides, frame, segments, at, is_progressive)
         else:
             break
-    raise Declined("not a single-scan baseline JPEG")
+    raise Declined("neither a progressive nor a single-scan baseline JPEG")
 
 
 @contextmanager
@@ -175,17 +172,11 @@ def naming_errors(name: str) -> Iterator[None]:
         raise
 
 
-def open_with_pillow(data: bytes | IO[bytes], name: str) -> tuple[Image.Image, str | None]:
-    """Decodes any image file to RGB, now. Also gives its format."""
-    with naming_errors(name), settings.using("PIL"):
-        image = Image.open(io.BytesIO(data) if isinstance(data, bytes) else data)
-        return image.convert("RGB"), image.format
-
-
 def decode_with_pillow(jpeg: Jpeg, channels: int = 3) -> Image.Image:
     """Leaves out Pillow's reading of the header, whose warnings were given when the file was opened."""
     mode = "RGB" if channels == 3 else "L"
     try:
         return Image.frombytes(mode, jpeg.size[::-1], jpeg.data, "jpeg", mode, "")
     except ValueError:
-        return open_with_pillow(jpeg.data, jpeg.name)[0].convert(mode)  # for its error
+        with naming_errors(jpeg.name), settings.using("PIL"):  # for its error
+            return Image.open(io.BytesIO(jpeg.data)).convert("RGB").convert(mode)

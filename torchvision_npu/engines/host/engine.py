@@ -10,9 +10,10 @@ import torch
 from PIL import Image
 
 from ... import report
-from ...native import CURE, MISSING, core
+from ...native import CURE, MISSING, core, cure_for
 from ...records import Declined
 from ...records.record import Record
+from ...records.source import Source
 from ...records.steps import Crop, Erase, Size, Step, Steps, ToTensor
 from ...sources.jpeg_header import Jpeg, decode_with_pillow
 from ...sources.pixels import PixelSource
@@ -43,9 +44,20 @@ def shortfall() -> str:
 def describe() -> dict[str, str]:
     if MISSING:
         return {"C core": f"{MISSING}, so Pillow does the work. {CURE}"}
-    withdrawn = ", ".join(sorted(selfcheck.withdrawn()))
+    formats = {"PNG": ("libdeflate", core.LIBDEFLATE), "WebP": ("libwebp", core.LIBWEBP)}
+    libraries = {
+        library: version or f"not built in, so Pillow decodes {name} files. {cure_for(library)}"
+        for name, (library, version) in formats.items()
+    }
+    decoders = [f"decode of {name}" for name in formats if formats[name][1] and why_not_decoded(name)]
+    withdrawn = ", ".join(sorted([*selfcheck.withdrawn(), *decoders]))
     kernels = f"left to Pillow, whose results differ: {withdrawn}" if withdrawn else "all agree with Pillow"
-    return {"vector path": core.VECTORS, "libjpeg-turbo": core.LIBJPEG_TURBO, "kernels": kernels}
+    return {"vector path": core.VECTORS, "libjpeg-turbo": core.LIBJPEG_TURBO, **libraries, "kernels": kernels}
+
+
+def why_not_decoded(format: str) -> str:
+    """For a PNG or WebP file that the core has a library for."""
+    return "" if selfcheck.decodes_format_alike(format) else _DIFFERS
 
 
 def checked(jpeg: Jpeg) -> Jpeg:
@@ -105,6 +117,12 @@ def pillow_cores(images: Sequence[tuple[Record, str]], threads: int = 1) -> list
     made = [pillow_memory.allocate(mode, record.size[::-1]) for record, mode in images]
     run([(it[0], it[1], ("store_pixels", *rows), ()) for (it, _), (_, rows) in zip(images, made)], threads)
     return [pixels for pixels, _ in made]
+
+
+def pillow_core_with_alpha(source: Source, mode: str) -> Any:
+    pixels, rows = pillow_memory.allocate(mode, source.size[::-1])
+    run([(source, (), ("store_with_alpha", *rows), ())])
+    return pixels
 
 
 def run_on_tensor(tensor: torch.Tensor, step: Step) -> torch.Tensor:

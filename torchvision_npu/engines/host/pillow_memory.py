@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import mmap
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,8 @@ from PIL import Image
 from ...native import core
 
 Memory = tuple[int, int]  # address, size in bytes
-PIXEL_SIZES = {"RGB": 4, "L": 1, "P": 1}
+PIXEL_SIZES = {"RGB": 4, "RGBA": 4, "LA": 4, "L": 1, "P": 1}
+_MOVED_AT_ONCE = 1 << 22
 _HAS_ARROW = hasattr(Image, "fromarrow")  # from Pillow 11.2
 ALLOCATOR = "PIL.Image.core.new_block" if _HAS_ARROW else "PIL.Image.core.map_buffer"
 
@@ -23,3 +26,12 @@ def allocate(mode: str, size: tuple[int, int]) -> tuple[Any, Memory]:
         return image, core.lent_memory(image.__arrow_c_array__())
     rows = np.empty(size[0] * size[1] * PIXEL_SIZES[mode], np.uint8)
     return Image.core.map_buffer(rows, size, "raw", 0, (mode, 0, 1)), (rows.ctypes.data, rows.size)
+
+
+def moved_from(rows: mmap.mmap, mode: str, size: tuple[int, int]) -> Any:
+    """A value for `Image.im`. Each page of `rows` is given back once it is copied."""
+    image, (address, count) = allocate(mode, size)
+    for at in range(0, count, _MOVED_AT_ONCE):
+        ctypes.memmove(address + at, rows[at : at + _MOVED_AT_ONCE], min(_MOVED_AT_ONCE, count - at))
+        rows.madvise(mmap.MADV_DONTNEED, at, _MOVED_AT_ONCE)
+    return image

@@ -8,20 +8,25 @@ from __future__ import annotations
 
 import io
 import random
+import struct
+import zlib
 from functools import cache
 
 import numpy as np
-from PIL import Image
+from PIL import Image, features
 
 from ... import report, settings
 from ...native import MISSING, core
+from ...sources.file import FileSource
 from ...sources.jpeg import JpegSource
 from ...sources.jpeg_header import Jpeg, parse
 from ...sources.pixels import PixelSource, from_pillow, picture_from
+from ...sources.png import PngSource
+from ...sources.webp import WebpSource
 from .kernels import KERNELS
 from .run import AS_PICTURE, run
 
-DECODE, DECODE_440 = "decode", "decode of 4:4:0"
+DECODE, DECODE_440, DECODE_PROGRESSIVE = "decode", "decode of 4:4:0", "decode of progressive JPEG"
 
 
 def _levels_between(picture: core.Picture | None, image: Image.Image) -> float:
@@ -31,9 +36,9 @@ def _levels_between(picture: core.Picture | None, image: Image.Image) -> float:
     return np.abs(ours.astype(int) - stock).max()
 
 
-def _encoded(image: Image.Image, subsampling: int) -> bytes:
+def _encoded(image: Image.Image, format: str = "JPEG", **options: int) -> bytes:
     file = io.BytesIO()
-    image.save(file, "JPEG", subsampling=subsampling)
+    image.save(file, format, **options)
     return file.getvalue()
 
 
@@ -55,8 +60,8 @@ def example_files() -> list[Jpeg]:
     with settings.using("PIL"):
         image = _noise()
         files = [
-            *(_encoded(image, subsampling) for subsampling in (0, 1, 2)),
-            _encoded(image.convert("L"), 0),
+            *(_encoded(image, subsampling=subsampling) for subsampling in (0, 1, 2)),
+            _encoded(image.convert("L"), subsampling=0),
         ]
     return [parse(data, "") for data in (*files, _as_440(files[1]))]
 
@@ -87,9 +92,49 @@ def withdrawn() -> frozenset[str]:
             differing.add(DECODE)
         if not _decodes_alike(file_440):  # libjpeg-turbo changed its rounding in 2.0.3
             differing.add(DECODE_440)
+        if not _decodes_alike(parse(_encoded(_noise(), progressive=True), "")):
+            differing.add(DECODE_PROGRESSIVE)
     return frozenset(differing)
 
 
 def decodes_alike(jpeg: Jpeg) -> bool:
     differing = withdrawn()
+    if jpeg.is_progressive and DECODE_PROGRESSIVE in differing:
+        return False
     return DECODE not in differing and not (DECODE_440 in differing and jpeg.has_440_chroma)
+
+
+def _png(mode: str, color_type: int, height: int) -> PngSource:
+    """With every filter, which Pillow's encoder cannot be made to use."""
+
+    def chunk(named: bytes) -> bytes:
+        return struct.pack(">I", len(named) - 4) + named + struct.pack(">I", zlib.crc32(named))
+
+    noise = random.Random(0)
+    rows = [bytes([(4, 3, 1, 2, 4, 0, 2)[y % 7]]) + noise.randbytes(48 * len(mode)) for y in range(42)]
+    stream = zlib.compress(b"".join(rows) * (height // 42), 1)
+    chunks = b"IHDR" + struct.pack(">IIBB3x", 48, height, 8, color_type), b"IDAT" + stream, b"IEND"
+    return PngSource(b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, chunks)), mode, (48, height), 41, mode)
+
+
+def _examples(format: str) -> list[FileSource]:
+    if format == "PNG":  # the last is tall enough for a region to stop the inflating early
+        return [_png("L", 0, 42), _png("LA", 4, 42), _png("RGB", 2, 42), _png("RGBA", 6, 840)]
+    image = _noise()
+    image.putalpha(image.getchannel("G"))
+    files = [_encoded(image, "WEBP", lossless=each, method=0) for each in (0, 1) if features.check("webp")]
+    return [WebpSource(data, "RGBA", image.size) for data in files]
+
+
+def _file_decodes_alike(file: FileSource) -> bool:
+    expected = file.picture_from_pillow()
+    whole, region = file.with_core(), picture_from(file.read((19, 18, 20, 15), 1))
+    part = picture_from((("pixels", expected), ("crop", 19, 18, 20, 15)))
+    return all(a and b and a.tobytes() == b.tobytes() for a, b in ((whole, expected), (region, part)))
+
+
+@cache
+def decodes_format_alike(format: str) -> bool:
+    """Apart from the rest, so that only those who load such files wait for it."""
+    with settings.using("PIL"), report.muted():
+        return all(map(_file_decodes_alike, _examples(format)))

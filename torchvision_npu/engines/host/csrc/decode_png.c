@@ -11,7 +11,7 @@
 #ifdef HAVE_LIBDEFLATE
 #include <libdeflate.h>
 
-#define LONGEST_SIDE (1 << 24)
+#define LONGEST_SIDE (1 << 20)
 #define LONGEST_COPY (1 << 17) /* well over what deflate writes in one go: a stored block */
 #define CHUNK_FRAME 12         /* a length and a name before the content, and a checksum after it */
 
@@ -55,6 +55,13 @@ static bool find_stream(const uint8_t *data, size_t size, bool checks, Stream *s
         stream->first = stream->first ? stream->first : at, stream->size += length;
     }
     return false;
+}
+
+bool find_png_stream(const uint8_t *data, size_t size, size_t *start, size_t *end) {
+    Header header;
+    Stream stream;
+    if (!read_header(data, size, &header) || !find_stream(data, size, false, &stream)) return false;
+    return *start = stream.first + 8 - data, *end = stream.end - 4 - data, true;
 }
 
 INLINE bool is_one_chunk(const Stream *stream) { return number_at(stream->first) == stream->size; }
@@ -126,7 +133,8 @@ bool decode_png(const uint8_t *data, size_t size, Region region, Picture *out, v
            unfilter(filtered, header.stride, header.channels, &decoded);
 }
 #else
-const char *libdeflate_version(void) { return NULL; }
+const char *libdeflate_version(void) { return ""; }
+bool find_png_stream(const uint8_t *data, size_t size, size_t *start, size_t *end) { return false; }
 size_t png_room(const uint8_t *data, size_t size) { return 0; }
 bool decode_whole_png(const uint8_t *data, size_t size, uint8_t *room, size_t room_size, Picture *out) { return false; }
 bool decode_png(const uint8_t *data, size_t size, Region region, Picture *out, void **memory) { return false; }

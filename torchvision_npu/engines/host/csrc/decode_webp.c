@@ -3,6 +3,7 @@
 #include "formats.h"
 
 #ifdef HAVE_LIBWEBP
+#include <stdio.h>
 #include <webp/decode.h>
 
 /* Chroma upsampling takes a crop's edge for the picture's. */
@@ -17,7 +18,12 @@ typedef struct {
     WebPDecoderConfig config;
 } Frame;
 
-int libwebp_version(void) { return WebPGetDecoderVersion(); }
+const char *libwebp_version(void) {
+    static char text[16];
+    const int parts = WebPGetDecoderVersion();
+    snprintf(text, sizeof text, "%d.%d.%d", parts >> 16, parts >> 8 & 255, parts & 255);
+    return text;
+}
 
 INLINE bool is_named(const uint8_t *chunk, const char *name) { return !memcmp(chunk, name, 4); }
 
@@ -74,7 +80,7 @@ bool decode_webp(const uint8_t *data, size_t size, Region region, Picture *out, 
     return decode_frame(&frame, &decoded);
 }
 #else
-int libwebp_version(void) { return 0; }
+const char *libwebp_version(void) { return ""; }
 bool decode_whole_webp(const uint8_t *data, size_t size, const Picture *out) { return false; }
 bool decode_webp(const uint8_t *data, size_t size, Region region, Picture *out, void **memory) { return false; }
 #endif

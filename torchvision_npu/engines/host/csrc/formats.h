@@ -15,11 +15,13 @@ INLINE bool lies_within(Region region, int width, int height) {
 
 /* decode_png.c: 8 bits a value, not interlaced. A palette's indices are gray, and gray with alpha is RGBA. */
 
-/* The library's version, or NULL if the core was built without it. */
+/* The library's version, or "" if the core was built without it. */
 const char *libdeflate_version(void);
 /* The bytes that `decode_whole_png` works in, or 0 for another kind of file. Reads only the first PNG_HEAD of `size`. */
 #define PNG_HEAD 33
 size_t png_room(const uint8_t *data, size_t size);
+/* The offsets where the first IDAT chunk's content starts, and the last one's ends. */
+bool find_png_stream(const uint8_t *data, size_t size, size_t *start, size_t *end);
 /* Checks everything. `out` is dense, at the start of `room`. `data` may be the end of `room`, and is then lost. */
 bool decode_whole_png(const uint8_t *data, size_t size, uint8_t *room, size_t room_size, Picture *out);
 /* For a file that has passed that. The caller frees `*memory`, even on failure. */
@@ -27,7 +29,7 @@ bool decode_png(const uint8_t *data, size_t size, Region region, Picture *out, v
 
 /* decode_webp.c: stills. */
 
-int libwebp_version(void); /* one byte for each of its three parts, or 0 */
+const char *libwebp_version(void);
 /* `out` is RGBX, and has the picture's size. */
 bool decode_whole_webp(const uint8_t *data, size_t size, const Picture *out);
 /* For a file that has passed that. The caller frees `*memory`, even on failure. */

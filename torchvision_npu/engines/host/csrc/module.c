@@ -22,6 +22,8 @@ PyMODINIT_FUNC PyInit__core(void) {
         PyModule_AddFunctions(module, file_functions) || PyModule_AddIntConstant(module, "LONGEST_SIDE", LONGEST_SIDE) ||
         PyModule_AddIntConstant(module, "LARGEST_SIGMA", LARGEST_SIGMA) ||
         PyModule_AddStringConstant(module, "VECTORS", use_vectors(true)) ||
+        PyModule_AddStringConstant(module, "LIBDEFLATE", libdeflate_version()) ||
+        PyModule_AddStringConstant(module, "LIBWEBP", libwebp_version()) ||
         PyModule_AddStringConstant(module, "LIBJPEG_TURBO", VALUE_TEXT(LIBJPEG_TURBO_VERSION))) {
         Py_XDECREF(module);
         return NULL;

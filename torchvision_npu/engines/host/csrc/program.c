@@ -69,11 +69,21 @@ OPERATION(array) {
     RETURN_FILLED_AT_DEPTH(a[2].i, a[1].i, depth, load_pixels(address(a), (Strides){a[4].l, a[5].l, a[6].l}, out));
 }
 
+static int decode_png_or_webp(Machine *m, const Argument *file, int depth, Region region) {
+    Picture picture = {0};
+    void *memory = NULL;
+    const bool decoded = (file->bytes[0] == 'R' ? decode_webp : decode_png)(file->bytes, file->size, region, &picture, &memory);
+    become(m, picture, memory);
+    m->memory_size = SIZE_MAX; /* it may hold much besides the region */
+    return decoded && picture.depth == depth ? DONE : UNREADABLE;
+}
+
 /* The file, depth, shrink, whether the region is all of it, and the region. */
 OPERATION(decode) {
     const int depth = a[1].i, shrink = a[2].i;
     const Region region = {a[4].i, a[5].i, a[6].i, a[7].i};
     NEEDS(is_depth(depth) && (shrink == 1 || shrink == 2 || shrink == 4 || shrink == 8));
+    if (a[0].size && a[0].bytes[0] != 0xFF && shrink == 1) return decode_png_or_webp(m, a, depth, region);
     char message[JMSG_LENGTH_MAX];
     const size_t area = (size_t)region.width * region.height;
     int pixel_size = depth;
@@ -242,6 +252,12 @@ OPERATION(store_pixels) {
     return store_pixels(IN, address(a)), DONE;
 }
 
+OPERATION(store_with_alpha) {
+    NEEDS(holds(a, area_of(IN) * IN->depth));
+    for (int y = 0; y < IN->height; y++) memcpy(address(a) + y * row_size(IN), bytes_of(IN, y), row_size(IN));
+    return DONE;
+}
+
 OPERATION(store_interleaved) {
     NEEDS(holds(a, area_of(IN) * channels_of(IN)));
     return store_interleaved(IN, address(a)), DONE;
@@ -298,6 +314,7 @@ const Operation OPERATIONS[] = {
     ROW(shift_hue, "f", true), ROW(gaussian_blur, "bb", true), ROW(box_blur, "ff", true),
     ROW(store_pixels, "ll", true), ROW(store_interleaved, "ll", true), ROW(store_planes, "llb", false),
     ROW(store_grays, "lli", true), ROW(write_entry, ENTRY "l", true), ROW(picture, "", true),
+    ROW(store_with_alpha, "ll", true),
     {NULL},
 };
 
