@@ -81,14 +81,16 @@ def errors(story):
     ],
     ids=", ".join,
 )
-def test_a_baseline_jpeg_stays_deferred(folder, opener, calls):
+def test_a_whole_file_stays_deferred(folder, opener, calls):
     stories = told_alike(
         lambda: {kind: Story(OPENERS[opener](folder / kind), *calls) for kind in all_files()}
     )
     for kind in deferred_files():
         if not (kind == "turned" and "in place" in calls[-1]):  # Pillow reads `im` to move it across
             assert all(stories[kind].deferred), kind
-    for kind in "progressive", "CMYK", "cut short", "no end marker", "PNG RGB":
+    for kind in "progressive", "PNG RGB", "PNG L", "PNG P", "PNG with transparency":
+        assert all(stories[kind].deferred), kind
+    for kind in "CMYK", "cut short", "no end marker":
         assert not any(stories[kind].deferred), kind
 
 
