@@ -9,8 +9,10 @@ import ctypes
 import importlib.util
 import io
 import random
+import struct
 import sys
 import tempfile
+import zlib
 
 from PIL import Image
 
@@ -33,12 +35,17 @@ def damaged_jpeg():
         "quality": rng.choice((10, 75, 100)),
         "subsampling": rng.randrange(3),
         "optimize": rng.random() < 0.5,
+        "progressive": rng.random() < 0.5,
     }
     image = noise(rng.choice(("RGB", "RGB", "L")), rng.randint(1, 70), rng.randint(1, 70))
     image.save(file, "JPEG", restart_marker_blocks=rng.choice((0, 0, 1, 5)), **options)
-    data = bytearray(file.getvalue())
-    for _ in range(rng.choice((0, 1, 1, 2, 8))):
-        at = rng.randrange(2, min(len(data), rng.choice((700, len(data)))))
+    return damaged(file.getvalue())
+
+
+def damaged(data):
+    data = bytearray(data)
+    for _ in range(rng.choice((0, 0, 1, 1, 2, 8))):
+        at = rng.randrange(2, max(3, min(len(data), rng.choice((700, len(data))))))
         data[at : at + rng.choice((0, 1, 1, 1, 9))] = rng.choice(
             (rng.randbytes(1), b"\xff", b"\0", b"\xff\xd3", b"")
         )
@@ -91,6 +98,70 @@ def fuzz_decoder():
     return 1
 
 
+def damaged_png():
+    """Mostly beneath the chunks' checksums, which would stop it at the door."""
+
+    def chunk(named):
+        return struct.pack(">I", len(named) - 4) + named + struct.pack(">I", zlib.crc32(named))
+
+    def perhaps_damaged(data):
+        return damaged(data) if rng.random() < 0.25 else data
+
+    width, height = rng.randint(1, 70), rng.randint(1, 30)
+    color_type, channels = rng.choice(((0, 1), (2, 3), (3, 1), (4, 2), (6, 4)))
+    rows = b"".join(
+        bytes([rng.randrange(5)]) + noise("L", width * channels, 1).tobytes() for _ in range(height)
+    )
+    stream = perhaps_damaged(zlib.compress(perhaps_damaged(rows), rng.choice((0, 1, 6))))
+    step, header = rng.choice((7, 300, 1 << 20)), struct.pack(">IIBB3x", width, height, 8, color_type)
+    parts = [b"IDAT" + stream[at : at + step] for at in range(0, len(stream), step)]
+    return perhaps_damaged(b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, (b"IHDR" + header, *parts, b"IEND"))))
+
+
+def damaged_webp():
+    file, image = io.BytesIO(), noise("RGB", rng.randint(1, 50), rng.randint(1, 50))
+    if coin():
+        image.putalpha(noise("L", *image.size))
+    image.save(file, "WEBP", lossless=coin(), quality=rng.choice((5, 80)), method=rng.choice((0, 2)))
+    return damaged(file.getvalue())
+
+
+def in_place(data):
+    """A PNG's pixels, from the memory that held the file."""
+    size = core.png_room(data, len(data)) if len(data) > 32 else 0
+    if 0 < size < 1 << 24:
+        room = buffer_of(size)
+        ctypes.memmove(room[0] + size - len(data), data, len(data))
+        if core.decode_png_in_place(room, len(data)):
+            return ctypes.string_at(*room)
+    return None
+
+
+def fuzz_other_decoder():
+    is_png = bool(core.LIBDEFLATE) and (coin() or not core.LIBWEBP)
+    data, size, image = damaged_png() if is_png else damaged_webp(), (40, 40), None
+    with contextlib.suppress(Exception):
+        image = Image.open(io.BytesIO(data))
+        size = image.size
+    if not 0 < size[0] * size[1] <= LARGEST_AREA:
+        return 0
+    core.find_png_stream(data)
+    ran(("decode", data, rng.choice((1, 4)), 1, False, *(rng.randint(-1, 30) for _ in range(4))))
+    whole, moved = core.decode_png(data) if is_png else core.decode_webp(data, *size), in_place(data)
+    if not (whole and image):
+        return 0
+    assert not is_png or moved.startswith(whole.tobytes())
+    with contextlib.suppress(OSError, SyntaxError, ValueError) if is_png else contextlib.nullcontext():
+        image.load()  # the chunks after the pixels remain Pillow's to read
+    pixels = whole.rgb_bytes() if image.mode == "RGB" else whole.tobytes()
+    assert pixels == (image.convert("RGBA") if image.mode == "LA" else image).tobytes(), data.hex()
+    (left, right), (top, bottom) = (sorted(rng.sample(range(side + 1), 2)) for side in size)
+    region, depth = (left, top, right - left, bottom - top), 1 if whole.channels == 1 else 4
+    part = ran(("decode", data, depth, 1, False, *region))
+    assert part.tobytes() == ran(("pixels", whole), ("crop", *region)).tobytes(), data.hex()
+    return 1
+
+
 def integer():
     return rng.choice((rng.randint(-1, 40),) * 9 + (2**31 - 1, -(2**31), 2**20 + 1))
 
@@ -124,6 +195,7 @@ def store(picture):
     stores = (
         ("store_interleaved", *small),
         ("store_pixels", *buffer_of(len(picture.tobytes()))),
+        ("store_with_alpha", *buffer_of(len(picture.tobytes()))),
         ("store_grays", *buffer_of(4 * area), coin()),
         ("store_planes", *large, rng.choice((None, tables))),
     )
@@ -205,9 +277,10 @@ def fuzz_kernels():
     return done
 
 
-decoded = kernels = 0
+decoded = others = kernels = 0
 for _ in range(int(sys.argv[2])):
     core.use_vectors(rng.random() < 0.7)
     decoded += fuzz_decoder()
+    others += fuzz_other_decoder()
     kernels += fuzz_kernels()
-print(decoded, kernels)
+print(decoded, others, kernels)

@@ -16,6 +16,7 @@ import pytest
 from support import DATA, DOG, ROOT, assert_same, encode, noise, pillow, python
 
 import torchvision_npu
+from torchvision_npu import native
 
 FUZZ_ROUNDS = os.environ.get("FUZZ_ROUNDS", "4000")
 
@@ -32,15 +33,31 @@ def test_the_core_under_address_and_undefined_behaviour_sanitizers(tmp_path):
     )
     sanitize = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
     include = f"-I{sysconfig.get_path('include')}"
+    optional = [name for name in ("deflate", "webp") if getattr(native.core, f"LIB{name.upper()}")]
+    libraries = [flag for name in optional for flag in (f"-DHAVE_LIB{name.upper()}", f"-l{name}")]
     subprocess.run(
-        ["gcc", "-O1", "-g", "-shared", "-fPIC", *sanitize, include, *sources, "-ljpeg", "-o", core],
+        [
+            "gcc",
+            "-O1",
+            "-g",
+            "-shared",
+            "-fPIC",
+            *sanitize,
+            include,
+            *sources,
+            "-ljpeg",
+            *libraries,
+            "-o",
+            core,
+        ],
         check=True,
     )
     # Python's own allocator would hide an overrun of a small bytes object.
     environment = {"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0", "PYTHONMALLOC": "malloc"}
     result = python(Path(__file__).with_name("fuzz.py"), core, FUZZ_ROUNDS, **environment)
-    decoded, ran = map(int, result.stdout.split())
+    decoded, others, ran = map(int, result.stdout.split())
     assert decoded > int(FUZZ_ROUNDS) // 5 and ran > int(FUZZ_ROUNDS)
+    assert others > int(FUZZ_ROUNDS) // 5 or not optional
 
 
 def test_damaged_files_give_pillows_pixels_or_fail_in_the_loader_in_silence(npu, capfd):

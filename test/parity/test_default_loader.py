@@ -58,13 +58,14 @@ class FilesAsUsersSaveThemTest(ParityCase):
             "trailing.jpg": encode(picture) + b"\xff\xd8 and more",
             "jpeg.png": encode(picture),
             "two frames.jpg": encode(picture, "MPO", save_all=True, append_images=[noise(48, 32, 1)]),
+            "progressive.jpg": encode(picture, progressive=True),
+            "alpha.png": encode(picture.convert("RGBA"), "PNG"),
+            **{f"{kind}.jpg": encode(picture, kind) for kind in ("PNG", "WEBP")},
         }
         by_pillow = {
-            "progressive.jpg": encode(picture, progressive=True),
             "cmyk.jpg": encode(Image.new("CMYK", (16, 16), (0, 255, 255, 0))),
             "deep.png": encode(deep, "PNG"),
-            "alpha.png": encode(picture.convert("RGBA"), "PNG"),
-            **{f"{kind}.jpg": encode(picture, kind) for kind in ("BMP", "PNG", "WEBP", "GIF")},
+            **{f"{kind}.jpg": encode(picture, kind) for kind in ("BMP", "GIF")},
         }
         return on_host, by_pillow
 

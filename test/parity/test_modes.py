@@ -190,9 +190,9 @@ def test_joint_transforms_keep_the_image_deferred_and_the_mask_ordinary(wrap):
             seen.append((is_deferred, type(mask).__module__.partition(".")[0]))
             return image, mask, boxes
 
-    profile = compare(lambda: list(DataLoader(Pairs(range(4)), 4)), declines={"decode"})
+    profile = compare(lambda: list(DataLoader(Pairs(range(4)), 4)))
     assert seen[4:] == [(True, "torchvision")] * 4
-    assert (profile.calls("decode", "host"), profile.calls("decode", "stock")) == (4, 4)  # images, masks
+    assert (profile.calls("decode", "host"), profile.calls("decode", "stock")) == (8, 0)
     assert profile.calls("resize", "host") == 8
 
 
@@ -235,7 +235,7 @@ def test_a_record_does_not_see_later_writes_to_its_source():
         mask.putpalette(bytes(768))
         return [described(result) for result in results]
 
-    compare(job, ["hflip"], declines={"decode"})
+    compare(job, ["hflip"])
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

@@ -14,8 +14,8 @@ from support import stock
 
 from torchvision_npu.deferred.image import pixels_of
 
-# The pixels, which are read only when a test chooses to, and Pillow's own lazy caches.
-_NOT_ATTRIBUTES = ("im", "_im", "_exif", "pyaccess")
+# The pixels, which are read only when a test chooses to, Pillow's own lazy caches, and its WebP decoder.
+_NOT_ATTRIBUTES = ("im", "_im", "_exif", "pyaccess", "_decoder", "_WebPImageFile__physical_frame")
 
 _PLAIN = {int, float, bool, str, type(None)}
 
