@@ -29,8 +29,11 @@ def resized(mode="RGB", **options):
     return lambda: T.Resize(20)(Image.open(io.BytesIO(data))).tobytes()
 
 
-def test_a_baseline_jpeg(npu):
-    accelerated, rest, advice = printed(resized())
+@pytest.mark.parametrize(
+    "options", [{}, {"progressive": True}, {"format": "PNG"}, {"format": "WEBP"}], ids=str
+)
+def test_a_file_that_the_core_decodes(npu, options):
+    accelerated, rest, advice = printed(resized(**options))
     assert accelerated == "Accelerated on the host: decode, resize."
     assert "ran at stock speed" in rest and "num_workers" in advice
 
@@ -40,10 +43,9 @@ def test_with_workers_the_cache_is_next(npu):
     assert "TORCHVISION_NPU_CACHE" in printed(lambda: list(loader))[-1]
 
 
-@pytest.mark.parametrize("kind", ["PNG", "WEBP"])
-def test_another_format_from_image_open(npu, kind):
-    _, rest, _, advice = printed(resized(format=kind))
-    assert rest == "Not accelerated: decode (5 of 5 calls). Reason: not a JPEG file."
+def test_a_png_that_only_pillow_decodes(npu):
+    _, rest, _, advice = printed(resized("P", format="PNG", bits=4))
+    assert rest.startswith("Not accelerated: decode (5 of 5 calls). Reason: a PNG that is interlaced, or")
     assert advice.startswith("To gain most: set TORCHVISION_NPU_CACHE")
 
 
@@ -51,12 +53,6 @@ def test_another_format_from_image_open(npu, kind):
 def test_the_cache_is_no_cure_for_a_format_that_it_does_not_hold(npu, opener):
     data = encode(noise(300, 300), "TIFF")
     assert "CACHE" not in printed(lambda: T.Resize(20)(opener(io.BytesIO(data))).tobytes())[-1]
-
-
-def test_a_progressive_jpeg(npu):
-    _, rest, _, advice = printed(resized(progressive=True))
-    assert rest == "Not accelerated: decode (5 of 5 calls). Reason: a progressive JPEG."
-    assert "jpegtran" in advice
 
 
 def test_an_image_with_alpha(npu):
@@ -101,7 +97,7 @@ def test_finishing_a_batch_on_the_device_counts_as_accelerated():
 def test_a_full_cache(npu, tmp_path, monkeypatch):
     monkeypatch.setenv("TORCHVISION_NPU_CACHE", str(tmp_path))
     monkeypatch.setenv("TORCHVISION_NPU_CACHE_GB", "0")
-    *_, counts, advice = printed(resized(format="PNG"))
+    *_, counts, advice = printed(resized("P", format="PNG", bits=4))
     assert counts == "The cache had 0 hits and 5 misses." and "raise TORCHVISION_NPU_CACHE_GB" in advice
 
 

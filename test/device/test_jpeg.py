@@ -40,7 +40,7 @@ ON_DVPP = {
     "a trailer": WHOLE + b"a camera's notes",
 }
 ON_HOST = {
-    "progressive": jpeg_file(IMAGE, progressive=True),
+    "a JPEG that is not baseline": jpeg_file(IMAGE, progressive=True),
     "not 8-bit gray or three-channel": jpeg_file(IMAGE.convert("CMYK")),
     "not a JPEG": png(),
     "4:4:0": as_440(jpeg_file(picture(48, 48), subsampling="4:2:2")),
@@ -147,7 +147,7 @@ def test_conformance_files_give_pillows_result_or_error():
 
 @pytest.mark.parametrize("mode", [ImageReadMode.UNCHANGED, ImageReadMode.GRAY, ImageReadMode.RGB])
 def test_decode_jpeg_takes_lists_and_modes(mode):
-    files = [as_tensor(data) for data in (WHOLE, ON_DVPP["gray"], ON_HOST["progressive"])]
+    files = [as_tensor(data) for data in (WHOLE, ON_DVPP["gray"], ON_HOST["a JPEG that is not baseline"])]
     with profile() as seen:
         images = torchvision.io.decode_jpeg(files, mode, device="npu")
     assert (seen.calls("decode", "dvpp"), seen.calls("decode", "stock")) == (2, 1)
@@ -165,7 +165,7 @@ def test_decode_jpeg_honours_the_exif_option(applied, shape):
 
 
 @two_devices
-@pytest.mark.parametrize("data", [WHOLE, ON_HOST["progressive"]], ids=["dvpp", "host"])
+@pytest.mark.parametrize("data", [WHOLE, ON_HOST["a JPEG that is not baseline"]], ids=["dvpp", "host"])
 def test_decode_jpeg_needs_no_backend_and_uses_the_named_device(data):
     torchvision.set_image_backend("PIL")
     image = torchvision.io.decode_jpeg(as_tensor(data), device=torch.device("npu:1"))

@@ -61,11 +61,12 @@ OPTIONAL = _cases(
 IN_SOME_RELEASES = """_destroy _get_params _im _in_order _set_throw_on_mutable_data_ptr _storage_Use_Count
     _swap_tensor_impl _use_count _video_opt new_block"""
 NOT_MOVED = {
-    "used only with a cache, and moved in test/cache": "_PngImageFile__idat _WebPImageFile__loaded",
+    "moved in test/cache": "_PngImageFile__idat _WebPImageFile__loaded",
     "Python's own": "_asdict _at_fork_reinit _config _fields _getframe _inheriting _make _replace",
     "symbols of other libraries": "_ZdaPv _mp4toannexb",
     "supplied by the package": "_check_av_available _swiglu_group_backward",
     "the package's own C module": "_core",
+    "imported only so that their libraries load first": "_imaging _webp",
     "only the bench command imports it": "_pytree",
     "the name of a core operator": "_to_copy",
     "only looked for in sys.modules": "_dynamo",

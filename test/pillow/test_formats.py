@@ -35,7 +35,7 @@ KINDS = {
     "PNG with a clear entry": ("P", "PNG", {"transparency": 3}),
     "progressive": ("RGB", "JPEG", {"progressive": True}),
     "progressive 4:2:2": ("RGB", "JPEG", {"progressive": True, "subsampling": 1, "restart_marker_blocks": 3}),
-    "progressive 4:4:4": ("RGB", "JPEG", {"progressive": True, "subsampling": 0, "quality": 92}),
+    "progressive 4:4:4": ("RGB", "JPEG", {"progressive": True, "subsampling": 0}),
     "progressive gray": ("L", "JPEG", {"progressive": True}),
     "WebP": ("RGB", "WEBP", {}),
     "WebP with metadata": ("RGB", "WEBP", {"icc_profile": b"odd", "exif": Image.Exif().tobytes()}),

@@ -88,7 +88,7 @@ def test_a_whole_file_stays_deferred(folder, opener, calls):
     for kind in deferred_files():
         if not (kind == "turned" and "in place" in calls[-1]):  # Pillow reads `im` to move it across
             assert all(stories[kind].deferred), kind
-    for kind in "progressive", "PNG RGB", "PNG L", "PNG P", "PNG with transparency":
+    for kind in "progressive", "PNG RGB", "PNG L":
         assert all(stories[kind].deferred), kind
     for kind in "CMYK", "cut short", "no end marker":
         assert not any(stories[kind].deferred), kind

@@ -395,7 +395,7 @@ DEFERRAL = _PillowGroup(
         Patch(
             "PIL.JpegImagePlugin.JpegImageFile.load",
             _load_jpeg,
-            "Reads and checks a baseline JPEG file, and defers its decoding",
+            "Reads and checks a JPEG file, and defers its decoding",
             is_addition=True,
         ),
         *(Patch(f"{_IMAGE}.{name}", _recording(), _RECORDS) for name in ("copy", "crop", "transpose")),
