@@ -65,7 +65,7 @@ def test_an_image_with_alpha(npu):
 def test_decoding_to_a_tensor(npu):
     data = torch.frombuffer(bytearray(encode(noise(300, 300))), dtype=torch.uint8)
     assert "after the crops" in printed(lambda: torchvision.io.decode_jpeg(data))[-1]
-    data = torch.frombuffer(bytearray(encode(noise(300, 300), "PNG")), dtype=torch.uint8)
+    data = torch.frombuffer(bytearray(encode(noise(300, 300).convert("P"), "PNG")), dtype=torch.uint8)
     assert "open files with PIL.Image.open, and set" in printed(lambda: torchvision.io.decode_image(data))[-1]
 
 

@@ -303,7 +303,7 @@ def test_decoders(mode, tmp_path):
 def test_other_and_damaged_files_get_stocks_result_or_error():
     image, rng, exif = noise(120, 90), random.Random(0), Image.Exif()
     exif[0x0112], data = 6, encode(image, quality=95)
-    others = encode(image, "PNG"), encode(image, progressive=True, quality=95), encode(image.convert("CMYK"))
+    others = encode(image, "WEBP", lossless=True), encode(image.convert("CMYK"))
     for file in *others, data[:-2], data[:7000], bytes(9000):
         for decode in io.decode_image, io.decode_jpeg:
             assert not runs_on_host(lambda: decode(as_tensor(file)), "decode")

@@ -40,7 +40,7 @@ WARNED_OF = _cases(
         "torchvision.transforms.v2": "_utils",
         "torchvision.io": """ImageReadMode decode_jpeg encode_jpeg write_file write_jpeg
             ImageReadMode,decode_image,decode_jpeg,encode_jpeg,read_file,read_image,write_file,write_jpeg""",
-        "torch.ops.image": "decode_image,decode_jpeg",
+        "torch.ops.image": "decode_image,decode_jpeg,decode_png",
         "torch.ops.torchvision": """_roi_align_backward
             _deform_conv2d_backward,_ps_roi_align_backward,_ps_roi_pool_backward,_roi_pool_backward""",
         "PIL.PngImagePlugin": "_PngImageFile__idat",

@@ -19,8 +19,7 @@ import torchvision
 
 _ABSENT = object()
 _TESTED = (0, 16), (0, 29)
-_ROOTS = {"torch": torch, "torchvision": torchvision, "PIL": PIL}
-_LIBRARIES = (*_ROOTS, "numpy", "torchvision_npu")
+_LIBRARIES = ("torch", "torchvision", "PIL", "numpy", "torchvision_npu")
 
 is_compiling: Callable[[], bool] = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
 # After a graph break it compiles each function that is called, and up to torch 2.2 misreads a thread's state.
@@ -34,7 +33,7 @@ class Moved(AttributeError):
 def resolve(path: str) -> Any:
     root, *names = path.split(".")
     try:
-        return functools.reduce(getattr, names, _ROOTS[root])
+        return functools.reduce(getattr, names, sys.modules[root])
     except AttributeError:
         raise Moved(path) from None
 

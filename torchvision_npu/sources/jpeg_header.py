@@ -109,9 +109,9 @@ class Jpeg:
         return self.frame[6::3] == b"RGB" and not self._contents(_APP0, b"JFIF")
 
     @property
-    def has_exif(self) -> bool:
-        """torchvision looks for an orientation in any APP1 segment."""
-        return bool(self._contents(_APP1))
+    def may_be_turned(self) -> bool:
+        """By torchvision or TorchCodec, which look for an orientation in any APP1 segment."""
+        return not all(_is_upright(it[6:]) for it in self._contents(_APP1) if it[6:8] in (b"II", b"MM"))
 
     @property
     def is_upright(self) -> bool:

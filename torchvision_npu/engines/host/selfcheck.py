@@ -55,15 +55,15 @@ def _noise() -> Image.Image:
 
 
 @cache
-def example_files() -> list[Jpeg]:
-    """4:4:4, 4:2:2, 4:2:0, gray and 4:4:0."""
+def example_files(progressive: bool = False) -> list[Jpeg]:
+    """4:4:4, 4:2:2, 4:2:0, gray and, unless progressive, 4:4:0."""
     with settings.using("PIL"):
         image = _noise()
         files = [
-            *(_encoded(image, subsampling=subsampling) for subsampling in (0, 1, 2)),
-            _encoded(image.convert("L"), subsampling=0),
+            *(_encoded(image, subsampling=subsampling, progressive=progressive) for subsampling in (0, 1, 2)),
+            _encoded(image.convert("L"), subsampling=0, progressive=progressive),
         ]
-    return [parse(data, "") for data in (*files, _as_440(files[1]))]
+    return [parse(data, "") for data in files + ([] if progressive else [_as_440(files[1])])]
 
 
 def _decodes_alike(jpeg: Jpeg) -> bool:
@@ -117,7 +117,7 @@ def _png(mode: str, color_type: int, height: int) -> PngSource:
     return PngSource(b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, chunks)), mode, (48, height), 41, mode)
 
 
-def _examples(format: str) -> list[FileSource]:
+def examples_of(format: str) -> list[FileSource]:
     if format == "PNG":  # the last is tall enough for a region to stop the inflating early
         return [_png("L", 0, 42), _png("LA", 4, 42), _png("RGB", 2, 42), _png("RGBA", 6, 840)]
     image = _noise()
@@ -137,4 +137,4 @@ def _file_decodes_alike(file: FileSource) -> bool:
 def decodes_format_alike(format: str) -> bool:
     """Apart from the rest, so that only those who load such files wait for it."""
     with settings.using("PIL"), report.muted():
-        return all(map(_file_decodes_alike, _examples(format)))
+        return all(map(_file_decodes_alike, examples_of(format)))

@@ -1,10 +1,13 @@
-"""Decodes JPEG files to tensors, where that equals what torchvision's own decoder gives."""
+"""Decodes files to tensors, where that equals what torchvision's or TorchCodec's own decoder gives."""
 
 from __future__ import annotations
 
+import struct
+import zlib
+from collections.abc import Iterator
 from functools import cache
 from time import perf_counter
-from typing import Any, Callable
+from typing import Any, Callable, NamedTuple
 
 import torch
 
@@ -12,45 +15,131 @@ from .... import report
 from ....native import core
 from ....reasons import Cure, Reason
 from ....records import Declined
+from ....records.source import Instructions
+from ....sources import jpeg_header
+from ....sources.file import FAULTY, missing
 from ....sources.jpeg import JpegSource
-from ....sources.jpeg_header import DAMAGED, Jpeg
 from .. import selfcheck
 from .pictures import memory
 
-_WHOLE = Reason("the whole image goes into a tensor", Cure.CONVERT_LAST)
 StockDecoder = Callable[[torch.Tensor, int], Any]  # from a file and an `ImageReadMode`'s value
 
-CHANNELS = {0: None, 1: 1, 3: 3}  # of the modes UNCHANGED, GRAY and RGB
+_WHOLE = Reason("the whole image goes into a tensor", Cure.CONVERT_LAST)
+_OTHER_FORMAT = Reason("neither a JPEG nor a PNG", Cure.PILLOW_AND_CACHE)
+_UNCOVERED_PNG = Reason("a PNG of a kind that libpng may read otherwise", Cure.PILLOW_AND_CACHE)
+_TURNED = "the EXIF orientation is to be applied"
+_UNCHANGED = 0
+_CHANNELS = {1: 1, 3: 3, 4: 4}  # of the modes GRAY, RGB and RGB_ALPHA
+# By a PNG's colour type: its own channels, and those that need no arithmetic.
+_PNG_CHANNELS = {0: (1, (1, 3)), 2: (3, (3,)), 4: (2, (3, 4)), 6: (4, (3, 4))}
+_PLAIN_ZLIB = 0x78  # libpng, unlike libdeflate, holds a stream to a smaller window that it declares
 
 
-def _decoded(jpeg: Jpeg, mode: int) -> torch.Tensor:
-    (height, width), channels = jpeg.size, CHANNELS[mode] or jpeg.channels
-    out = torch.empty((height, width, channels), dtype=torch.uint8, device="cpu")
-    program = *JpegSource(jpeg, channels).read((0, 0, width, height), 1), ("store_interleaved", *memory(out))
-    if not core.check_jpeg(jpeg.data) or core.run((program,))[0] != [[]]:
-        raise Declined(DAMAGED)
+class _Plan(NamedTuple):
+    kind: tuple[Any, ...]  # all that may make two decoders differ
+    shape: tuple[int, int, int]
+    read: Callable[[], Instructions]
+
+
+def _plan_jpeg(data: bytes, mode: int, turns: bool) -> _Plan:
+    jpeg = jpeg_header.parse(data, "<bytes>")
+    channels = jpeg.channels if mode == _UNCHANGED else _CHANNELS.get(mode)
+    if channels not in (1, 3):
+        raise Declined("a mode with alpha")
+    if turns and jpeg.may_be_turned:
+        raise Declined(_TURNED)
+
+    def read() -> Instructions:
+        if not core.check_jpeg(data):
+            raise Declined(jpeg_header.DAMAGED)
+        return JpegSource(jpeg, channels).read((0, 0, *jpeg.size[::-1]), 1)
+
+    kind = jpeg.is_baseline, jpeg.is_progressive, jpeg.may_be_rgb, jpeg.frame[7::3]
+    return _Plan(kind, (*jpeg.size, channels), read)
+
+
+def _chunk_names(data: bytes, start: int, stop: int) -> Iterator[bytes]:
+    while start < stop:
+        end = start + 8 + int.from_bytes(data[start : start + 4], "big")
+        if data[end : end + 4] != struct.pack(">I", zlib.crc32(data[start + 4 : end])):
+            raise Declined(FAULTY)
+        yield data[start + 4 : start + 8]
+        start = end + 4
+
+
+def _plan_png(data: bytes, mode: int, turns: bool) -> _Plan:
+    if not core.LIBDEFLATE:
+        raise Declined(missing("libdeflate"))
+    start, end = core.find_png_stream(data)
+    if not start or data[25] not in _PNG_CHANNELS or data[start] != _PLAIN_ZLIB:
+        raise Declined(_UNCOVERED_PNG)
+    _, *others = *_chunk_names(data, 8, start - 8), *_chunk_names(data, end + 4, len(data))
+    if others[-1:] != [b"IEND"]:
+        raise Declined(FAULTY)
+    if turns and b"eXIf" in others:
+        raise Declined(_TURNED)
+    own, offered = _PNG_CHANNELS[data[25]]
+    channels, (width, height) = (
+        own if mode == _UNCHANGED else _CHANNELS.get(mode),
+        struct.unpack(">II", data[16:24]),
+    )
+    is_plain = all(name.isalpha() and name[:1].islower() and name != b"tRNS" for name in others[:-1])
+    if not is_plain or channels not in offered or max(width, height) > 1_000_000:  # libpng's limit
+        raise Declined(_UNCOVERED_PNG)
+
+    def read() -> Instructions:
+        if not (picture := core.decode_png(data)):
+            raise Declined(FAULTY)
+        return ("pixels", picture), *[("channels", 3)] * (own == 1 < channels)
+
+    return _Plan((own,), (height, width, channels), read)
+
+
+def _jpeg_examples() -> list[bytes]:
+    return [jpeg.data for jpeg in (*selfcheck.example_files(), *selfcheck.example_files(progressive=True))]
+
+
+_FORMATS = {
+    jpeg_header.SIGNATURE: (_plan_jpeg, _jpeg_examples),
+    b"\x89PN": (_plan_png, lambda: [file.data for file in selfcheck.examples_of("PNG")]),
+}
+
+
+def _decoded(plan: _Plan) -> torch.Tensor:
+    read, out = plan.read(), torch.empty(plan.shape, dtype=torch.uint8, device="cpu")
+    store = "store_with_alpha" if plan.shape[2] == 4 else "store_interleaved"
+    if core.run(((*read, (store, *memory(out))),))[0] != [[]]:
+        raise Declined(FAULTY)
     return out.permute(2, 0, 1)
 
 
 @cache
-def _agreeing_samplings(stock: StockDecoder, mode: int) -> frozenset[bytes]:
-    """torchvision may be built on a libjpeg that upsamples chroma in another way."""
+def _agreeing_kinds(stock: StockDecoder, signature: bytes, mode: int) -> frozenset[tuple[Any, ...]]:
+    """Stock may be built on a libjpeg that upsamples chroma in another way, or not take the format."""
+    plan_of, examples = _FORMATS[signature]
+    kinds = set()
+    for data in examples():
+        try:
+            actual = _decoded(plan := plan_of(data, mode, False))
+            expected = stock(torch.frombuffer(bytearray(data), dtype=torch.uint8), mode)
+        except (RuntimeError, Declined):
+            continue
+        if (actual.dtype, actual.stride()) == (expected.dtype, expected.stride()) and actual.equal(expected):
+            kinds.add(plan.kind)
+    return frozenset(kinds)
 
-    def agrees(jpeg: Jpeg) -> bool:
-        expected = stock(torch.frombuffer(bytearray(jpeg.data), dtype=torch.uint8), mode)
-        actual = _decoded(jpeg, mode)
-        return actual.stride() == expected.stride() and torch.equal(actual, expected)
 
-    try:
-        return frozenset(jpeg.frame[7::3] for jpeg in selfcheck.example_files() if agrees(jpeg))
-    except (RuntimeError, Declined):  # one of the two was built without something
-        return frozenset()
+def require_format(signature: bytes) -> None:
+    if signature not in _FORMATS:
+        raise Declined(_OTHER_FORMAT)
 
 
-def decode(jpeg: Jpeg, mode: int, stock: StockDecoder) -> torch.Tensor:
-    if jpeg.may_be_rgb or not jpeg.is_baseline or jpeg.frame[7::3] not in _agreeing_samplings(stock, mode):
-        raise Declined("torchvision's decoder may give other pixels for this kind of JPEG")
+def decode(data: bytes, mode: int, turns: bool, stock: StockDecoder) -> torch.Tensor:
+    """`turns` is whether stock would apply the file's orientation."""
+    plan = _FORMATS[data[:3]][0](data, mode, turns)
+    if plan.kind not in _agreeing_kinds(stock, data[:3], mode):
+        raise Declined("the library's own decoder may give other pixels for this kind of file")
     started = perf_counter()
-    pixels = _decoded(jpeg, mode)
+    pixels = _decoded(plan)
     report.note("decode", "host", started, _WHOLE)
     return pixels
