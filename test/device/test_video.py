@@ -342,3 +342,12 @@ def test_ascend_950_leaves_video_to_the_host(clip, simulator, monkeypatch):
         frames = read(clip("b-frames.mp4"), output_format="TCHW")
     assert frames.device.type == "npu" and torch.equal(frames.cpu(), reference(clip("b-frames.mp4"), "host"))
     assert clips.routes(seen) == {("host", "this chip is not known to have a video decoder")}
+
+
+@pytest.mark.parametrize("degrees", [90, 180, -90])
+def test_read_frames_applies_the_rotation(tmp_path, degrees):
+    path = clips.write_rotated(tmp_path / "phone.mp4", degrees)
+    stored = clips.plain(path)[0]
+    assert_on_dvpp(lambda: read(path), stored)
+    upright = stored.permute(0, 3, 1, 2).rot90(degrees // 90, (2, 3))
+    assert_on_dvpp(lambda: read_frames(path, [30, 2]), upright[[30, 2]])

@@ -180,7 +180,7 @@ def resize(picture):
         origin, out = rng.choice((0, 0, 0.75, real())), integer()
         first, extent = rng.choice((0, integer())), rng.choice((size - origin, size, real()))
         axes += rng.choice((0, 0, 0, integer())), size, origin, extent, out, first, min(out - first, 50)
-    return [("resize", *axes, rng.randint(-1, 6), coin(), coin())]
+    return [("resize", *axes, rng.randint(-1, 6), coin(), coin(), coin())]
 
 
 def store(picture):
@@ -195,7 +195,7 @@ def store(picture):
     stores = (
         ("store_interleaved", *small),
         ("store_pixels", *buffer_of(len(picture.tobytes()))),
-        ("store_with_alpha", *buffer_of(len(picture.tobytes()))),
+        ("store_with_alpha", *buffer_of(rng.choice((2, 3, 4)) * area)),
         ("store_grays", *buffer_of(4 * area), coin()),
         ("store_planes", *large, rng.choice((None, tables))),
     )
@@ -216,7 +216,9 @@ def resize_tensor(picture):
     kind = rng.randint(1, 3), rng.choice((1, 3, 3, 1, 2))
     (_source, before), (_out, after) = planes(*kind), planes(*kind)
     arithmetic = rng.random() < 0.5, rng.random() < 0.5, rng.choice((0, 4, 8, integer()))
-    core.resize_tensor(before, rng.choice((0, 2, 2, 3, 3, integer())), arithmetic, after, rng.random() < 0.2)
+    core.resize_tensor(
+        before, rng.choice((0, 1, 2, 2, 3, 3, integer())), arithmetic, after, rng.random() < 0.2
+    )
     return []
 
 
@@ -251,12 +253,15 @@ ARGUMENTS = {
     "f": real,
     "m": lambda: rng.randint(-1, 4),
     "w": weights,
+    "p": lambda: rng.choice((rng.randbytes(1024), b"x")),
     "t": lambda: rng.choice((rng.randbytes(768), b"x")),
 }
 ENTRY_FILE = tempfile.NamedTemporaryFile(buffering=0)  # noqa: SIM115
 SIGNATURES = """channels:m crop:iiii vflip: hflip: transpose: box_blur:ff point:t blend:if autocontrast:
     equalize: adjust_contrast:f adjust_saturation:f adjust_hue:i adjust_sharpness:f mix_with_gray:fffm
-    shift_hue:f gaussian_blur:ww pad:iiiimiii warp:iimmiiiffffffff mark: recall: picture:""".split()  # noqa: SIM905
+    shift_hue:f gaussian_blur:ww pad:iiiimiiii warp:iimmiiiffffffff mark: recall: picture:
+    reduce:iim reduce:mmm convert:m convert:i alpha_composite:iiii paste:iiii
+    getchannel:m apply_palette:p""".split()  # noqa: SIM905
 
 
 def any_instructions(picture):

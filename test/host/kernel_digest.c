@@ -55,9 +55,9 @@ static void resize_case(void) {
         spans[i] = stop - start;
     }
     Picture in = random_picture(spans[0], spans[1]), out = random_picture(axes[0].count, axes[1].count);
-    int vertical_first = below(2);
-    resample(&in, &axes[0], &axes[1], filter, vertical_first, below(2), &out);
-    add_picture(&out);
+    int vertical_first = below(2), mirror = below(2);
+    resample(&in, &axes[0], &axes[1], filter, vertical_first, mirror, depth == RGBX && filter != NEAREST && below(2), &out);
+    add_bytes(out.bytes, row_size(&out) * out.height);
     free(in.bytes), free(out.bytes);
 }
 
@@ -104,11 +104,12 @@ static const struct {
 } DECODERS[] = {{"unfilter", unfilter_case}, {"progressive", progressive_case}};
 
 static const char *const NAMES[] = {"resample", "saturate", "hue", "sharpen", "blur", "mirror", "warp",
-                                    "transpose", "box_blur", "store", "load", "resize_tensor", "tensor_color"};
+                                    "transpose", "box_blur", "store", "load", "resize_tensor", "tensor_color",
+                                    "alpha", "reduce"};
 
 static void same_size_case(int kind) {
     int width = 3 + below(70), height = 3 + below(40);
-    if (kind < 3 || kind == 12) depth = RGBX;
+    if (kind < 3 || kind == 12 || kind == 13) depth = RGBX;
     Picture in = random_picture(width, height), out = random_picture(width, height);
     float factor = below(300) / 100.0f, weights[] = {0.4f, 0.25f, 0.05f}, pairs[] = {1, 3, 2, 5, 3, 7};
     double matrix[] = {factor, 0.2, -1.5, -0.3, 0.9, 2.25, 0.001, 0.002};
@@ -136,6 +137,23 @@ static void same_size_case(int kind) {
         mix_with_gray(&in, (Mix){factor, 1 - factor, height & 1 ? -1 : 99.3f, width & 1}, &out), add_picture(&out);
         shift_hue(&in, factor / 3 - 0.5f, &out);
         break;
+    case 13: {
+        const uint32_t base = in.bytes[0] * 0x01030507u | (width & 1 ? rgb(0, 0, 0) : 0);
+        const Picture band = dense(bytes, width, height, GRAY);
+        for (int conversion = 0; conversion < CONVERSION_COUNT; conversion++)
+            convert_alpha(&in, conversion, &out), add_bytes(out.bytes, row_size(&out) * height);
+        composite_on(&in, base, &out), add_bytes(out.bytes, row_size(&out) * height);
+        paste_on(&in, base, &out), add_bytes(out.bytes, row_size(&out) * height);
+        take_band(&in, below(4), &band), add_bytes(bytes, count / 3);
+        store_with_alpha(&in, 2, bytes), add_bytes(bytes, count / 3 * 2);
+        break;
+    }
+    case 14: {
+        const int across = 1 + below(6), down = 1 + below(6);
+        out = dense(out.bytes, (width - 1) / across + 1, (height - 1) / down + 1, depth);
+        reduce(&in, across, down, depth == RGBX && width & 1, &out), add_bytes(out.bytes, row_size(&out) * out.height);
+        break;
+    }
     default:
         store_pixels(&in, out.bytes);
         hash_case(&in);

@@ -110,7 +110,7 @@ def test_resample_with_a_box(rng):
             edges.append((start, stop))
         (x, y), ((left, right), (top, bottom)) = axes, edges
         vertical_first = PILLOW_ORDERS_PASSES and y[0] - y[3] > max(0, 2 * (x[0] - x[3]))
-        actual = ran(picture, ("resize", 0, *x, 0, *y, filter, vertical_first, False))
+        actual = ran(picture, ("resize", 0, *x, 0, *y, filter, vertical_first, False, False))
         assert_same(actual, image.resize((x[3], y[3]), filter, (left, top, right, bottom)), (filter, axes))
 
 

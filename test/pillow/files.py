@@ -57,7 +57,7 @@ def other_files():
         "marker in scan": _overwritten(whole, scan + 300, b"\xff\xc4"),
         "bad tables": _overwritten(whole, whole.index(b"\xff\xc4") + 5, b"\xff" * 8),
         "bad EXIF": encode(image, exif=b"Exif\0\0II*\0\x08\0\0\0\x09\0\x12\x01"),
-        **{f"PNG {mode}": encode(image.convert(mode), "PNG") for mode in ("RGB", "RGBA", "L", "P")},
+        **{f"PNG {mode}": encode(image.convert(mode), "PNG") for mode in ("RGB", "RGBA", "L", "LA", "P")},
         "PNG with transparency": encode(image.convert("P"), "PNG", transparency=3),
     }
 

@@ -27,7 +27,8 @@ OWNERS = {
 }
 # These may record steps, so programs draw them more often.
 _OFTEN = {
-    "image": "convert copy crop histogram load paste point resize rotate transform transpose",
+    "image": """convert copy crop histogram load paste point reduce resize rotate thumbnail
+        transform transpose""",
     "Image": "blend",
     "ImageOps": "autocontrast equalize exif_transpose expand fit grayscale invert pad posterize solarize",
     "ImageEnhance": "Brightness Color Contrast Sharpness",
@@ -37,8 +38,8 @@ _SELDOM = {
     "image": """alpha_composite apply_transparency close draft effect_spread entropy filter frombytes
         get_child_images get_flattened_data get_format_mimetype getbands getbbox getchannel getcolors getdata
         getexif getextrema getim getpalette getpixel getprojection getxmp load_djpeg load_end load_prepare
-        load_read putalpha putdata putpalette putpixel quantize reduce remap_palette save seek show split tell
-        thumbnail tobitmap tobytes toqimage toqpixmap verify""",
+        load_read putalpha putdata putpalette putpixel quantize remap_palette save seek show split tell
+        tobitmap tobytes toqimage toqpixmap verify""",
     "Image": "alpha_composite composite eval fromarray fromarrow merge",
     "ImageOps": "colorize contain cover crop deform flip mirror scale",
     "ImageFilter": """BLUR BoxBlur CONTOUR Color3DLUT DETAIL EDGE_ENHANCE EDGE_ENHANCE_MORE EMBOSS FIND_EDGES
@@ -80,6 +81,26 @@ def _shared_copy(image, draw):
     return image._new(image.im)
 
 
+def _with_alpha(image, draw):
+    """Its edge is clear, and a resize blurs that, so it has many levels of alpha and stays deferred."""
+    framed = ImageOps.expand(image.convert(draw.choice(["RGBA", "RGBA", "LA"])), 3)
+    return framed.resize(draw.choice([(45, 37), (33, 48)]))
+
+
+def _on_a_canvas(image, draw):
+    image = _with_alpha(image, draw) if draw.choice([True, False]) else image
+    size = draw.choice([image.size, image.size, (50, 50)])
+    mode, color = draw.choice(["RGB", "RGBA", "RGBA", "LA", "L"]), draw.choice(["white", "#20408060", None])
+    canvas, corner = Image.new(mode, size, color), draw.choice([(0, 0), (0, 0), (2, 1), (-1, 3)])
+    masks = [lambda: None, lambda: image, lambda: image.split()[-1], lambda: image.getchannel(0)]
+    calls = [
+        lambda: Image.alpha_composite(canvas, image),
+        lambda: canvas.alpha_composite(image, corner),
+        *[lambda: canvas.paste(image, corner, draw.choice(masks)())] * 3,
+    ]
+    return draw.choice(calls)(), canvas
+
+
 # What is done to images other than through a call of Pillow's that has a name.
 USES = {
     "with": lambda image, draw: _within(image),
@@ -91,6 +112,8 @@ USES = {
     "np.asarray": lambda image, draw: np.asarray(image),
     "im": lambda image, draw: (image.load(), image.im)[1],
     "_new": _shared_copy,
+    "with_alpha": _with_alpha,
+    "on_a_canvas": _on_a_canvas,
     "_repr_png_": lambda image, draw: image._repr_png_(),
     "has_transparency_data": lambda image, draw: getattr(image, "has_transparency_data", None),
     "info": _edit_info,
@@ -106,8 +129,8 @@ USES = {
     "F.adjust_saturation": lambda image, draw: F.adjust_saturation(image, 1.3),
     "F.to_tensor": lambda image, draw: F.to_tensor(image),
 }
-_FAVOURITES = _installed(_OFTEN)
-CALLS = sorted({*_FAVOURITES, *_installed(_SELDOM)})
+_FAVOURITES = [*_installed(_OFTEN), *["with_alpha", "on_a_canvas"] * 3]
+CALLS = sorted({*_installed(_OFTEN), *_installed(_SELDOM)})
 ACTIONS = [*CALLS, *USES]
 _LEAST_PIXELS = int(Image.__version__.startswith("10."))  # which crashes when it blurs an empty image
 _MOST_PIXELS = 100 * 100

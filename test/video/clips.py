@@ -8,6 +8,7 @@ from pathlib import Path
 
 import av
 import numpy as np
+import pytest
 import torch
 import torchvision
 
@@ -37,6 +38,7 @@ def write(
     seconds_of_audio=1.6,
     muxer=None,
     draw=picture,
+    degrees=0,
 ):
     """`ticks` gives each frame's time in frame periods. A `count` of 0 leaves the video stream out."""
     options = {
@@ -58,6 +60,8 @@ def write(
         sound = container.add_stream(audio, 16000) if audio else None
         if video is not None:
             (video.width, video.height), video.pix_fmt = size, pix_fmt
+            if degrees:
+                video.set_display_rotation(degrees)
             for index in range(count):
                 frame = av.VideoFrame.from_ndarray(draw(index, *size), "rgb24")
                 frame.pts, frame.time_base = ticks(index) if ticks else index, Fraction(1, FPS)
@@ -70,6 +74,13 @@ def write(
             container.mux(sound.encode(frame))
             container.mux(sound.encode())
     return str(path)
+
+
+def write_rotated(path, degrees, **options):
+    """Players turn it that far anticlockwise."""
+    if not hasattr(av.VideoStream, "set_display_rotation"):
+        pytest.skip("this PyAV cannot write a rotation")
+    return write(path, degrees=degrees, **options)
 
 
 _h265 = partial(write, codec="libx265")

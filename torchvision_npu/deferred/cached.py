@@ -8,13 +8,10 @@ import os
 from .. import settings
 from ..cache import Cache, CachedSource
 from ..engines.host import engine
-from ..reasons import Cure, Reason
 from ..records.source import Source
 from ..sources.jpeg import JpegSource
-from ..sources.jpeg_header import NOT_JPEG, Jpeg
+from ..sources.jpeg_header import Jpeg
 from . import fetch
-
-UNCACHED = Reason(NOT_JPEG, Cure.CACHE)  # for a format that the cache holds
 
 
 def current() -> Cache | None:

@@ -20,18 +20,16 @@ from ..sources.known_good import Mark
 from ..sources.pixels import PixelSource
 from ..sources.png import PngSource
 from . import cached
-from .alpha import AlphaPixels
-from .image import of_source
 
-ALTERED = "`draft` or other code has changed how Pillow decodes it"
+ALTERED = "other code has changed how Pillow decodes it"
 # Pillow reads a PNG piece by piece. Beyond this many bytes of pixels, holding the file or a copy would show.
 _LARGEST_HELD = 32 << 20
 
 
-def most_bytes(image: Any, metadata: int) -> int:
+def most_bytes(image: Any, metadata: int, scale: int = 1) -> int:
     """More may follow the picture, even a whole archive. Hardly any picture needs 5 bytes for each pixel."""
     block = image.decodermaxblock
-    return ((metadata + 5 * image.width * image.height) // block + 2) * block
+    return ((metadata + 5 * image.width * image.height * scale**2) // block + 2) * block
 
 
 def read(image: Any, count: int) -> bytes:
@@ -88,10 +86,6 @@ def vouched_for(file: FileSource) -> Source:
             mark.set()
             return PixelSource(picture)
     raise Declined(file.why_pillow)
-
-
-def late_pixels(source: Source, mode: str, swatch: Any = None) -> Any:
-    return AlphaPixels(source, mode) if mode.endswith("A") else of_source(source, mode, swatch)
 
 
 def is_too_large_to_hold(image: Any) -> bool:

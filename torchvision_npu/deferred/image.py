@@ -21,7 +21,9 @@ from .weak_id_set import WeakIdSet
 
 # The attribute behind `Image.im`, which is a property from Pillow 11.
 SLOT = "im" if "im" in vars(Image.Image()) else "_im"
-MODES = ("RGB", "L", "P")
+MODES = ("RGB", "L", "P", "RGBA", "LA")
+_LEAST_PIXELS = 128 * 128
+_MOST_COPIED = 1 << 24  # pixels
 
 is_supported = False  # whether Pillow is patched, without which a deferred image would be broken
 on_first_use: list[Callable[[], None]] = []  # applies the patches that wait until then
@@ -53,6 +55,20 @@ def compute_all() -> None:
 os.register_at_fork(before=compute_all)
 
 
+def is_large(size: tuple[int, ...]) -> bool:
+    """Whether the core saves more on an ordinary image than a snapshot and a record cost."""
+    return size[0] * size[1] >= _LEAST_PIXELS
+
+
+def repays_copy(image: Image.Image) -> bool:
+    """A snapshot of a huge image would show in the peak of memory, unless Pillow makes a copy too."""
+    return image.width * image.height <= _MOST_COPIED
+
+
+def has_alpha(image: Image.Image) -> bool:
+    return image.mode in ("RGBA", "LA")
+
+
 def pixels_of(image: Any) -> DeferredPixels | None:
     """None unless the image is deferred."""
     pixels = getattr(image, "__dict__", {}).get(SLOT)
@@ -79,7 +95,7 @@ def defer(image: Image.Image, box: Crop | None = None) -> Image.Image:
         require_supported()
         image.load()  # which defers a JPEG file, and puts a new palette in place
     if image.mode not in MODES:  # loading may change it
-        raise Declined(Reason("the image is not RGB, L or P", Cure.CONVERT_TO_RGB))
+        raise Declined(Reason("the image is not RGB, RGBA, L, LA or P", Cure.CONVERT_TO_RGB))
     if pixels_of(image):
         return image.crop((box.left, box.top, box.left + box.width, box.top + box.height)) if box else image
     engine.require_core()

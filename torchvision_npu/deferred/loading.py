@@ -32,6 +32,8 @@ _infos: dict[bytes, dict[Any, Any]] = {}
 _MOST_INFOS, _LONGEST_METADATA = 256, 8192
 _UNSHARED_INFO = frozenset(("exif", "mp", "photoshop"))
 _BLANK = Image.Image()
+# By the `decoderconfig` that `draft` sets.
+_SCALES: dict[Any, int] = {(): 1, **{(scale, 0): scale for scale in (1, 2, 4, 8)}}
 
 
 def _require_worthwhile() -> None:
@@ -104,17 +106,20 @@ def _open_bytes(data: bytes, name: str) -> Image.Image:
     return _open_with_pillow(data, name, reason)
 
 
-def _checked(image: Any, data: bytes) -> jpeg.Jpeg:
+def _checked(image: Any, data: bytes, scale: int) -> jpeg.Jpeg:
     name = image.filename or getattr(image.fp, "name", None)
     file = jpeg.parse(data, os.fsdecode(name) if name and isinstance(name, (str, bytes)) else "<file>")
-    if file.size != image.size[::-1] or file.channels != len(image.mode):
+    if tuple(-(-side // scale) for side in file.size) != image.size[::-1] or file.channels != image.layers:
         raise Declined("the file has changed since it was opened")
     return host.checked(file)
 
 
-def _source_and_end(image: Any, data: bytes) -> tuple[Source, int]:
+def _source_and_end(image: Any, data: bytes, scale: int) -> tuple[Source, int]:
+    if scale > 1 or image.layers != len(image.mode):
+        file = _checked(image, data, scale)
+        return host.drafted(file, image.mode, scale), len(file.data)
     try:
-        file = _checked(image, data)
+        file = _checked(image, data, 1)
     except Declined as declined:
         if not (image.info.get("progressive") and host.has_core):
             raise
@@ -131,10 +136,11 @@ def read_opened(image: Any) -> DeferredPixels:
     if image.mode not in ("RGB", "L"):
         raise Declined("a JPEG that is not 8-bit gray or three-channel")
     whole = "jpeg", (0, 0, *image.size), 0, (image.mode, "")
-    if image.decoderconfig or [tuple(tile) for tile in image.tile] != [whole]:
+    if image.decoderconfig not in _SCALES or [tuple(tile) for tile in image.tile] != [whole]:
         raise Declined(files.ALTERED)
-    data = files.read(image, files.most_bytes(image, sum(len(content) for _, content in image.applist)))
-    source, end = _source_and_end(image, data)
+    metadata, scale = sum(len(content) for _, content in image.applist), _SCALES[image.decoderconfig]
+    data = files.read(image, files.most_bytes(image, metadata, scale))
+    source, end = _source_and_end(image, data, scale)
     position = end + -end % image.decodermaxblock
     if position < len(data):
         image.fp.seek(position)

@@ -8,7 +8,9 @@ and `info` are Pillow's own. Any other call computes the pixels and goes to the 
 from __future__ import annotations
 
 import weakref
-from functools import partial
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial, partialmethod
 from numbers import Integral
 from typing import Any, Callable
 
@@ -18,18 +20,33 @@ from PIL import Image, ImageFilter
 
 from .. import report
 from ..engines.host import engine
+from ..engines.host.kernels import ALPHA_CONVERSIONS
 from ..native import FILTERS
+from ..reasons import Cure, Reason
 from ..records import Declined, steps
 from ..records.record import Record, record_of
 from ..records.steps import Steps
 from . import policy
 
 UNUSUAL = "unusual arguments"
+HAS_ALPHA = Reason("the image has alpha", Cure.CONVERT_TO_RGB)
 FILTER_NAMES = {number: name for name, number in FILTERS.items()}
 
 _ACROSS, _DOWN, _SWAP = steps.HorizontalFlip(), steps.VerticalFlip(), steps.Transpose()
 _GRAY, _GRAY_AS_RGB = steps.Grayscale(1), steps.Grayscale(3)
-_BANDS = {"RGB": 3, "L": 1, "P": 1}
+_BANDS = {"RGB": 3, "L": 1, "P": 1, "RGBA": 4, "RGBa": 4, "LA": 2, "La": 2}
+_ALPHA = steps.Band(3)
+# Besides those between "RGB" and "L". An RGB picture's fourth byte is spare, so dropping alpha takes no step.
+_CONVERSIONS: dict[tuple[str, str], Steps] = {
+    **{modes: (steps.ConvertAlpha(*modes),) for modes in ALPHA_CONVERSIONS},
+    ("RGBA", "RGB"): (),
+    ("RGBA", "L"): (_GRAY,),
+    ("LA", "RGB"): (steps.ConvertAlpha("LA", "RGBA"),),
+    ("LA", "L"): (steps.Band(0),),
+    ("RGB", "LA"): (steps.ConvertAlpha("RGB", "RGBA"), steps.ConvertAlpha("RGBA", "LA")),
+    ("L", "RGBA"): (steps.GrayToRgb(),),
+    ("L", "LA"): (steps.GrayToRgb(),),
+}
 _SMOOTH = steps.Sharpness(0)
 _TURNS: dict[int, Steps] = {
     Image.Transpose.FLIP_LEFT_RIGHT: (_ACROSS,),
@@ -59,6 +76,10 @@ def floats(values: Any, count: int) -> tuple[float, ...]:
     if not (is_sequence and all(isinstance(value, (int, float)) and abs(value) < 1e30 for value in values)):
         raise Declined(UNUSUAL)
     return tuple(values)
+
+
+def _is_inside(box: Any, size: tuple[int, int]) -> bool:
+    return bool(0 <= box[0] < box[2] <= size[0] and 0 <= box[1] < box[3] <= size[1])
 
 
 class LatePixels:
@@ -107,14 +128,24 @@ class _LateAccess:
 
 
 class SolidPixels(LatePixels):
-    """One colour, as `ImageOps` and `ImageEnhance` make only to paste on it or blend with it."""
+    """One colour, which may have been made only to put a picture on it or blend one with it."""
 
     def __init__(self, mode: str, size: tuple[int, int], color: Any) -> None:
         super().__init__(mode, size)
-        self.color, self.levels = color, color if mode == "RGB" else (color,) * 3
+        self.color, levels = color, (color,) if mode == "L" else color
+        self.levels = levels[:1] * 2 + levels if mode in ("L", "LA") else levels  # RGB, and then any alpha
 
     def _compute(self) -> Any:
         return Image.core.fill(self.mode, self.size, self.color)
+
+    def pixel_access(self, readonly: int) -> Any:
+        """Now, since it has to see what is pasted later."""
+        return self.compute().pixel_access(readonly)
+
+    def crop(self, box: Any) -> Any:
+        if self.computed is None and _is_inside(box, self.size):
+            return SolidPixels(self.mode, (box[2] - box[0], box[3] - box[1]), self.color)
+        return self.compute().crop(box)
 
     def convert(self, mode: str, *dither: Any) -> Any:
         if (self.mode, mode) == ("L", "RGB") and self.computed is None:
@@ -128,7 +159,7 @@ class SolidPixels(LatePixels):
 
 
 class DeferredPixels(LatePixels):
-    """In mode "RGB", "L" or "P"."""
+    """In mode "RGB", "L" or "P", or with alpha: "RGBA", "LA", and the premultiplied "RGBa" and "La"."""
 
     cropped_area = 0  # of its crops so far
     _gray_of: tuple[weakref.ref[DeferredPixels], Record] | None = None
@@ -136,7 +167,7 @@ class DeferredPixels(LatePixels):
     def __init__(self, record: Record, mode: str, size: tuple[int, int], swatch: Any = None) -> None:
         """In mode "P", `swatch` is one pixel of Pillow's C object, which holds the palette."""
         self.mode, self.size, self.bands, self._swatch = mode, size, _BANDS[mode], swatch
-        self.pending = record
+        self.pending, self.has_alpha = record, not self.bands % 2
 
     def _compute(self) -> Any:
         record = self.pending
@@ -175,8 +206,11 @@ class DeferredPixels(LatePixels):
             self._settled(record)
 
     def then(self, new_steps: Steps, mode: str | None = None) -> DeferredPixels:
-        if self.mode == "P" and not all(step.keeps_values for step in new_steps):
+        """With a `mode`, the steps are a conversion to it."""
+        if self.mode == "P" and not mode and not all(step.keeps_values for step in new_steps):
             raise Declined("the image has a palette")
+        if self.has_alpha and not mode and not all(step.carries_alpha for step in new_steps):
+            raise Declined(HAS_ALPHA)
         size = self.size[::-1]
         for step in new_steps:
             engine.require_runnable(step, size)
@@ -185,7 +219,7 @@ class DeferredPixels(LatePixels):
         if new_steps and type(new_steps[0]) is steps.Crop and policy.before_crop(self, record, new_steps[0]):
             record = self._settled(record)
         record = record_of((record[0], record[1] + new_steps, ()))
-        result = DeferredPixels(record, mode or self.mode, size[::-1], self._swatch)
+        result = DeferredPixels(record, mode or self.mode, size[::-1], None if mode else self._swatch)
         policy.after_step(result, record)
         return result
 
@@ -211,9 +245,50 @@ class DeferredPixels(LatePixels):
                 if gray.pending and gray.pending.source is record.source:  # or it has let go of the source
                     gray._gray_of = weakref.ref(self), record
                 return gray
+            if (self.mode, mode) in _CONVERSIONS:
+                return self.then(_CONVERSIONS[self.mode, mode], mode)
+            if self.mode == "P" and mode in ("RGB", "RGBA"):
+                return self.then((steps.ApplyPalette(self._palette_as(mode)),), mode)
         except Declined:
             pass
         return self.compute().convert(mode, *dither)
+
+    def _palette_as(self, mode: str) -> bytes:
+        indices = self._swatch.crop((0, 0, 256, 1))
+        indices.putdata(bytes(range(256)))
+        colors = Image.Image()._new(indices.convert(mode))
+        return colors.tobytes("raw", "RGBX" if mode == "RGB" else mode)
+
+    def _edit_palette(self, method: str, *args: Any) -> None:
+        """Images that were made from this one share its swatch."""
+        self._swatch = self._swatch and self._swatch.copy()
+        getattr(self._swatch if self._swatch and self.computed is None else self.compute(), method)(*args)
+
+    putpalettealpha = partialmethod(_edit_palette, "putpalettealpha")
+    putpalettealphas = partialmethod(_edit_palette, "putpalettealphas")
+
+    def _bands(self, indices: Iterable[int]) -> tuple[DeferredPixels, ...]:
+        """The steps so far run now, or each band would repeat them."""
+        self.settle()
+        return tuple(self.then((_ALPHA if i == self.bands - 1 else steps.Band(i),), "L") for i in indices)
+
+    def split(self) -> Any:
+        with suppress(Declined):
+            if self.has_alpha:
+                return self._bands(range(self.bands))
+        return self.compute().split()
+
+    def getband(self, index: Any) -> Any:
+        with suppress(Declined):
+            if self.has_alpha and type(index) is int and 0 <= index < self.bands:
+                return self._bands((index,))[0]
+        return self.compute().getband(index)
+
+    def has_as_alpha(self, band: DeferredPixels | None) -> bool:
+        source, image_steps, _ = self.record()
+        return (
+            band is not None and band.mode == "L" and band.record() == Record(source, (*image_steps, _ALPHA))
+        )
 
     def _in_color(self) -> DeferredPixels:
         """Keeps to three channels throughout where it can, since only such a record can go to a device."""
@@ -229,7 +304,7 @@ class DeferredPixels(LatePixels):
 
     def _crop_steps(self, box: Any) -> Steps:
         left, top, right, bottom = box
-        if not (0 <= left < right <= self.size[0] and 0 <= top < bottom <= self.size[1]):
+        if not _is_inside(box, self.size):
             raise Declined("the box is empty or leaves the image")
         return (steps.Crop(bottom - top, right - left, top, left),)
 
@@ -244,6 +319,16 @@ class DeferredPixels(LatePixels):
             return (steps.Resize(height, width, FILTER_NAMES[resample]),)
         left, top, right, bottom = floats(box, 4)
         return (steps.ResizeBox(height, width, FILTER_NAMES[resample], (left, top, right, bottom)),)
+
+    def reduce(self, *args: Any) -> Any:
+        return self._attempt("reduce", "reduce", self._reduce_steps, *args)
+
+    def _reduce_steps(self, factor: Any, box: Any) -> Steps:
+        across, down = ints(factor, 2)
+        if min(across, down) < 1:
+            raise Declined(UNUSUAL)
+        box = ints(box, 4)
+        return (*(() if box == (0, 0, *self.size) else self._crop_steps(box)), steps.Reduce(across, down))
 
     def transpose(self, method: Any) -> Any:
         return self._attempt("transpose", "transpose", _turn_steps, method)
@@ -263,10 +348,12 @@ class DeferredPixels(LatePixels):
         return self._settled(record).source.picture if record and self.computed is None else None
 
     def histogram(self, *args: Any) -> list[int]:
-        return ((not args and self._picture()) or self.compute()).histogram(*args)
+        return ((not (args or self.has_alpha) and self._picture()) or self.compute()).histogram(*args)
 
-    def rgb_bytes(self) -> bytes | None:
-        return picture.rgb_bytes() if (picture := self._picture()) else None
+    def packed_bytes(self) -> bytes | None:
+        if self.bands == 2 or not (picture := self._picture()):
+            return None
+        return picture.tobytes() if self.has_alpha else picture.rgb_bytes()
 
     def blended_with(self, base: Any, factor: Any) -> DeferredPixels:
         """`Image.blend(base, self, factor)`, for the bases that `ImageEnhance` makes."""
@@ -286,12 +373,24 @@ class DeferredPixels(LatePixels):
                     return self.then((steps.Sharpness(factor),))
         raise Declined("a blend of two pictures")
 
-    def pasted_on(self, canvas: SolidPixels, corner: Any) -> DeferredPixels:
-        left, top = ints(corner, 2)
+    def pasted_on(self, canvas: SolidPixels, corner: tuple[int, ...], is_masked: bool) -> DeferredPixels:
+        """The mask is its own alpha."""
+        left, top = corner
         right, bottom = canvas.size[0] - left - self.size[0], canvas.size[1] - top - self.size[1]
-        if canvas.mode != self.mode or canvas.computed is not None or min(left, top, right, bottom) < 0:
+        if min(left, top, right, bottom) < 0:
             raise Declined("negative padding")
-        return self.then((steps.Pad(left, top, right, bottom, "constant", canvas.levels),))
+        modes = self.mode, canvas.mode
+        is_as_it_is = self.mode == canvas.mode or modes in (("RGBA", "RGB"), ("LA", "RGB"))
+        new = () if is_as_it_is else _CONVERSIONS.get(modes)
+        if new is None or self.mode.endswith("a") or canvas.computed is not None:
+            raise Declined("the picture and the canvas differ in mode")
+        if is_masked:
+            if canvas.mode == "L" or not (is_as_it_is or self.has_alpha):
+                raise Declined("the picture and the canvas differ in mode")
+            new += (steps.Paste((*canvas.levels, 255)[:4]),)
+        if left or top or right or bottom:
+            new += (steps.Pad(left, top, right, bottom, "constant", canvas.levels),)
+        return self.then(new, canvas.mode)
 
 
 def _turn_steps(method: Any) -> Steps:

@@ -99,6 +99,8 @@ def _deferred(record: Record, size: Size, dtype: torch.dtype) -> _Contents:
 def from_image(pixels: DeferredPixels, tensor_steps: Steps) -> torch.Tensor:
     source, image_steps, _ = pixels.record()
     record = record_of((source, image_steps, tensor_steps))
+    if pixels.has_alpha:
+        return engine.computed_with_alpha(record, pixels.bands)
     # Gray images and masks are ordinary tensors, so their batches stay exact.
     if not (fetch.current().defers_tensors and unfilled.is_supported and pixels.bands == 3):
         return engine.computed([record])[0]

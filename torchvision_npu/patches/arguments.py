@@ -6,6 +6,7 @@ names. It declines whatever is unusual or wrong, so that stock code gives the re
 
 from __future__ import annotations
 
+import inspect
 import math
 from functools import lru_cache
 from typing import Any, Callable
@@ -28,6 +29,7 @@ RESIZE_NEEDS = ("torchvision.transforms.functional._compute_resized_output_size"
 
 _LARGEST_FLOAT32 = 3e38
 V2_TAKES_NAMES = "str" in str(v2.resize.__annotations__.get("interpolation"))
+_V2_HAS_LANCZOS = "LANCZOS" in inspect.unwrap(v2.resize_image).__code__.co_names  # for tensors
 
 
 def translate(translator: Translator, subject: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Steps:
@@ -146,7 +148,8 @@ def _resize(
     require(min(numbers(wanted, 2, int)) > 0 and isinstance(antialias, bool))
     require(max_size is None or (isinstance(max_size, int) and len(wanted) == 1 and max_size > wanted[0]))
     mode = interpolation_name(interpolation)
-    require(mode in ("nearest", "nearest-exact", "bilinear", "bicubic"))
+    is_lanczos = mode == "lanczos" and api == "v2" and antialias and _V2_HAS_LANCZOS
+    require(is_lanczos or mode in ("nearest", "nearest-exact", "bilinear", "bicubic"))
     height, width = v1._compute_resized_output_size(image_size, wanted, max_size)
     require(min(height, width) > 0)
     return (steps.Resize(height, width, mode, antialias, api),) if (height, width) != image_size else ()

@@ -15,7 +15,7 @@ from PIL import Image
 from .. import report, settings
 from ..deferred import files
 from ..deferred import image as deferred
-from ..deferred.image import SLOT
+from ..deferred.image import SLOT, of_source
 from ..engines.host import engine
 from ..records import Declined
 from ..sources.file import FAULTY, PIXEL_SIZES
@@ -75,7 +75,7 @@ def _load_png(image: Any) -> None:
         _set_loaded(image, files.large_png(file, image.fp, most))
         Image.Image.load(image)  # for any palette
     else:
-        _set_loaded(image, files.late_pixels(files.vouched_for(file), image.mode, _swatch(image)))
+        _set_loaded(image, of_source(files.vouched_for(file), image.mode, _swatch(image)))
     image.decoderconfig = config
     image.fp.seek(file.end)
     setattr(image, _PNG_BYTES_LEFT, 0)
@@ -113,7 +113,7 @@ def _load_webp(image: Any) -> None:
         raise Declined("it was opened under another backend, or has been altered")
     image._decoder = decoder.decoder
     source = files.vouched_for(WebpSource(decoder.data, image.mode, image.size))
-    _set_loaded(image, files.late_pixels(source, image.mode))
+    _set_loaded(image, of_source(source, image.mode))
     image.info.update(timestamp=0, duration=0)
     setattr(image, _WEBP_LOADED_FRAME, 0)
 

@@ -122,7 +122,7 @@ def _patches_of(functional: Functional) -> Iterator[Patch]:
     for path in image_paths:
         assert on_images
         input_type = Image.Image if path.startswith(_V2) else None
-        yield Patch(path, on_images, "Records a step on an RGB, L or P image", input_type)
+        yield Patch(path, on_images, "Records a step on a PIL image", input_type)
     purpose = "Records a step on a deferred tensor, or offers it to the engine of the tensor's device"
     needs = (*tensors.NEEDS, *own_needs)
     if v1:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cache
 from typing import Any, Callable
 
@@ -11,8 +12,9 @@ from torchvision import tv_tensors
 
 from .. import report, settings
 from ..deferred import fetch
-from ..deferred.image import defer, deferred_pixels, pixels_of, with_step
-from ..deferred.pixels import DeferredPixels
+from ..deferred.image import SLOT, defer, deferred_pixels, has_alpha, pixels_of, with_step
+from ..deferred.image import is_large as is_large
+from ..deferred.pixels import HAS_ALPHA, DeferredPixels
 from ..deferred.tensor import DeferredTensor, from_image
 from ..engines import stock
 from ..reasons import Cure, Reason
@@ -20,11 +22,13 @@ from ..records import Declined
 from ..records.steps import Crop, GaussianBlur, Grayscale, Hue, Pad, Saturation, Step, ToTensor
 from . import arguments, arrays, tensors
 from .mechanics import intercepting
-from .pillow import is_large as is_large
 
 Maker = Callable[[Any], Any]
 
 _SMALL = Reason("the image is small, and not RGB", Cure.CONVERT_TO_RGB)
+_QUICK = Reason("Pillow is as quick on a decoded image with alpha", Cure.NONE_NEEDED)
+# What repays the copy of an ordinary image with alpha, from how many pixels. No device takes its batch.
+_LEAST_WITH_ALPHA = {"resize": 0, "pad": 0, "to_tensor": 0, "pil_to_tensor": 1 << 18, "to_image": 1 << 18}
 TRANSLATORS: dict[str, tuple[arguments.Translator, bool]] = {}  # by operation, with whether `info` is kept
 
 
@@ -32,9 +36,16 @@ def _is_ours(image: Any) -> bool:
     return isinstance(image, Image.Image) and (settings.backend() == "npu" or pixels_of(image) is not None)
 
 
-def _repays_recording(image: Image.Image) -> bool:
-    """An RGB image does at any size, since its batch may be built on a device."""
-    return image.mode == "RGB" or is_large(image.size) or pixels_of(image) is not None
+def _why_stock(operation: str, image: Image.Image) -> str:
+    """An RGB image repays recording at any size, since its batch may be built on a device."""
+    # The one inexact kernel must not depend on whether the cache has deferred the image.
+    if image.mode == "RGB" or operation == GaussianBlur.operation or pixels_of(image):
+        return ""
+    if not is_large(image.size):
+        return _SMALL
+    is_decoded_alpha = has_alpha(image) and vars(image).get(SLOT) is not None
+    is_quick = is_decoded_alpha and image.width * image.height < _LEAST_WITH_ALPHA.get(operation, math.inf)
+    return _QUICK if is_quick else ""
 
 
 def _attempting(operation: str, attempt: Callable[..., Any]) -> Callable[..., Any]:
@@ -46,9 +57,8 @@ def _attempting(operation: str, attempt: Callable[..., Any]) -> Callable[..., An
         return original(image, *args, **kwargs)
 
     def handle_image(original: Any, image: Image.Image, *args: Any, **kwargs: Any) -> Any:
-        # The one inexact kernel must not depend on whether the cache has deferred the image.
-        if operation != GaussianBlur.operation and not _repays_recording(image):
-            report.note(operation, report.STOCK, reason=_SMALL)
+        if reason := _why_stock(operation, image):
+            report.note(operation, report.STOCK, reason=reason)
             return stock.call(original, image, *args, **kwargs)
         try:
             return attempt(original, image, args, kwargs)
@@ -72,8 +82,8 @@ def deferring(operation: str) -> Maker:
 
 
 def _resize(original: Any, image: Image.Image, args: Any, kwargs: Any) -> Image.Image:
-    """Pillow's own method knows whether a mask's resize repays a snapshot."""
-    if image.mode in ("L", "P"):
+    """Pillow's own method knows whether a snapshot repays, as for a mask it may not."""
+    if image.mode in ("L", "P", "RGBA", "LA"):
         return original(image, *args, **kwargs)
     return _on_deferred(original, image, args, kwargs)
 
@@ -90,10 +100,23 @@ def _is_pillows_own(step: Step, image: Image.Image) -> bool:
     return step.channels_after(3) == 1 or "transparency" in image.info
 
 
+def _is_edge_padding(
+    image: Image.Image, /, *args: Any, padding_mode: Any = "constant", **others: Any
+) -> bool:
+    return image.mode == "RGBA" and (args[2] if args[2:] else padding_mode) in (
+        "edge",
+        "reflect",
+        "symmetric",
+    )
+
+
 def recording(operation: str, translator: arguments.Translator, keeps_info: bool) -> Maker:
     TRANSLATORS[operation] = translator, keeps_info
 
     def attempt(original: Any, image: Image.Image, args: Any, kwargs: Any) -> Image.Image:
+        if has_alpha(image) and (operation != Pad.operation or not _is_edge_padding(image, *args, **kwargs)):
+            arguments.require(operation in (Pad.operation, Grayscale.operation), HAS_ALPHA)
+            return original(image, *args, **kwargs)  # whose own calls are recorded if the image is deferred
         (step,) = arguments.translate(translator, image.size[::-1], args, kwargs)
         if image.mode == "P":
             raise Declined("the image has a palette")

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import io
-import sys
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, Callable
@@ -19,21 +19,20 @@ from PIL import Image, ImageFilter, ImagePalette
 from .. import report, settings
 from ..deferred import image as deferred
 from ..deferred import loading
-from ..deferred.alpha import AlphaPixels
-from ..deferred.image import SLOT, derived, holders, pixels_of
-from ..deferred.pixels import FILTER_NAMES, UNUSUAL, DeferredPixels, SolidPixels, floats, ints
+from ..deferred.image import SLOT, derived, has_alpha, holders, is_large, pixels_of, repays_copy
+from ..deferred.pixels import FILTER_NAMES, HAS_ALPHA, UNUSUAL, DeferredPixels, SolidPixels, floats, ints
 from ..engines.host import engine
 from ..engines.host.pillow_memory import ALLOCATOR
 from ..records import Declined, steps
 from ..sources.pixels import PixelSource, from_array
-from . import files
+from . import canvases, files
 from .arguments import require
 from .mechanics import Group, Moved, Patch, is_compiling, is_from_script, require_attributes
 
-_LATE = (DeferredPixels, SolidPixels, AlphaPixels)
+_LATE = (DeferredPixels, SolidPixels)
 _COEFFICIENTS = {Image.Transform.AFFINE: 6, Image.Transform.PERSPECTIVE: 8}
-_MAKE_SOLIDS = ("PIL.ImageOps", "PIL.ImageEnhance")
-_LEAST_PIXELS = 128 * 128
+_CONVERTS_TO = (None, "RGB", "L", "RGBA", "LA", "RGBa", "La")
+_RESIZE_OPTIONS = [frozenset(("size", "resample", "box", "reducing_gap")[given:]) for given in range(5)]
 _MOST_SKIPPED = 6  # a nearest resize that keeps fewer than one pixel in this many is done before a copy is
 
 _jpeg_class: type | None = None  # its module is imported with the patches
@@ -127,6 +126,25 @@ class _Recorder(Image.Image):
     def im(self, pixels: Any) -> None:
         self.image.im = pixels
 
+    def reduce(self, *args: Any, **kwargs: Any) -> Any:
+        """`resize` calls it for a `reducing_gap`, and goes on with the result's `im`."""
+        reduced = self.image.reduce(*args, **kwargs)
+        with suppress(Declined):
+            reduced = deferred.defer(reduced) if is_large(reduced.size) else reduced
+        return _Recorder(reduced)
+
+
+class _ThumbnailRecorder(_Recorder):
+    """`thumbnail` drafts the file, resizes, and takes the result's `im`."""
+
+    __slots__ = ()
+
+    def draft(self, *args: Any) -> Any:
+        return self.image.draft(*args)
+
+    def resize(self, *args: Any, **kwargs: Any) -> Any:
+        return _Recorder(self.image.resize(*args, **kwargs))
+
 
 def _can_record(image: Any) -> bool:
     """A user's subclass has to see the image itself."""
@@ -141,7 +159,9 @@ def _has_effects(argument: Any) -> bool:
     return isinstance(argument, Iterator) or (callable(argument) and not isinstance(argument, type))
 
 
-def _recording(accepts: Callable[..., object] | None = None) -> Callable[[Any], Any]:
+def _recording(
+    accepts: Callable[..., object] | None = None, recorder: type[_Recorder] = _Recorder
+) -> Callable[[Any], Any]:
     """`accepts` rules out arguments that would show the recorder, or its pixels, to code that is not ours."""
 
     def make(original: Any) -> Any:
@@ -149,7 +169,7 @@ def _recording(accepts: Callable[..., object] | None = None) -> Callable[[Any], 
         def method(self: Any, *args: Any, **kwargs: Any) -> Any:
             if _can_record(self) and (accepts is None or accepts(*args, **kwargs)):
                 try:
-                    return original(_Recorder(self), *args, **kwargs)
+                    return original(recorder(self), *args, **kwargs)
                 except TypeError as error:
                     # Another release may call its C code in a way that deferred pixels do not answer.
                     is_seen = is_from_script(error) or any(map(_has_effects, (*args, *kwargs.values())))
@@ -164,23 +184,36 @@ def _recording(accepts: Callable[..., object] | None = None) -> Callable[[Any], 
     return make
 
 
-def is_large(size: tuple[int, ...]) -> bool:
-    """Whether the core saves more on an ordinary image than a snapshot and a record cost."""
-    return size[0] * size[1] >= _LEAST_PIXELS
-
-
-def _repays_snapshot(
-    image: Any, /, size: Any = None, resample: Any = None, *others: Any, **options: Any
-) -> bool:
-    if image.mode not in deferred.MODES or settings.backend() != "npu":
-        return False
-    if any(value is not None for value in (*others, *options.values())):
-        return False  # a box may be a small part
+def _stand_in_for_resize(
+    image: Any, /, size: Any = None, resample: Any = None, box: Any = None, reducing_gap: Any = None
+) -> Any:
+    """For a large ordinary image: its snapshot, a recorder if Pillow will reduce it first, or itself."""
     if resample is not None and not (isinstance(resample, int) and resample in FILTER_NAMES):
-        return False  # Pillow may refuse it before it reads the file
-    width, height = ints(size, 2)
-    is_nearest = image.mode == "P" or resample == 0
-    return not is_nearest or image.width * image.height <= _MOST_SKIPPED * width * height
+        return image  # Pillow may refuse it before it reads the file
+    (width, height), area = ints(size, 2), image.width * image.height
+    left, top, right, bottom = (0, 0, *image.size) if box is None else floats(box, 4)
+    gap = math.inf if reducing_gap is None else floats((reducing_gap,), 1)[0]
+    if gap < 1 or min(width, height) < 1 or 2 * (right - left) * (bottom - top) < area:
+        return image
+    if image.mode == "P" or resample == 0:
+        is_worthwhile = area <= _MOST_SKIPPED * width * height and not has_alpha(image)
+    elif has_alpha(image):
+        is_worthwhile = True  # in place of Pillow's premultiplied copy
+    elif max((right - left) / width, (bottom - top) / height) >= 2 * gap:
+        return _Recorder(image) if type(image).__module__.startswith("PIL.") else image
+    else:
+        is_worthwhile = (box is None and reducing_gap is None) or repays_copy(image)
+    return deferred.defer(image) if is_worthwhile else image
+
+
+def _is_large_and_ordinary(image: Any) -> bool:
+    return (
+        not is_compiling()
+        and is_large(image.size)
+        and not _can_record(image)
+        and image.mode in deferred.MODES
+        and settings.backend() == "npu"
+    )
 
 
 def _resize(original: Any) -> Any:
@@ -188,13 +221,26 @@ def _resize(original: Any) -> Any:
 
     @functools.wraps(original)
     def resize(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if not is_compiling() and is_large(self.size) and not _can_record(self):
+        if _is_large_and_ordinary(self) and len(args) < 5 and _RESIZE_OPTIONS[len(args)].issuperset(kwargs):
             with suppress(Declined):
-                if _repays_snapshot(self, *args, **kwargs):
-                    self = deferred.defer(self)
+                self = _stand_in_for_resize(self, *args, **kwargs)
         return recording(self, *args, **kwargs)
 
     return resize
+
+
+def _reduce(original: Any) -> Any:
+    """Without alpha to premultiply, Pillow reduces an ordinary image as soon as it could be copied."""
+    recording = _recording()(original)
+
+    @functools.wraps(original)
+    def reduce(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if has_alpha(self) and len(args) == 1 and not kwargs and _is_large_and_ordinary(self):
+            with suppress(Declined):
+                self = deferred.defer(self)
+        return recording(self, *args, **kwargs)
+
+    return reduce
 
 
 def _fromarray(original: Any) -> Any:
@@ -214,7 +260,7 @@ def _fromarray(original: Any) -> Any:
 
 
 def _is_plain_conversion(*args: Any, mode: Any = None, **options: Any) -> bool:
-    return len(args) < 2 and not options and (args[0] if args else mode) in (None, "RGB", "L")
+    return len(args) < 2 and not options and (args[0] if args else mode) in _CONVERTS_TO
 
 
 def _is_table(*args: Any, lut: Any = None, **options: Any) -> bool:
@@ -288,6 +334,7 @@ def _transform(
     fillcolor: Any = None,
 ) -> Image.Image:
     width, height = ints(size, 2)
+    require(self.mode in ("RGB", "L", "P"), HAS_ALPHA)
     require(not files.is_unread(self), "Pillow copies the file's info before loading adds to it")
     require(isinstance(size, tuple))  # older releases refuse a list
     require(min(width, height) > 0 and isinstance(method, int) and method in _COEFFICIENTS)
@@ -303,44 +350,6 @@ def _blend(im1: Any, im2: Any, alpha: Any) -> Image.Image:
     return derived(im1, _loaded_pixels(im2).blended_with(vars(im1).get(SLOT), alpha))
 
 
-def _paste(original: Any) -> Any:
-    @functools.wraps(original)
-    def paste(self: Any, *args: Any, **kwargs: Any) -> Any:
-        canvas = self.__dict__.get(SLOT)
-        if type(canvas) is SolidPixels and len(args) == 2 and not kwargs and _is_deferrable(args[0]):
-            try:
-                self.im = _loaded_pixels(args[0]).pasted_on(canvas, args[1])
-                return None
-            except Declined as declined:
-                reason = declined.reason
-            with report.declined("pad", reason):
-                return original(self, *args)
-        return original(self, *args, **kwargs)
-
-    return paste
-
-
-def _new(original: Any) -> Any:
-    """A script's own canvas is about to be drawn on, so only Pillow's helpers get a late one."""
-
-    @functools.wraps(original)
-    def new(*args: Any, **kwargs: Any) -> Any:
-        if not is_compiling() and len(args) == 3 and args[0] in ("RGB", "L") and settings.backend() == "npu":
-            mode, size, color = args
-            is_for_helper = sys._getframe(1).f_globals.get("__name__") in _MAKE_SOLIDS
-            if (
-                is_for_helper
-                and type(size) is tuple
-                and all(type(n) is int and 0 < n < 1 << 15 for n in size)
-            ):
-                dot = original(mode, (1, 1), 0 if color is None else color)
-                if len(size) == 2:
-                    return derived(dot, SolidPixels(mode, size, dot.getpixel((0, 0))))
-        return original(*args, **kwargs)
-
-    return new
-
-
 def _tobytes(original: Any) -> Any:
     """NumPy makes its array from this."""
 
@@ -349,7 +358,7 @@ def _tobytes(original: Any) -> Any:
         if not args and not kwargs and _can_record(self):
             self.load()
             if (pixels := pixels_of(self)) and (pixels.mode, pixels.size) == (self.mode, self.size):
-                return pixels.rgb_bytes() or original(self)
+                return pixels.packed_bytes() or original(self)
         return original(self, *args, **kwargs)
 
     return tobytes
@@ -398,16 +407,20 @@ DEFERRAL = _PillowGroup(
             "Reads and checks a JPEG file, and defers its decoding",
             is_addition=True,
         ),
-        *(Patch(f"{_IMAGE}.{name}", _recording(), _RECORDS) for name in ("copy", "crop", "transpose")),
+        *(
+            Patch(f"{_IMAGE}.{name}", _recording(), _RECORDS)
+            for name in ("copy", "crop", "transpose", "split", "getchannel")
+        ),
         Patch(f"{_IMAGE}.resize", _resize, f"{_RECORDS}, or on a copy of a large ordinary one"),
+        Patch(f"{_IMAGE}.reduce", _reduce, f"{_RECORDS}, or on a copy of a large one with alpha"),
+        Patch(f"{_IMAGE}.thumbnail", _recording(recorder=_ThumbnailRecorder), _RECORDS),
         Patch("PIL.Image.fromarray", _fromarray, "Copies a large RGB array into a deferred image"),
         Patch(f"{_IMAGE}.convert", _recording(_is_plain_conversion), _RECORDS),
         Patch(f"{_IMAGE}.point", _recording(_is_table), _RECORDS),
         Patch(f"{_IMAGE}.filter", _recording(_is_known_filter), _RECORDS),
         Patch(f"{_IMAGE}.transform", _attempting("warp", _transform), _RECORDS),
-        Patch(f"{_IMAGE}.paste", _paste, _RECORDS),
         Patch("PIL.Image.blend", _attempting("blend", _blend), _RECORDS),
-        Patch("PIL.Image.new", _new, "Defers the plain canvases of `ImageOps` and `ImageEnhance`"),
+        *canvases.PATCHES,
         Patch(f"{_IMAGE}.histogram", _recording(), _READS),
         Patch(f"{_IMAGE}.tobytes", _tobytes, _READS),
     ],

@@ -14,9 +14,11 @@ import PIL
 from .. import settings
 from ..native import FILTERS
 from .source import Instructions, Region, Source
-from .steps import Crop, Resize, ResizeBox, Size, Step, Steps, Transpose
+from .steps import Crop, Reduce, Resize, ResizeBox, Size, Step, Steps, Transpose
 
 Program = tuple[Region, int, Instructions]  # what to read, at which shrink, and what to do with it
+
+PREMULTIPLY = "convert", 0  # a resampling that follows does it on the way, and only where it reads
 
 _PILLOW_ORDERS_PASSES = int(PIL.__version__.partition(".")[0]) >= 13
 _SUPPORTS = {"nearest": 1, "box": 1, "bilinear": 1, "hamming": 1, "bicubic": 2, "lanczos": 3}
@@ -38,7 +40,7 @@ class _Geometry:
     """Crop to `box`, resize, crop to `window`, flip, then transpose. Without a resize there is no box."""
 
     resize: Any = None
-    mirrored = upside_down = transposed = False
+    mirrored = upside_down = transposed = premultiplies = False
 
     def __init__(self, size: Size) -> None:
         self.window = self.box = (0, 0, size[1], size[0])
@@ -98,10 +100,15 @@ class _Geometry:
             top, height, y = self._axis(1, resize.height, shrink)
             order = is_vertical_first((y[1], x[1]), (resize.height, resize.width))
             region = left, top, width, height
-            instructions = (("resize", *x, *y, FILTERS[resize.interpolation], order, self.mirrored),)
+            how = FILTERS[resize.interpolation], order, self.mirrored, self.premultiplies
+            instructions = (("resize", *x, *y, *how),)
         if self.upside_down:
             instructions += (("vflip",),)
         return region, shrink, (*instructions, ("transpose",)) if self.transposed else instructions
+
+
+def _averages(step: Step) -> bool:
+    return type(step) in (Resize, ResizeBox, Reduce) and not step.keeps_values
 
 
 def compiled(source: Source, steps: Steps, kernels: Mapping[type[Step], Any]) -> Program:
@@ -110,17 +117,23 @@ def compiled(source: Source, steps: Steps, kernels: Mapping[type[Step], Any]) ->
     stages: list[tuple[_Geometry, Instructions]] = []
     following: Instructions = ()
     for step in steps:
+        premultiplies = following[-1:] == (PREMULTIPLY,) and _averages(step)
+        if premultiplies:
+            following = following[:-1]
         if (not following or step.selects_pixels) and geometry.absorb(step):
+            geometry.premultiplies |= premultiplies
             continue
         kernel = kernels[type(step)]
         if kernel.instruction:
-            following += (kernel.instruction(step),)
-        if not kernel.is_table:  # a crop or a flip can still move in front of a table
+            instruction = kernel.instruction(step)
+            following += ((*instruction[:-1], True) if premultiplies else instruction,)
+        if not kernel.is_pointwise:  # or a crop or a flip can still move in front of it
             stages.append((geometry, following))
             geometry = _Geometry(step.size_after(geometry.size) if kernel.instruction else geometry.size)
             following = ()
             if not kernel.instruction:
                 geometry.absorb(step)
+                geometry.premultiplies = premultiplies
     (geometry, following), *later = *stages, (geometry, following)
     region, shrink, instructions = geometry.program(source.can_shrink)
     instructions += following

@@ -30,12 +30,17 @@ class Step:
     converts_values: ClassVar[bool] = False  # a tensor's value depends only on the old one and its channel
     commutes_with_flip: ClassVar[bool] = False
     flipped_axis: ClassVar[int | None] = None
+    handles_alpha: ClassVar[bool] = False  # it gives the fourth byte its meaning, where that is alpha
     is_recorded_on_tensors: ClassVar[bool] = False  # a deferred tensor stays deferred through it
 
     @property
     def keeps_values(self) -> bool:
         """Whether it never mixes or changes values, and so suits a palette's indices."""
         return self.selects_pixels or getattr(self, "interpolation", None) == "nearest"
+
+    @property
+    def carries_alpha(self) -> bool:
+        return self.selects_pixels or self.handles_alpha
 
     def size_after(self, size: Size) -> Size:
         return size
@@ -73,7 +78,7 @@ class Crop(_Resizing):
 @dataclass(frozen=True)
 class Resize(_Resizing):
     operation = "resize"
-    is_recorded_on_tensors = True
+    is_recorded_on_tensors = handles_alpha = True
     interpolation: str  # a value of torchvision's InterpolationMode
     antialias: bool = True
     api: Api = "v1"
@@ -89,8 +94,22 @@ class ResizeBox(_Resizing):
     """Pillow's resize of a box. Unlike a crop and a resize, it also weighs the pixels around the box."""
 
     operation = "resize"
+    handles_alpha = True
     interpolation: str
     box: tuple[float, float, float, float]  # left, top, right, bottom
+
+
+@dataclass(frozen=True)
+class Reduce(Step):
+    """The mean of each block of pixels."""
+
+    operation = "reduce"
+    handles_alpha = True
+    across: int
+    down: int
+
+    def size_after(self, size: Size) -> Size:
+        return -(-size[0] // self.down), -(-size[1] // self.across)
 
 
 @dataclass(frozen=True)
@@ -127,7 +146,11 @@ class Pad(Step):
     right: int
     bottom: int
     mode: str
-    fill: Color
+    fill: tuple[float, ...]  # a `Color`, and then any alpha
+
+    @property
+    def carries_alpha(self) -> bool:
+        return self.mode != "constant" or len(self.fill) == 4
 
     def size_after(self, size: Size) -> Size:
         return size[0] + self.top + self.bottom, size[1] + self.left + self.right
@@ -212,6 +235,49 @@ class GrayToRgb(_Recoloring):
 
     def channels_after(self, channels: int) -> int:
         return 3
+
+
+@dataclass(frozen=True)
+class ConvertAlpha(_Recoloring):
+    """Pillow's `convert`, to a mode with alpha from another of four bytes."""
+
+    operation = "convert"
+    before: str
+    after: str
+
+
+@dataclass(frozen=True)
+class Band(_Recoloring):
+    operation = "getchannel"
+    byte: int  # of a pixel's four
+
+    def channels_after(self, channels: int) -> int:
+        return 1
+
+
+@dataclass(frozen=True)
+class ApplyPalette(_Recoloring):
+    operation = "apply_palette"
+    colors: bytes  # 256, of four bytes each
+
+    def channels_after(self, channels: int) -> int:
+        return 3
+
+
+@dataclass(frozen=True)
+class _OnBackground(_Recoloring):
+    handles_alpha = True
+    color: tuple[int, ...]  # four bytes
+
+
+class AlphaComposite(_OnBackground):
+    operation = "alpha_composite"
+
+
+class Paste(_OnBackground):
+    """With its own alpha as the mask."""
+
+    operation = "paste"
 
 
 class _Thresholding(_Recoloring):

@@ -55,7 +55,7 @@ class FileSource(Source):
     def picture_from_pillow(self) -> core.Picture:
         with settings.using("PIL"), report.declined("decode", self.why_pillow):
             image = self.with_pillow()
-            return from_pillow(image.convert("RGBA") if self.mode == "LA" else image)
+            return from_pillow(image)
 
     def read(self, region: Region, shrink: int) -> Instructions:
         if self.why_pillow:

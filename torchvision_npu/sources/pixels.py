@@ -48,6 +48,13 @@ def from_pillow(image: Image.Image, region: Region | None = None) -> core.Pictur
         return _made(size, ("pixels", lent), ("crop", *region))
     if not 0 < min(size) <= max(size) <= core.LONGEST_SIDE:
         raise Declined("the image is empty or too long")
+    if len(image.mode) % 2 == 0 and hasattr(Image, "fromarrow"):  # one copy, where `tobytes` makes two
+        block = Image.core.new_block(image.mode, (width, height))
+        block.paste(image.im, (-left, -top, size[0] - left, size[1] - top))
+        return core.borrow(block.__arrow_c_array__(), width, height, depth)
+    if len(image.mode) == 2:
+        gray, alpha = image.split()
+        image = Image.merge("RGBA", (gray, gray, gray, alpha))
     part = image.crop((left, top, left + width, top + height)) if (width, height) != size else image
     return core.Picture(
         part.tobytes("raw", "RGBX" if image.mode == "RGB" else image.mode), width, height, depth

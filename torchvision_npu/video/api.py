@@ -77,7 +77,8 @@ def read_video_timestamps(filename: Any, pts_unit: str = "pts") -> tuple[list[An
 def read_frames(filename: Any, indices: Iterable[int]) -> torch.Tensor:
     """Returns `read_video(filename, output_format='TCHW')[0][indices]`, decoding only what those frames need.
 
-    Indices may be in any order, repeated, or negative to count from the end.
+    Indices may be in any order, repeated, or negative to count from the end. Unlike `read_video`, it turns
+    the frames as the container asks, so that a phone's portrait video is upright.
     """
     # An array's own list keeps masks and floats recognisable.
     listed = list(indices.tolist() if hasattr(indices, "tolist") else indices)

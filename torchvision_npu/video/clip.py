@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from fractions import Fraction
 from itertools import dropwhile
 from pathlib import Path
@@ -40,6 +41,7 @@ class Clip:
             raise ValueError(f"{self.name} cannot seek, and reading video needs to")
         if is_path and ":" in self.name and os.path.exists(self.name):
             self._source = f"file:{self.name}"  # FFmpeg would take the 12 of 12:30.mp4 for a protocol
+        self._turns: int | None = None
         self._position = None if is_path else source.tell()
         self._open()
 
@@ -140,8 +142,21 @@ class Clip:
             # On several threads, FFmpeg leaves damaged blocks unwritten instead of concealing them.
             decoder.thread_count = 1
         for packet in packets:
-            yield from decoder.decode(packet)
-        yield from decoder.decode(None)
+            yield from map(self.noted, decoder.decode(packet))
+        yield from map(self.noted, decoder.decode(None))
+
+    def noted(self, frame: Any) -> Any:
+        """PyAV tells a stream's rotation only through its decoded frames."""
+        if self._turns is None and isinstance(frame, av.VideoFrame):
+            self._turns = round(getattr(frame, "rotation", 0) / 90) % 4
+        return frame
+
+    def turns(self) -> int:
+        """The quarter turns anticlockwise that a player gives the frames. It may have to decode one."""
+        if self._turns is None and not self.is_raw:
+            with suppress(av.FFmpegError):
+                next(self.frames(0), None)
+        return self._turns or 0
 
     def origins(self, start: float, kind: str = "video") -> list[int]:
         """Where to seek for `start`, best first. Some containers land after the key frame that it needs."""

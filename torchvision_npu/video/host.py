@@ -28,7 +28,7 @@ def decode(clip: Clip, plan: Plan) -> torch.Tensor:
     with FrameBuffer(clip.name, plan.length, threads) as buffer:
         for steps, packets in zip(plan.runs, runs):
             try:
-                _run(decoder, steps, packets, buffer)
+                _run(map(clip.noted, _frames(decoder, packets)), steps, buffer)
             except av.FFmpegError:
                 raise Irregular(DAMAGED) from None
             finally:
@@ -47,9 +47,9 @@ def _may_hide_damage(clip: Clip, plan: Plan) -> bool:
     return clip.codec == "hevc" or (clip.codec == "h264" and is_unframed and not starts_open)
 
 
-def _run(decoder: Any, steps: list[Step], packets: Iterator[tuple[Step, Any]], buffer: FrameBuffer) -> None:
+def _run(frames: Iterator[Any], steps: list[Step], buffer: FrameBuffer) -> None:
     awaited = {step.time: step for step in steps}
-    for frame in _frames(decoder, packets):
+    for frame in frames:
         step = awaited.pop(frame.pts, None)
         if step is None:
             raise Irregular(DAMAGED)

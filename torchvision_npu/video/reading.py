@@ -13,7 +13,7 @@ import torch
 
 from .. import report
 from ..engines import Declined
-from . import audio, device, host, memory, plan, sequential
+from . import audio, device, host, memory, plan, rotation, sequential
 from .clip import Clip, Missing, Unreadable
 from .requests import Indices, Request, TimeRange
 
@@ -56,8 +56,9 @@ def frames(source: Any, indices: list[int]) -> torch.Tensor:
         if clip.video is None:
             raise RuntimeError(f"{clip.name} has no video stream")
         if not indices and clip.video.codec_context is not None:
-            return device.place(memory.empty(clip.video.height, clip.video.width), clip.name, planar=True)
-        return _decode("read_frames", clip, Indices(indices, clip.name), planar=True)
+            nothing = memory.empty(clip.video.height, clip.video.width)
+            return device.place(rotation.turned(nothing, clip.turns()), clip.name, planar=True)
+        return _decode("read_frames", clip, Indices(indices, clip.name), planar=True, upright=True)
 
 
 def timestamps(source: Any, in_seconds: bool) -> tuple[list[Any], float | None]:
@@ -79,7 +80,9 @@ def timestamps(source: Any, in_seconds: bool) -> tuple[list[Any], float | None]:
         return [time * unit for time in times], float(clip.rate) if clip.rate else None
 
 
-def _decode(operation: str, clip: Clip, request: Request, planar: bool) -> torch.Tensor:
+def _decode(
+    operation: str, clip: Clip, request: Request, planar: bool, upright: bool = False
+) -> torch.Tensor:
     started, reason = perf_counter(), ""
     try:
         planned = plan.make(clip, request)
@@ -89,6 +92,7 @@ def _decode(operation: str, clip: Clip, request: Request, planar: bool) -> torch
             except Declined as why:
                 reason = str(why)
             else:
+                result = rotation.turned(result, clip.turns(), planar) if upright else result
                 report.note(operation, "dvpp", started)
                 return result
         pixels = host.decode(clip, planned)
@@ -96,6 +100,6 @@ def _decode(operation: str, clip: Clip, request: Request, planar: bool) -> torch
         pixels, reason = None, str(why)
     if pixels is None:
         pixels = sequential.decode(clip, request)
-    result = device.place(pixels, clip.name, planar)
+    result = device.place(rotation.turned(pixels, clip.turns()) if upright else pixels, clip.name, planar)
     report.note(operation, "host", started, reason)
     return result

@@ -13,8 +13,8 @@ from ... import report
 from ...native import CURE, MISSING, core, cure_for
 from ...records import Declined
 from ...records.record import Record
-from ...records.source import Source
-from ...records.steps import Crop, Erase, Size, Step, Steps, ToTensor
+from ...records.steps import Band, Crop, Erase, Size, Step, Steps, ToTensor
+from ...sources.drafted_jpeg import DraftedJpegSource
 from ...sources.jpeg_header import Jpeg, decode_with_pillow
 from ...sources.pixels import PixelSource
 from .. import stock
@@ -69,6 +69,13 @@ def checked(jpeg: Jpeg) -> Jpeg:
     return jpeg.cut_at(end)
 
 
+def drafted(jpeg: Jpeg, mode: str, scale: int) -> DraftedJpegSource:
+    require_core()
+    if not selfcheck.drafts_alike(jpeg.has_440_chroma):
+        raise Declined(_DIFFERS)
+    return DraftedJpegSource(jpeg, mode, scale)
+
+
 def is_damaged(jpeg: Jpeg) -> bool:
     """Tells a damaged file from a failing device. Pillow notices only the worst damage."""
     try:
@@ -115,14 +122,9 @@ def pillow_cores(images: Sequence[tuple[Record, str]], threads: int = 1) -> list
     if MISSING:
         return [_with_pillow(record).im for record, _ in images]
     made = [pillow_memory.allocate(mode, record.size[::-1]) for record, mode in images]
-    run([(it[0], it[1], ("store_pixels", *rows), ()) for (it, _), (_, rows) in zip(images, made)], threads)
+    stores = ["store_pixels" if len(mode) % 2 else "store_with_alpha" for _, mode in images]
+    run([(*it[:2], (store, *rows), ()) for (it, _), (_, rows), store in zip(images, made, stores)], threads)
     return [pixels for pixels, _ in made]
-
-
-def pillow_core_with_alpha(source: Source, mode: str) -> Any:
-    pixels, rows = pillow_memory.allocate(mode, source.size[::-1])
-    run([(source, (), ("store_with_alpha", *rows), ())])
-    return pixels
 
 
 def run_on_tensor(tensor: torch.Tensor, step: Step) -> torch.Tensor:
@@ -180,6 +182,24 @@ def computed(records: Sequence[Record], threads: int = 1) -> list[torch.Tensor]:
         started += ((out, steps[count:]),)
     run(jobs, threads)
     return [_after_steps(out, steps) if steps else out for out, steps in started]
+
+
+def computed_with_alpha(record: Record, bands: int) -> torch.Tensor:
+    """As `computed`, with 2 or 4 bands. Its tensor steps are `ToTensor` or none."""
+    (source, image_steps, steps), (height, width) = record, record.size
+    shape, interleaved = (bands, height, width), (1, width * bands, bands)
+    if not steps:
+        out = torch.empty_strided(shape, interleaved, dtype=torch.uint8, device="cpu")
+        run([(source, image_steps, ("store_with_alpha", out.data_ptr(), out.nbytes), ())])
+        return out
+    source, (table, dtype) = settled([record])[0].source, tables.of(steps, 1)
+    strides = (height * width, width, 1) if height * width > 1 else interleaved
+    out = torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
+    start, plane, colors = out.data_ptr(), out.nbytes // bands, bands - 1
+    color = "store_planes", start, colors * plane, table * colors
+    alpha = "store_planes", start + colors * plane, plane, table
+    run([(source, () if colors == 3 else (Band(0),), color, steps), (source, (Band(3),), alpha, ())])
+    return out
 
 
 def _write_stepwise(items: list[Item]) -> None:

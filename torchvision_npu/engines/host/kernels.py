@@ -12,13 +12,23 @@ from torchvision.transforms import functional as F
 
 from ...native import FILTERS, core
 from ...records import steps
-from ...records.program import axis_of_box
+from ...records.program import PREMULTIPLY, axis_of_box
 from ...records.source import Instruction
 from ...records.steps import Size, Step, Steps
 
 _PAD_MODES = ("constant", "edge", "reflect", "symmetric")
 # Dropping the taps that weigh less than this together moves no value by more than a tenth of a level.
 _NEGLIGIBLE_WEIGHT = 1e-4
+_LARGEST_BLOCK = 256  # as in the core, whose numbers these are too:
+ALPHA_CONVERSIONS = {
+    ("RGBA", "RGBa"): PREMULTIPLY,
+    ("LA", "La"): PREMULTIPLY,
+    ("RGBa", "RGBA"): ("convert", 1),
+    ("La", "LA"): ("convert", 2),
+    ("RGB", "RGBA"): ("convert", 3),
+    ("LA", "RGBA"): ("convert", 4),
+    ("RGBA", "LA"): ("convert", 5),
+}
 
 
 class Limit(NamedTuple):
@@ -30,10 +40,10 @@ class Kernel(NamedTuple):
     with_pillow: Callable[[Image.Image, Any], Image.Image]  # stock's way, for the self-check
     examples: Steps  # what the self-check tries, on a 48x40 picture
     instruction: Callable[[Any], Instruction] | None = None  # None if the compiler folds the step as geometry
-    is_table: bool = False  # it changes each value alone, in a way that no other value decides
+    is_pointwise: bool = False  # it changes each pixel alone, in a way that no other pixel decides
     limits: tuple[Limit, ...] = ()
     bound: int = 0  # the most levels from stock's result
-    has_gray_twin: bool = False  # Pillow has other code for one-byte images, which the self-check tries too
+    modes: Callable[[Any], tuple[str, ...]] = lambda step: ("RGB",)  # of the pictures for an example
 
 
 @lru_cache(maxsize=512)
@@ -65,6 +75,35 @@ def _resize_with_pillow(image: Image.Image, step: steps.Resize | steps.ResizeBox
     return image.resize(
         (step.width, step.height), FILTERS[step.interpolation], box=getattr(step, "box", None)
     )
+
+
+def _with_palette(image: Image.Image, step: steps.ApplyPalette) -> Image.Image:
+    image = image.copy()
+    image.putpalette(step.colors, "RGBA")
+    return image.convert("RGBA")
+
+
+def _composited(image: Image.Image, step: steps.AlphaComposite) -> Image.Image:
+    return Image.alpha_composite(Image.new("RGBA", image.size, step.color), image)
+
+
+def _pasted(image: Image.Image, step: steps.Paste) -> Image.Image:
+    return Image.composite(image, Image.new("RGBA", image.size, step.color), image)
+
+
+def _on_background(kind: Any, with_pillow: Callable[[Image.Image, Any], Image.Image]) -> Kernel:
+    return Kernel(
+        with_pillow,
+        tuple(kind((250, 3, 99, alpha)) for alpha in (255, 77, 0)),
+        lambda step: (step.operation, *step.color),
+        is_pointwise=True,
+        modes=lambda step: ("RGBA",),
+    )
+
+
+def _gray_too(step: Step) -> tuple[str, ...]:
+    """Pillow has other code for one-byte images."""
+    return "RGB", "L"
 
 
 def _sides(step: steps.Pad) -> list[int]:
@@ -115,18 +154,48 @@ KERNELS: dict[type[Step], Kernel] = {
         _resize_with_pillow,
         tuple(steps.Resize(*size, name) for name in FILTERS for size in _SIZES),
         limits=(_SIZE_FITS, _NOT_TALL),
-        has_gray_twin=True,
+        modes=lambda step: ("RGB", "L", "RGBa", "La") if step.interpolation == "bicubic" else ("RGB", "L"),
     ),
     steps.ResizeBox: Kernel(
         _resize_with_pillow,
         tuple(steps.ResizeBox(17, 45, name, (2.3, 4.1, 41.7, 38)) for name in ("nearest", "bicubic")),
         limits=(_SIZE_FITS, _NOT_TALL, Limit("the box is empty or leaves the image", _box_is_inside)),
-        has_gray_twin=True,
+        modes=_gray_too,
     ),
+    steps.Reduce: Kernel(
+        lambda image, step: image.reduce((step.across, step.down)),
+        tuple(map(steps.Reduce, (1, 1, 2, 3, 2, 3, 4, 5, 7), (2, 3, 1, 1, 2, 3, 4, 5, 9))),
+        lambda step: ("reduce", step.across, step.down, False),
+        limits=(Limit("a very large factor", lambda step, size: step.across * step.down <= _LARGEST_BLOCK),),
+        modes=lambda step: ("RGB", "L", "RGBa") if step.across == step.down else ("RGB", "L"),
+    ),
+    steps.ConvertAlpha: Kernel(
+        lambda image, step: image.convert(step.after),
+        tuple(steps.ConvertAlpha(*modes) for modes in ALPHA_CONVERSIONS),
+        lambda step: ALPHA_CONVERSIONS[step.before, step.after],
+        is_pointwise=True,
+        modes=lambda step: (step.before,),
+    ),
+    steps.Band: Kernel(
+        lambda image, step: image.getchannel(step.byte),
+        (steps.Band(0), steps.Band(3)),
+        lambda step: ("getchannel", step.byte),
+        is_pointwise=True,
+        modes=lambda step: ("RGBA",),
+    ),
+    steps.ApplyPalette: Kernel(
+        _with_palette,
+        (steps.ApplyPalette(bytes(value * value % 251 for value in range(1024))),),
+        lambda step: ("apply_palette", step.colors),
+        is_pointwise=True,
+        modes=lambda step: ("L",),
+    ),
+    steps.AlphaComposite: _on_background(steps.AlphaComposite, _composited),
+    steps.Paste: _on_background(steps.Paste, _pasted),
     steps.Pad: Kernel(
         lambda image, step: F.pad(image, _sides(step), step.fill, step.mode),
         (steps.Pad(1, 2, 3, 4, "constant", (5, 6, 7)),),
-        lambda step: ("pad", *_sides(step), _PAD_MODES.index(step.mode), *step.fill),
+        lambda step: ("pad", *_sides(step), _PAD_MODES.index(step.mode), *(*step.fill, 255)[:4]),
         limits=(_FITS, Limit("the reflection is larger than the image", _reflection_fits)),
     ),
     steps.Warp: Kernel(
@@ -137,21 +206,19 @@ KERNELS: dict[type[Step], Kernel] = {
             for matrix in (_MATRIX[:6], _MATRIX)
         ),
         _warp,
-        has_gray_twin=True,
+        modes=_gray_too,
         limits=(_FITS,),
     ),
-    steps.Brightness: _enhancing(ImageEnhance.Brightness, steps.Brightness, "blend", 0, is_table=True),
+    steps.Brightness: _enhancing(ImageEnhance.Brightness, steps.Brightness, "blend", 0, is_pointwise=True),
     steps.Contrast: _enhancing(ImageEnhance.Contrast, steps.Contrast, "adjust_contrast"),
     steps.ContrastAround: Kernel(
         lambda image, step: Image.blend(Image.new("RGB", image.size, (step.level,) * 3), image, step.factor),
         (steps.ContrastAround(1.3, 99),),
         lambda step: ("blend", step.level, step.factor),
-        is_table=True,
+        is_pointwise=True,
     ),
     steps.Saturation: _enhancing(ImageEnhance.Color, steps.Saturation, "adjust_saturation"),
-    steps.Sharpness: _enhancing(
-        ImageEnhance.Sharpness, steps.Sharpness, "adjust_sharpness", has_gray_twin=True
-    ),
+    steps.Sharpness: _enhancing(ImageEnhance.Sharpness, steps.Sharpness, "adjust_sharpness", modes=_gray_too),
     steps.Hue: Kernel(
         lambda image, step: F.adjust_hue(image, step.factor),
         (steps.Hue(0.1),),
@@ -169,25 +236,25 @@ KERNELS: dict[type[Step], Kernel] = {
         lambda image, step: ImageOps.posterize(image, step.bits),
         (steps.Posterize(3),),
         lambda step: _pillow_tables(ImageOps.posterize, step.bits),
-        is_table=True,
+        is_pointwise=True,
     ),
     steps.Solarize: Kernel(
         lambda image, step: ImageOps.solarize(image, step.threshold),
         (steps.Solarize(99),),
         lambda step: _pillow_tables(ImageOps.solarize, step.threshold),
-        is_table=True,
+        is_pointwise=True,
     ),
     steps.Invert: Kernel(
         lambda image, step: ImageOps.invert(image),
         (steps.Invert(),),
         lambda step: _pillow_tables(ImageOps.invert),
-        is_table=True,
+        is_pointwise=True,
     ),
     steps.LookUp: Kernel(
         lambda image, step: image.point(list(step.tables)),
         (steps.LookUp(bytes(value * value % 251 for value in range(768))),),
         lambda step: ("point", step.tables),
-        is_table=True,
+        is_pointwise=True,
     ),
     steps.Autocontrast: Kernel(
         lambda image, step: ImageOps.autocontrast(image),
@@ -213,7 +280,7 @@ KERNELS: dict[type[Step], Kernel] = {
         lambda image, step: image.filter(ImageFilter.GaussianBlur(step.radius[0])),
         tuple(steps.BoxBlur((radius, radius)) for radius in (0.3, 1.7, 5.1)),
         lambda step: ("box_blur", *step.radius),
-        has_gray_twin=True,
+        modes=_gray_too,
         limits=(
             Limit(
                 "a negative or enormous radius",

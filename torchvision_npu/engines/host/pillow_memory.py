@@ -12,7 +12,6 @@ from PIL import Image
 from ...native import core
 
 Memory = tuple[int, int]  # address, size in bytes
-PIXEL_SIZES = {"RGB": 4, "RGBA": 4, "LA": 4, "L": 1, "P": 1}
 _MOVED_AT_ONCE = 1 << 22
 _HAS_ARROW = hasattr(Image, "fromarrow")  # from Pillow 11.2
 ALLOCATOR = "PIL.Image.core.new_block" if _HAS_ARROW else "PIL.Image.core.map_buffer"
@@ -24,7 +23,7 @@ def allocate(mode: str, size: tuple[int, int]) -> tuple[Any, Memory]:
         # A mapped buffer would spare clearing the block, but some releases crash on exporting one to Arrow.
         image = Image.core.new_block(mode, size)
         return image, core.lent_memory(image.__arrow_c_array__())
-    rows = np.empty(size[0] * size[1] * PIXEL_SIZES[mode], np.uint8)
+    rows = np.empty(size[0] * size[1] * (4 if mode[1:] else 1), np.uint8)
     return Image.core.map_buffer(rows, size, "raw", 0, (mode, 0, 1)), (rows.ctypes.data, rows.size)
 
 

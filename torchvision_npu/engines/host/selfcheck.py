@@ -17,6 +17,7 @@ from PIL import Image, features
 
 from ... import report, settings
 from ...native import MISSING, core
+from ...sources.drafted_jpeg import DraftedJpegSource
 from ...sources.file import FileSource
 from ...sources.jpeg import JpegSource
 from ...sources.jpeg_header import Jpeg, parse
@@ -32,7 +33,10 @@ DECODE, DECODE_440, DECODE_PROGRESSIVE = "decode", "decode of 4:4:0", "decode of
 def _levels_between(picture: core.Picture | None, image: Image.Image) -> float:
     if not picture or picture.size != image.size:
         return float("inf")
-    ours, stock = (np.frombuffer(data, np.uint8) for data in (picture.rgb_bytes(), image.tobytes()))
+    bands = len(image.mode)
+    ours = np.frombuffer(picture.rgb_bytes() if bands % 2 else picture.tobytes(), np.uint8)
+    ours = ours.reshape(-1, 4)[:, ::3].ravel() if bands == 2 else ours
+    stock = np.frombuffer(image.tobytes(), np.uint8)
     return np.abs(ours.astype(int) - stock).max()
 
 
@@ -52,6 +56,14 @@ def _as_440(data: bytes) -> bytes:
 def _noise() -> Image.Image:
     levels = bytes(20 + value * 4 // 5 for value in random.Random(0).randbytes(48 * 40 * 3))
     return Image.frombytes("RGB", (48, 40), levels)
+
+
+def _example(mode: str) -> tuple[Image.Image, PixelSource]:
+    if mode in ("RGB", "L"):
+        image = _noise().convert(mode)
+    else:
+        image = Image.frombytes(mode, (48, 40), random.Random(0).randbytes(48 * 40 * len(mode)))
+    return image, PixelSource(from_pillow(image))
 
 
 @cache
@@ -78,12 +90,12 @@ def withdrawn() -> frozenset[str]:
         return frozenset()
     # Under 'npu' we would be compared with ourselves.
     with settings.using("PIL"), report.muted():
-        images = [(image, PixelSource(from_pillow(image))) for image in (_noise(), _noise().convert("L"))]
+        example = cache(_example)
         differing = {
             step.operation
             for kernel in KERNELS.values()
             for step in kernel.examples
-            for image, source in images[: 1 + kernel.has_gray_twin]
+            for image, source in map(example, kernel.modes(step))
             if _levels_between(run([(source, (step,), AS_PICTURE, ())])[0], kernel.with_pillow(image, step))
             > kernel.bound
         }
@@ -95,6 +107,18 @@ def withdrawn() -> frozenset[str]:
         if not _decodes_alike(parse(_encoded(_noise(), progressive=True), "")):
             differing.add(DECODE_PROGRESSIVE)
     return frozenset(differing)
+
+
+@cache
+def drafts_alike(has_440_chroma: bool) -> bool:
+    """Apart from the rest, so that only those who draft wait for it."""
+    files = [file for file in example_files() if file.has_440_chroma == has_440_chroma]
+    kinds = ("RGB", 2), ("RGB", 4), ("RGB", 8), ("L", 1), ("L", 2)
+    with settings.using("PIL"):
+        return not any(
+            _levels_between(picture_from(draft.read((2, 1, 3, 4), 1)), draft.with_pillow().crop((2, 1, 5, 5)))
+            for draft in (DraftedJpegSource(file, *kind) for file in files for kind in kinds)
+        )
 
 
 def decodes_alike(jpeg: Jpeg) -> bool:

@@ -64,7 +64,7 @@ static PyObject *core_resize_tensor(PyObject *module, PyObject *args) {
     Planes in, out;
     int filter, single, fused, group, unrounded = false;
     PARSE("O&i(ppi)O&|p", parse_planes, &in, &filter, &single, &fused, &group, parse_planes, &out, &unrounded);
-    REQUIRE((filter == NEAREST || filter == BILINEAR || filter == BICUBIC) && group >= 0);
+    REQUIRE((filter == NEAREST || filter == BILINEAR || filter == BICUBIC || (filter == LANCZOS && !single)) && group >= 0);
     REQUIRE(in.count == out.count && in.first.depth == out.first.depth && out.first.stride >= row_size(&out.first));
     REQUIRE(!unrounded || (single && filter != NEAREST &&
                            ((uintptr_t)out.first.bytes | out.first.width | out.first.stride | out.spacing) % sizeof(float) == 0));

@@ -4,8 +4,6 @@
 
 #include "picture.h"
 
-INLINE int luma(uint32_t pixel) { return (red(pixel) * 19595 + green(pixel) * 38470 + blue(pixel) * 7471 + 32768) >> 16; }
-
 __attribute__((optimize("no-tree-vectorize"))) /* emulated gathers are slower than plain loads */
 void map_values(const Picture *in, const uint8_t *tables, const Picture *out) {
     if (in->depth == GRAY) {

@@ -34,9 +34,7 @@ void horizontal_pass(const Picture *in, const Taps *taps, const Picture *out) {
     int done = suits_vectors(taps) ? horizontal_vector_pass(in, taps, out) : 0;
     for (int y = 0; y < out->height; y++) {
         const uint8_t *row = bytes_of(in, y);
-        for (int x = done; x < out->width; x++)
-            row_of(out, y)[x] = rgb(weighted_sum(row, RGBX, taps, x), weighted_sum(row + 1, RGBX, taps, x),
-                                    weighted_sum(row + 2, RGBX, taps, x));
+        for (int i = done * RGBX; i < out->width * RGBX; i++) bytes_of(out, y)[i] = weighted_sum(row + i % RGBX, RGBX, taps, i / RGBX);
     }
 }
 

@@ -11,7 +11,7 @@
 #error "pixels are read as little-endian words"
 #endif
 
-/* A pixel's size in bytes: one value, or red, green, blue and a spare byte. */
+/* A pixel's size in bytes: one value, or red, green, blue and a spare byte, which may hold alpha. */
 enum { GRAY = 1, RGBX = 4 };
 
 /* A crop or a vertical flip is only a view. */
@@ -52,6 +52,7 @@ INLINE int red(uint32_t pixel) { return pixel & 255; }
 INLINE int green(uint32_t pixel) { return (pixel >> 8) & 255; }
 INLINE int blue(uint32_t pixel) { return (pixel >> 16) & 255; }
 INLINE uint32_t rgb(int r, int g, int b) { return (uint32_t)(r | g << 8 | b << 16) | 0xFF000000u; }
+INLINE int luma(uint32_t pixel) { return (red(pixel) * 19595 + green(pixel) * 38470 + blue(pixel) * 7471 + 32768) >> 16; }
 INLINE int clamp(int value, int low, int high) { return value < low ? low : value > high ? high : value; }
 
 /* A mask, not `?:`, which the compiler turns into branches that it then cannot vectorise. */
@@ -108,9 +109,21 @@ typedef struct {
 } Axis;
 
 void needed_span(const Axis *axis, int filter, int *start, int *stop);
-/* `in` holds exactly the needed spans of both axes. */
+/* `in` holds exactly the needed spans of both axes. With `premultiplies`, it is RGBX and the filter not NEAREST. */
 bool resample(const Picture *in, const Axis *x, const Axis *y, int filter, bool vertical_first, bool mirror,
-              const Picture *out);
+              bool premultiplies, const Picture *out);
+
+/* reduce.c. `premultiplies` needs RGBX. */
+#define LARGEST_BLOCK 256 /* in pixels, whose sum then fits 16 bits */
+bool reduce(const Picture *in, int across, int down, bool premultiplies, const Picture *out);
+
+/* alpha.c, of RGBX. `base` is a background's colour, with its alpha. */
+enum { PREMULTIPLY, UNPREMULTIPLY, UNPREMULTIPLY_GRAY, MAKE_OPAQUE, SPREAD_GRAY, MAKE_GRAY, CONVERSION_COUNT };
+void convert_alpha(const Picture *in, int conversion, const Picture *out);
+void composite_on(const Picture *in, uint32_t base, const Picture *out);
+void paste_on(const Picture *in, uint32_t base, const Picture *out); /* through its own alpha */
+void take_band(const Picture *in, int band, const Picture *out);     /* to GRAY */
+void store_with_alpha(const Picture *in, int pixel_size, uint8_t *out); /* 2 or 4 bytes; 4 may be in place */
 
 /* tensor_resize.c. A tensor's images, or its planes, where a pixel's depth is its 1 or 3 channels. */
 typedef struct {

@@ -25,12 +25,14 @@ struct Machine {
 
 OPERATION(store_pixels);
 OPERATION(store_interleaved);
+OPERATION(store_with_alpha);
 
 static int channels_of(const Picture *picture) { return picture->depth == GRAY ? 1 : 3; }
 static size_t area_of(const Picture *picture) { return (size_t)picture->width * picture->height; }
 static uint8_t *address(const Argument *a) { return (uint8_t *)(uintptr_t)a->l; }
 static bool holds(const Argument *memory, size_t size) { return memory[0].l && (size_t)memory[1].l == size; }
 static uint32_t color(const Argument *a) { return rgb(a[0].i & 255, a[1].i & 255, a[2].i & 255); }
+static uint32_t color_with_alpha(const Argument *a) { return color(a) ^ (uint32_t)(~a[3].i & 255) << 24; }
 
 static int become(Machine *m, Picture picture, void *memory) {
     free(m->memory);
@@ -50,6 +52,7 @@ static uint8_t *destination(const Machine *m, int (*store)(Machine *, const Argu
 #define RETURN_FILLED_AT_DEPTH(width, height, depth, work)                                   \
     NEEDS(is_side(width) && is_side(height));                                                \
     uint8_t *direct = destination(m, run_store_pixels, (size_t)(width) * (height) * (depth)); \
+    if (!direct && (depth) == RGBX) direct = destination(m, run_store_with_alpha, (size_t)(width) * (height) * RGBX); \
     const Picture made = direct ? dense(direct, width, height, depth) : allocate_picture(width, height, depth); \
     const Picture *out = &made;                                                              \
     bool allocated = made.bytes;                                                             \
@@ -160,20 +163,28 @@ static bool parse_axis(const Argument *a, int filter, int length, Axis *axis, in
     return *start >= 0 && *stop <= length;
 }
 
-/* Both axes, the filter, whether the vertical pass is first, and whether to mirror. */
+/* Both axes, the filter, whether the vertical pass is first, whether to mirror, and whether to premultiply. */
 OPERATION(resize) {
     Axis x, y;
     int left, right, top, bottom, filter = a[14].i;
     NEEDS(filter >= 0 && filter < FILTER_COUNT && parse_axis(a, filter, IN->width, &x, &left, &right) &&
           parse_axis(a + 7, filter, IN->height, &y, &top, &bottom));
+    NEEDS(!a[17].i || (IN->depth == RGBX && filter != NEAREST));
     const Picture needed = part_of(IN, left, top, right - left, bottom - top);
-    RETURN_FILLED(x.count, y.count, allocated = resample(&needed, &x, &y, filter, a[15].i, a[16].i, out));
+    RETURN_FILLED(x.count, y.count, allocated = resample(&needed, &x, &y, filter, a[15].i, a[16].i, a[17].i, out));
 }
 
-/* Left, top, right, bottom, the mode, and the fill. */
+/* A block's width and height, and whether to premultiply. */
+OPERATION(reduce) {
+    const int across = a[0].i, down = a[1].i;
+    NEEDS(across > 0 && down > 0 && across <= LARGEST_BLOCK / down && (!a[2].i || IN->depth == RGBX));
+    RETURN_FILLED((IN->width - 1) / across + 1, (IN->height - 1) / down + 1, allocated = reduce(IN, across, down, a[2].i, out));
+}
+
+/* Left, top, right, bottom, the mode, and the fill with its alpha. */
 OPERATION(pad) {
     NEEDS((a[0].i | a[1].i | a[2].i | a[3].i | a[4].i) >= 0 && a[4].i < PAD_MODE_COUNT);
-    RETURN_FILLED(IN->width + a[0].i + a[2].i, IN->height + a[1].i + a[3].i, pad(IN, a[0].i, a[1].i, a[4].i, color(a + 5), out));
+    RETURN_FILLED(IN->width + a[0].i + a[2].i, IN->height + a[1].i + a[3].i, pad(IN, a[0].i, a[1].i, a[4].i, color_with_alpha(a + 5), out));
 }
 
 /* Width, height, whether it is a perspective, the filter, the fill, and the matrix. */
@@ -245,6 +256,36 @@ OPERATION(box_blur) {
     RETURN_CHANGED(allocated = box_blur(IN, (float)a[0].f, (float)a[1].f, out));
 }
 
+/* Alpha and palettes */
+
+OPERATION(convert) {
+    NEEDS(IN->depth == RGBX && a[0].i >= 0 && a[0].i < CONVERSION_COUNT);
+    RETURN_CHANGED(convert_alpha(IN, a[0].i, out));
+}
+
+OPERATION(alpha_composite) {
+    NEEDS(IN->depth == RGBX);
+    RETURN_CHANGED(composite_on(IN, color_with_alpha(a), out));
+}
+
+OPERATION(paste) {
+    NEEDS(IN->depth == RGBX);
+    RETURN_CHANGED(paste_on(IN, color_with_alpha(a), out));
+}
+
+OPERATION(getchannel) {
+    NEEDS(IN->depth == RGBX && a[0].i >= 0 && a[0].i < RGBX);
+    RETURN_FILLED_AT_DEPTH(IN->width, IN->height, GRAY, take_band(IN, a[0].i, out));
+}
+
+OPERATION(apply_palette) {
+    uint32_t colors[256];
+    NEEDS(IN->depth == GRAY && a[0].size == sizeof colors);
+    memcpy(colors, a[0].bytes, sizeof colors);
+    RETURN_FILLED_AT_DEPTH(IN->width, IN->height, RGBX,
+                           for (int y = 0; y < IN->height; y++) look_up(bytes_of(IN, y), IN->width, colors, RGBX, bytes_of(out, y)));
+}
+
 /* Storing. Memory comes as an address and a size, because torch's headers would tie the build to one release. */
 
 OPERATION(store_pixels) {
@@ -252,10 +293,11 @@ OPERATION(store_pixels) {
     return store_pixels(IN, address(a)), DONE;
 }
 
+/* Four bytes for each pixel, or gray and alpha. */
 OPERATION(store_with_alpha) {
-    NEEDS(holds(a, area_of(IN) * IN->depth));
-    for (int y = 0; y < IN->height; y++) memcpy(address(a) + y * row_size(IN), bytes_of(IN, y), row_size(IN));
-    return DONE;
+    const int pixel_size = holds(a, area_of(IN) * RGBX) ? RGBX : 2;
+    NEEDS(IN->depth == RGBX && holds(a, area_of(IN) * pixel_size));
+    return store_with_alpha(IN, pixel_size, address(a)), DONE;
 }
 
 OPERATION(store_interleaved) {
@@ -307,14 +349,15 @@ const Operation OPERATIONS[] = {
     ROW(pixels, "p", true), ROW(array, "liiilll", true), ROW(decode, "biiiiiii", true),
     ROW(read_entry, ENTRY "iiii", true), ROW(recall, "", false), ROW(mark, "", true),
     ROW(crop, "iiii", false), ROW(vflip, "", false), ROW(hflip, "", false), ROW(transpose, "", false),
-    ROW(resize, AXIS AXIS "iii", true), ROW(pad, "iiiiiiii", true), ROW(warp, "iiiiiiiffffffff", true),
+    ROW(resize, AXIS AXIS "iiii", true), ROW(pad, "iiiiiiiii", true), ROW(warp, "iiiiiiiffffffff", true),
     ROW(point, "b", false), ROW(blend, "if", false), ROW(autocontrast, "", true), ROW(equalize, "", true),
     ROW(adjust_contrast, "f", true), ROW(channels, "i", true), ROW(adjust_saturation, "f", true),
     ROW(adjust_hue, "i", true), ROW(adjust_sharpness, "f", true), ROW(mix_with_gray, "fffi", true),
     ROW(shift_hue, "f", true), ROW(gaussian_blur, "bb", true), ROW(box_blur, "ff", true),
+    ROW(reduce, "iii", true), ROW(convert, "i", true), ROW(alpha_composite, "iiii", true), ROW(paste, "iiii", true),
+    ROW(getchannel, "i", true), ROW(apply_palette, "b", true), ROW(store_with_alpha, "ll", true),
     ROW(store_pixels, "ll", true), ROW(store_interleaved, "ll", true), ROW(store_planes, "llb", false),
     ROW(store_grays, "lli", true), ROW(write_entry, ENTRY "l", true), ROW(picture, "", true),
-    ROW(store_with_alpha, "ll", true),
     {NULL},
 };
 

@@ -7,8 +7,6 @@
 
 static const double SUPPORT[FILTER_COUNT] = {[LANCZOS] = 3, [BILINEAR] = 1, [BICUBIC] = 2, [BOX] = 0.5, [HAMMING] = 1};
 
-static double sinc(double x) { return x == 0 ? 1 : sin(x * M_PI) / (x * M_PI); }
-
 /* The order of operations, and Hamming's single-precision constants, decide the last bit. */
 INLINE double filter_at(int filter, double offset) {
     double x = fabs(offset);
@@ -129,19 +127,36 @@ static bool resample_nearest(const Picture *in, const Axis *x, const Axis *y, bo
     return true;
 }
 
+/* The first pass, on strips that are premultiplied as they are needed, and so stay in the processor's cache. */
+static bool premultiplied_pass(const Picture *in, const Taps *taps, bool is_vertical, const Picture *out) {
+    enum { COLUMNS = 64, ROWS = 8 };
+    const int length = is_vertical ? in->width : in->height, thickness = smaller(length, is_vertical ? COLUMNS : ROWS);
+    const Picture strip = allocate_picture(is_vertical ? thickness : in->width, is_vertical ? in->height : thickness, RGBX);
+    if (!strip.bytes) return false;
+    for (int next = 0; next < length; next += thickness) {
+        const int at = smaller(next, length - thickness), left = is_vertical ? at : 0, top = is_vertical ? 0 : at;
+        const Picture from = part_of(in, left, top, strip.width, strip.height);
+        const Picture to = part_of(out, left, top, is_vertical ? thickness : out->width, is_vertical ? out->height : thickness);
+        convert_alpha(&from, PREMULTIPLY, &strip);
+        if (is_vertical) vertical_pass(&strip, taps, &to);
+        else horizontal_pass(&strip, taps, &to);
+    }
+    free(strip.bytes);
+    return true;
+}
+
 bool resample(const Picture *in, const Axis *x, const Axis *y, int filter, bool vertical_first, bool mirror,
-              const Picture *out) {
+              bool premultiplies, const Picture *out) {
     if (filter == NEAREST) return resample_nearest(in, x, y, mirror, out);
     Taps across = {0}, down = {0};
     const Picture between =
         allocate_picture(vertical_first ? in->width : out->width, vertical_first ? out->height : in->height, in->depth);
     bool allocated = between.bytes && make_taps(x, filter, mirror, &across) && make_taps(y, filter, false, &down);
-    if (allocated && vertical_first) {
-        vertical_pass(in, &down, &between);
-        allocated = resample_rows(&between, &across, out);
-    } else if (allocated && (allocated = resample_rows(in, &across, &between))) {
-        vertical_pass(&between, &down, out);
-    }
+    if (allocated && premultiplies) allocated = premultiplied_pass(in, vertical_first ? &down : &across, vertical_first, &between);
+    else if (allocated && vertical_first) vertical_pass(in, &down, &between);
+    else if (allocated) allocated = resample_rows(in, &across, &between);
+    if (allocated && vertical_first) allocated = resample_rows(&between, &across, out);
+    else if (allocated) vertical_pass(&between, &down, out);
     free_taps(&across), free_taps(&down), free(between.bytes);
     return allocated;
 }

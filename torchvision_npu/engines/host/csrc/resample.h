@@ -1,9 +1,13 @@
 /* The passes that Pillow's resize and torch's are both made of. */
 #pragma once
 
+#include <math.h>
+
 #include "picture.h"
 
 #define WIDE_BITS 22
+
+INLINE double sinc(double x) { return x == 0 ? 1 : sin(x * M_PI) / (x * M_PI); }
 
 /* Two neighbouring weights, each `high * 256 + low`: vector units multiply 16-bit numbers fastest. */
 typedef struct {

@@ -9,6 +9,8 @@
      : x < 2            ? MULTIPLY_ADD(MULTIPLY_ADD(MULTIPLY_ADD(x, -0.5f, 2.5f), x, -4), x, 2) \
                         : 0)
 
+static int support_of(int filter) { return filter == BILINEAR ? 1 : filter == LANCZOS ? 3 : 2; }
+
 /* Output `i` sums `count[i]` inputs from `first[i]` on. Single-precision weights are held exactly. */
 typedef struct {
     Arithmetic arithmetic;
@@ -24,13 +26,13 @@ INLINE void place(const Weights *axis, int i, double low, double high) {
 
 INLINE void weigh_in_double(const Weights *axis, int filter, bool fused) {
     const double scale = (double)axis->inputs / axis->outputs, stretch = scale > 1 ? scale : 1, shrink = 1 / stretch;
-    const double reach = (filter == BILINEAR ? 1 : 2) * stretch;
+    const double reach = support_of(filter) * stretch;
     for (int i = 0; i < axis->outputs; i++) {
         double *weights = axis->weights + (size_t)i * axis->pitch, total = 0;
         place(axis, i, MULTIPLY_ADD(scale, i + 0.5, -reach), MULTIPLY_ADD(scale, i + 0.5, reach));
         for (int k = 0; k < axis->count[i]; k++) {
             double x = fabs((MULTIPLY_ADD(-scale, i + 0.5, axis->first[i] + k) + 0.5) * shrink);
-            total += weights[k] = FILTER_AT(x);
+            total += weights[k] = filter == LANCZOS ? (x < 3 ? sinc(x) * sinc(x / 3) : 0) : FILTER_AT(x);
         }
         for (int k = 0; k < axis->count[i]; k++) weights[k] /= total;
     }
@@ -60,7 +62,7 @@ INLINE void weigh_body(const Weights *shared, int filter) {
 VECTORISED(weigh, (const Weights *axis, int filter), (axis, filter))
 
 static bool make_weights(Weights *axis, int filter) {
-    axis->pitch = 2 * (int)ceil((filter == BILINEAR ? 1 : 2) * fmax((double)axis->inputs / axis->outputs, 1)) + 1;
+    axis->pitch = 2 * (int)ceil(support_of(filter) * fmax((double)axis->inputs / axis->outputs, 1)) + 1;
     axis->first = malloc(axis->outputs * sizeof(int)), axis->count = malloc(axis->outputs * sizeof(int));
     axis->weights = malloc((size_t)axis->outputs * axis->pitch * sizeof(double));
     if (!axis->first || !axis->count || !axis->weights) return false;

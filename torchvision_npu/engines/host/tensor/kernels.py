@@ -94,7 +94,7 @@ def _pad_example(step: steps.Pad, layout: Layout) -> Step:
 
 
 def _pad(step: steps.Pad, variant: None) -> Instructions:
-    return (("pad", step.left, step.top, step.right, step.bottom, 0, *map(int, step.fill)),)
+    return (("pad", step.left, step.top, step.right, step.bottom, 0, *map(int, step.fill), 255),)
 
 
 def _recoloring(run: Callable[..., None], step: Step, mixes: bool = False) -> TensorKernel:

@@ -48,7 +48,8 @@ def _empty_like(tensor: torch.Tensor, shape: tuple[int, ...], dtype: torch.dtype
 
 def example(step: steps.Resize, layout: Layout) -> Step:
     if not (
-        step.interpolation == "nearest" or (step.antialias and step.interpolation in ("bilinear", "bicubic"))
+        step.interpolation == "nearest"
+        or (step.antialias and step.interpolation in ("bilinear", "bicubic", "lanczos"))
     ):
         raise Declined("a resize without antialiasing")
     if layout.is_interleaved and layout.channels not in (1, 3):
@@ -82,6 +83,8 @@ def _resizes_floats_alike(interpolation: str, arithmetic: Any, is_interleaved: b
 @cache
 def arithmetics(interpolation: str) -> list[tuple[bool, bool, int]]:
     """With 16-bit weights, and then through single precision if any form of that matches this torch."""
+    if interpolation == "lanczos":  # only v2 has it, and never goes through floats
+        return [(False, False, 0), (False, True, 0)]
     if interpolation != "nearest":
         for fused, group in (True, 4), (False, 0), (True, 0), (True, 2), (True, 8), (True, 16):
             if all(

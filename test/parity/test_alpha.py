@@ -1,0 +1,223 @@
+"""Images with alpha, and palettes, on the host engine."""
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+from PIL import Image, ImageOps
+from support import compare, encode, noise, python
+from torchvision import transforms
+from torchvision.transforms import functional as v1
+from torchvision.transforms import v2
+
+from torchvision_npu.deferred.image import defer, pixels_of
+
+SIZE = 331, 270
+both_modes = pytest.mark.parametrize("mode", ["RGBA", "LA"])
+
+
+def picture(mode, size=SIZE):
+    """A third is clear, and a third opaque."""
+    values = np.random.default_rng(0).integers(0, 256, (*size[::-1], len(mode)))
+    values[..., -1] = np.clip(values[..., -1] * 3 - 256, 0, 255)
+    return Image.frombytes(mode, size, values.astype(np.uint8).tobytes())
+
+
+def every_pair():
+    """Each level under each alpha."""
+    level, alpha = np.mgrid[:256, :256].astype(np.uint8)
+    return Image.frombytes("RGBA", (256, 256), np.dstack([level, ~level, level // 2, alpha]).tobytes())
+
+
+def recorded(image):
+    """The same pixels, deferred under 'npu'."""
+    return ImageOps.mirror(defer(image) if torchvision.get_image_backend() == "npu" else image)
+
+
+@both_modes
+@pytest.mark.parametrize("resample", range(6))
+@pytest.mark.parametrize("size", [(200, 150), (330, 61), (401, 270), (331, 300), (131, 130)])
+def test_resize(mode, resample, size):
+    compare(lambda: recorded(picture(mode)).resize(size, resample), ["resize"])
+    compare(lambda: picture(mode).resize(size, resample), ["resize"] * bool(resample))
+
+
+@both_modes
+@pytest.mark.parametrize("turn", Image.Transpose)
+def test_geometry_around_a_resize(mode, turn):
+    def job():
+        image = recorded(picture(mode)).crop((5, 9, 250, 260)).transpose(turn)
+        return [image.resize(size).transpose(turn).crop((1, 0, 3, 3)) for size in ((150, 140), (240, 3))]
+
+    compare(job, ["crop", "resize"])
+
+
+@pytest.mark.parametrize("before", ["RGB", "L", "RGBA", "LA"])
+@pytest.mark.parametrize("after", ["RGB", "L", "RGBA", "LA"])
+def test_convert(before, after):
+    def job():
+        image = recorded(picture("RGBA").convert(before)).convert(after)
+        assert bool(pixels_of(image)) == (torchvision.get_image_backend() == "npu")
+        return image, image.convert("RGBA"), image.convert("RGB").convert("RGBA")
+
+    compare(job, ["hflip"])
+
+
+def test_premultiplying_is_exact_for_every_level_and_alpha():
+    compare(lambda: recorded(every_pair()).convert("RGBa").tobytes(), ["convert"])
+    # A sharp filter leaves levels above their alpha.
+    compare(lambda: every_pair().resize((700, 300), Image.Resampling.LANCZOS), ["convert"])
+
+
+@pytest.mark.parametrize("transparency", [None, 3, bytes(range(200))])
+def test_a_palette_is_applied(transparency):
+    def job():
+        image = noise(*SIZE).quantize(200)
+        image.info = {} if transparency is None else {"transparency": transparency}
+        image = v1.hflip(image)
+        earlier = image.copy()
+        return image.convert("RGBA"), image.im.getpalettemode(), earlier.im.getpalettemode()
+
+    compare(job, ["apply_palette"])
+    compare(lambda: v1.hflip(noise(*SIZE).quantize(200)).convert("RGB"), ["apply_palette"])
+
+
+@pytest.mark.parametrize(
+    "color", ["white", (9, 200, 77, 255), (9, 200, 77, 130), (9, 200, 77, 1), (1, 2, 3, 0), 0]
+)
+def test_alpha_composite(color):
+    def job():
+        image, whole, larger = (
+            every_pair(),
+            Image.new("RGBA", (256, 256), color),
+            Image.new("RGBA", SIZE, color),
+        )
+        flat = Image.alpha_composite(whole, image)
+        whole.alpha_composite(image)
+        larger.alpha_composite(image, (30, 7), (1, 2))
+        return flat, flat.convert("RGB"), whole, larger
+
+    assert compare(job, ["alpha_composite"]).calls("alpha_composite") == 4
+
+
+@both_modes
+@pytest.mark.parametrize("canvas_mode", ["RGB", "RGBA", "LA"])
+@pytest.mark.parametrize("mask", ["image", "image.split()[-1]", "image.getchannel('A')", "None"])
+@pytest.mark.parametrize("corner", [None, (3, 8)])
+def test_paste(mode, canvas_mode, mask, corner):
+    def job():
+        image = recorded(every_pair().convert(mode))
+        canvas = Image.new(canvas_mode, SIZE if corner else image.size, color="#30c0f080")
+        canvas.paste(image, corner, mask=eval(mask))
+        assert bool(pixels_of(canvas)) == (torchvision.get_image_backend() == "npu")
+        return canvas
+
+    compare(job, ["paste"] * (mask != "None"))
+
+
+def test_another_mask_is_left_to_pillow():
+    def job():
+        image, canvases = recorded(picture("RGBA")), [Image.new("RGB", SIZE, "red") for _ in range(2)]
+        drawn_on = image.getchannel("A")
+        drawn_on.putpixel((0, 0), 99)
+        canvases[0].paste(image.copy(), mask=image.split()[0])
+        canvases[1].paste(image, mask=drawn_on)
+        return canvases
+
+    compare(job, declines={"paste"})
+
+
+def test_a_canvas_is_seen_through_an_earlier_pixel_access():
+    def job():
+        canvas = Image.new("RGB", SIZE, "red")
+        access = canvas.load()
+        canvas.paste(recorded(noise(*SIZE)))
+        return access[5, 5]
+
+    compare(job)
+
+
+@both_modes
+@pytest.mark.parametrize("size", [(200, 150), (1, 1), (1, 9)])
+def test_arrays_and_tensors(mode, size):
+    def job():
+        conversions = np.asarray, Image.Image.tobytes, Image.Image.histogram, Image.Image.split
+        tensors = [
+            convert(picture(mode).resize(size))
+            for convert in (v1.to_tensor, v1.pil_to_tensor, v2.functional.to_image)
+        ]
+        return (
+            tensors,
+            [it.stride() for it in tensors],
+            [it(picture(mode).resize(size)) for it in conversions],
+        )
+
+    compare(job, ["resize", "to_tensor"])
+
+
+@both_modes
+@pytest.mark.parametrize("api", [transforms, v2])
+def test_transforms(mode, api):
+    recipe = api.Compose(
+        [
+            api.RandomResizedCrop(160),
+            api.RandomHorizontalFlip(1),
+            api.Pad(3, fill=(9,) * len(mode)),
+            api.Resize(140, api.InterpolationMode.LANCZOS),
+            api.CenterCrop(130),
+            api.PILToTensor(),
+        ]
+    )
+    compare(lambda: recipe(recorded(picture(mode))), ["crop", "resize", "hflip", "pad"])
+    compare(lambda: recipe(picture(mode)), ["resize", "hflip", "pad"], declines=api is not v2)
+
+
+@pytest.mark.parametrize("padding_mode", ["edge", "reflect", "symmetric"])
+def test_padding_from_the_picture(padding_mode):
+    compare(lambda: v1.pad(picture("RGBA"), [1, 2, 3, 4], padding_mode=padding_mode), ["pad"])
+
+
+@both_modes
+@pytest.mark.parametrize("start", [lambda image: image, recorded])
+def test_colours_and_warps_are_pillows(mode, start):
+    calls = (
+        lambda image: v1.adjust_brightness(image, 1.3),
+        lambda image: v1.adjust_contrast(image, 1.3),
+        lambda image: v1.rotate(image, 9, v1.InterpolationMode.BILINEAR),
+        lambda image: image.point(lambda level: level // 2),
+    )
+    compare(lambda: [call(start(picture(mode))) for call in calls], declines=True)
+
+
+def test_a_small_ordinary_image_is_left_alone():
+    assert not compare(lambda: picture("RGBA", (60, 50)).resize((30, 30)).convert("RGB")).rows
+
+
+def test_alpha_on_the_way_from_a_jpeg_to_a_batch(tmp_path):
+    (path := tmp_path / "a.jpg").write_bytes(encode(noise(*SIZE)))
+
+    def job():
+        def sample(index):
+            image = ImageOps.pad(Image.open(path).convert("RGBA"), (280, 280), color=(0, 0, 0, 99))
+            return v1.to_tensor(
+                Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
+            )
+
+        dataset = type("Samples", (), {"__len__": lambda self: 2, "__getitem__": lambda self, i: sample(i)})
+        return list(torch.utils.data.DataLoader(dataset(), 2))
+
+    compare(job, ["decode", "resize", "pad", "alpha_composite"])
+
+
+def test_a_huge_resize_needs_no_more_memory_than_stock():
+    script = """
+        import resource, sys, torchvision_npu
+        from PIL import Image
+
+        image = Image.new("RGBA", (7000, 6000), (1, 2, 3, 4))
+        torchvision_npu.set_image_backend(sys.argv[1])
+        image.resize((1400, 1200)).convert("RGB").tobytes()
+        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+    """
+    ours, stock = (int(python(script, backend).stdout) for backend in ("npu", "PIL"))
+    assert ours < 1.1 * stock
