@@ -320,6 +320,22 @@ def test_looking_ahead_leaves_a_samplers_random_numbers_in_order(folder):
     assert run("npu") == run("PIL")
 
 
+def test_a_worker_may_wait_for_the_step_on_the_batch_before(folder):
+    steps = [multiprocessing.Event() for _ in range(6)]
+
+    class Gated(ImageFolder):
+        def __getitem__(self, index):
+            assert index < 2 or steps[index // 2 - 1].wait(30), "the loop was kept from its batch"
+            return super().__getitem__(index)
+
+    torchvision.set_image_backend("npu")
+    with profile() as seen:
+        for step, (images, _) in zip(steps, DataLoader(Gated(folder, TRAIN), 2, num_workers=2)):
+            images.npu()
+            step.set()
+    assert steps[-1].is_set() and seen.calls("decode", "dvpp")
+
+
 def test_abandoned_iterators_leave_nothing_behind(folder, tmp_path):
     def held():
         return Counter(

@@ -109,6 +109,18 @@ def test_to_tensor_takes_the_loaders_shape():
     assert_close(actual, pixels(1) / 255, FLOAT_ROUNDING)
 
 
+@both_apis
+def test_a_crop_is_a_view_unless_dvpp_is_asked_for(F, monkeypatch):
+    monkeypatch.delenv("TORCHVISION_NPU_ENGINE")
+    image = pixels().npu()
+    with profile() as seen:
+        for crop in F.crop(image, 3, 5, 21, 33), F.center_crop(image, [20, 30]), *F.five_crop(image, [8, 8]):
+            image.zero_()
+            crop.fill_(1)
+            assert image.cpu().sum() == crop.numel()
+    assert routes(seen) == {"stock"}
+
+
 def test_center_crop_of_a_batch():
     x = torch.randint(0, 256, (4, 3, 480, 960), dtype=torch.uint8)
     run_both(lambda x: torchvision.transforms.functional.center_crop(x, (100, 200)), x, 0, "dvpp")

@@ -79,7 +79,10 @@ def test_whole_clip(clip, name):
 
 @pytest.mark.parametrize("name", clips.COLOURS)
 def test_the_streams_own_colour_matrix_and_range(clip, name):
-    assert_on_dvpp(lambda: read(clip(name), output_format="TCHW"), reference(clip(name), "dvpp"))
+    if "smpte170m" in name or int(clips.av.__version__.partition(".")[0]) > 15:
+        assert_on_dvpp(lambda: read(clip(name), output_format="TCHW"), reference(clip(name)))
+    else:
+        assert_on_host(clip(name), "ignores the stream's colour matrix")
 
 
 @pytest.mark.parametrize("name", [*clips.FOR_DVPP, "intra-refresh.mp4"])
@@ -332,7 +335,7 @@ def test_a_loader_gets_the_hosts_frames_on_the_cpu(clip, options):
     path = clip("b-frames.mp4")
     with profile() as seen:
         (batch,) = torch.utils.data.DataLoader(Clips([path]), **options)
-    assert batch.is_cpu and torch.equal(batch[0].permute(0, 3, 1, 2), reference(path, "host"))
+    assert batch.is_cpu and torch.equal(batch[0].permute(0, 3, 1, 2), reference(path))
     assert seen.calls("read_video", "host") == 1 and read(path).device.type == "npu"
 
 
@@ -340,7 +343,7 @@ def test_ascend_950_leaves_video_to_the_host(clip, simulator, monkeypatch):
     monkeypatch.setenv("NPU_SIMULATOR_CHIP", "Ascend950PR")
     with profile() as seen:
         frames = read(clip("b-frames.mp4"), output_format="TCHW")
-    assert frames.device.type == "npu" and torch.equal(frames.cpu(), reference(clip("b-frames.mp4"), "host"))
+    assert frames.device.type == "npu" and torch.equal(frames.cpu(), reference(clip("b-frames.mp4")))
     assert clips.routes(seen) == {("host", "this chip is not known to have a video decoder")}
 
 

@@ -148,3 +148,14 @@ def test_a_long_chain_is_finished_on_the_host(rng):
         assert assert_same("nms", boxes, -left, 0.3).tolist() == list(range(0, 100, 2))
     (row,) = profile.rows
     assert row.engine == "stock" and "chain" in row.reason
+
+
+@pytest.mark.parametrize("value", [torch.inf, torch.nan])
+def test_a_sample_outside_the_map_is_not_spoilt_by_its_edge(value):
+    image = torch.rand(1, 1, 4, 4)
+    image[..., -1, -1] = value
+    box = torch.tensor([[0.0, 9, 9, 12, 12]])
+    assert_same("roi_align", image, box, 1.0, 2, 2, 2, False)
+    far, ones = torch.full((1, 2, 4, 4), 9.0), torch.ones(1, 1, 4, 4)
+    weight, bias = torch.ones(1, 1, 1, 1), torch.zeros(1)
+    assert_same("deform_conv2d", image, weight, far, ones, bias, 1, 1, 0, 0, 1, 1, 1, 1, True)

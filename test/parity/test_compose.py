@@ -168,6 +168,7 @@ def test_a_scripts_own_resize_is_called(monkeypatch):
 @pytest.mark.parametrize("name", ["crop", "resize", "transpose"])
 def test_a_scripts_wrapper_on_pillow_is_called(api, name, is_first):
     transform = api.Compose([api.RandomResizedCrop(20, antialias=True), api.RandomHorizontalFlip(1)])
+    compare(lambda: transform(opened()), ["hflip"])  # the self-check must not be the first to meet the wrapper
 
     def job():
         patches_after = is_first and torchvision.get_image_backend() == "npu"
@@ -257,5 +258,5 @@ def test_a_batch_of_any_samples_takes_one_call_to_the_core(threads, monkeypatch,
         declines={"decode"},
     )
     assert 33 in counts
-    assert (profile.calls("decode", "host"), profile.calls("resize", "host")) == (31, 33), str(profile)
+    assert (profile.calls("decode", "host"), profile.calls("resize", "host")) == (32, 33), str(profile)
     assert profile.calls("to_tensor", "host") == 33

@@ -7,7 +7,7 @@ import pytest
 import torchvision
 from PIL import Image
 from support import DATA, DOG, BackendProbe, assert_same, compare, python, stock
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset
 from torchvision import datasets
 from torchvision import transforms as T
 from torchvision.datasets import DatasetFolder, ImageFolder, folder
@@ -139,3 +139,22 @@ def test_a_mixins_loader_is_found():
         pass
 
     assert Mixed("root").loader() == "mine" and not hasattr(datasets.VisionDataset("root"), "loader")
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_default_loader_gives_images_in_a_datasets_own_threads(workers):
+    paths = sorted(map(str, DATA.rglob("*.jpg")))[:2]
+
+    class Pairs(Dataset):
+        def __len__(self):
+            return 2
+
+        def __getitem__(self, index):
+            with ThreadPoolExecutor(2) as pool:
+                return [isinstance(image, Image.Image) for image in pool.map(folder.default_loader, paths)]
+
+    torchvision.set_image_backend("npu")
+    with ThreadPoolExecutor(1) as pool:
+        assert Pairs()[0] == [True, True]
+        assert list(DataLoader(Pairs(), None, num_workers=workers)) == [[True, True]] * 2
+        assert pool.submit(folder.default_loader, paths[0]).result().shape[:2] == (1, 3)

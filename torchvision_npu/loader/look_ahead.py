@@ -12,6 +12,12 @@ from .containers import map_leaves
 from .late_batch import Shipment, shipment_of
 
 is_supported = False  # whether torch's iterator keeps the state that this file reads
+# In seconds. The next result may depend on the training step that has yet to get this one.
+_PATIENCE, _GLANCE = 2.0, 1e-3
+
+
+class _NotYet(Exception):
+    pass
 
 
 def _shipment_in(data: Any) -> Shipment | None:
@@ -26,6 +32,7 @@ class LookAhead:
     def __init__(self, iterator: Any) -> None:
         self._iterator = weakref.ref(iterator)  # a cycle would keep an abandoned iterator's workers alive
         self._peeked: list[tuple[Any, ...]] | None = None
+        self._patience = _PATIENCE
 
     @torch.compiler.disable
     def __call__(self, data: Any, *worker: Any) -> Any:
@@ -38,19 +45,27 @@ class LookAhead:
             self._start_next(iterator)
         return data
 
+    def _get_data(self) -> Any:
+        has_arrived, data = self._iterator()._try_get_data(self._patience)  # type: ignore[union-attr]
+        if not has_arrived:
+            self._patience = _GLANCE
+            raise _NotYet
+        return data
+
     def _start_next(self, iterator: Any) -> None:
         """Waits for the next result and puts it back, so the device builds it while the model runs.
 
         torch has not processed it. So a worker's error and the sampler's next draw keep their order.
         """
         peeked = self._peeked = []
+        iterator._get_data = self._get_data
         try:
             iterator._next_data()
             data, *worker = peeked.pop()
             index = iterator._rcvd_idx = min(iterator._task_info, default=iterator._send_idx) - 1
             iterator._task_info[index] = worker[0] if worker else 0, data
-        except StopIteration:
-            pass  # the iterator will say so again
+        except (StopIteration, _NotYet):
+            pass  # the iterator will find that out again
         except Exception as error:  # a dead worker, which torch reports only once
             _raise_at_next_batch(vars(iterator), error.with_traceback(None))
         else:
@@ -58,6 +73,7 @@ class LookAhead:
                 shipment.build_ahead()  # its error is raised now: the training step's work would be dropped
         finally:
             self._peeked = None
+            del iterator._get_data
 
 
 def _raise_at_next_batch(state: dict[str, Any], error: Exception) -> None:
@@ -74,5 +90,6 @@ def _may_look_ahead(iterator: Any) -> bool:
     return (
         getattr(code, "co_filename", None) == dataloader.__file__
         and getattr(iterator, "_in_order", True)
+        and "_get_data" not in vars(iterator)
         and iterator._prefetch_factor * iterator._num_workers > 1  # or the one worker would idle
     )

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from ._chunks import chunks, working_dtype
-from ._rows import Corners, blend, corners, gather, spread
+from ._rows import Corners, blend, corners, spread
 
 
 class _Points(NamedTuple):
@@ -47,7 +47,7 @@ def forward(features: Tensor, shapes: Tensor, starts: Tensor, locations: Tensor,
     table = features.flatten(0, 1).contiguous()
     output = table.new_zeros(batch, anchors, table.shape[1], dtype=working_dtype(table))
     for points in _visible(features, shapes, starts, locations, weights):
-        samples = blend(gather(table, points.around.rows).to(output.dtype), points.around.weights())
+        samples = blend(points.around.values(table).to(output.dtype), points.around.weights())
         weighted = samples.unflatten(2, (groups, -1)).mul_(points.weights[..., None])
         output.flatten(0, 1).index_add_(0, points.anchors, weighted.sum(1).flatten(1))
     return output.to(features.dtype)
@@ -64,7 +64,7 @@ def backward(
         rows, bilinear = points.around.rows, points.around.weights()
         upstream = grad.index_select(0, points.anchors).unflatten(1, (1, groups, -1))
         spread(grad_features.flatten(0, 1), rows, bilinear, (upstream * points.weights[..., None]).flatten(2))
-        values = gather(table, rows).to(dtype).unflatten(3, (groups, -1))
+        values = points.around.values(table).to(dtype).unflatten(3, (groups, -1))
         by_group = values.mul_(upstream[:, None]).sum(4)
         grad_weights.flatten(0, 3)[points.places] = (by_group * bilinear[..., None]).sum(2)
         by_corner = (by_group * points.weights[:, :, None]).sum(3)

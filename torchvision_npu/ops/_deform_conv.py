@@ -11,7 +11,7 @@ from torch import Tensor
 from ..engines.dvpp.native_ops import Convolution
 from ._arguments import Arguments
 from ._chunks import chunks, dense, widened, working_dtype
-from ._rows import Corners, blend, corners, gather, spread
+from ._rows import Corners, blend, corners, spread
 
 
 def checked(*args: Any) -> Convolution:
@@ -99,7 +99,7 @@ def deform_conv2d(*args: Any) -> Tensor:
         table = _table(conv)
         filters = widened(conv.weight).flatten(1).unflatten(0, (conv.groups, -1))
         for part, around, mask in _samples(conv):
-            columns = _columns(blend(gather(table, around.rows), around.weights() * mask), conv.groups)
+            columns = _columns(blend(around.values(table), around.weights() * mask), conv.groups)
             output[part] += torch.bmm(columns, filters.transpose(1, 2)).transpose(0, 1).flatten(1)
     return _by_channel(output, shape, conv.input.dtype)
 
@@ -118,7 +118,7 @@ def deform_conv2d_backward(grad: Tensor, *args: Any) -> tuple[Tensor, ...]:
     grad_table, grad_filters = torch.zeros_like(table), table.new_zeros(filters.shape)
     grad_offsets, grad_masks = table.new_empty(*layout, 2), table.new_empty(layout)
     for part, around, mask in _samples(conv):
-        values, weights = gather(table, around.rows), around.weights()
+        values, weights = around.values(table), around.weights()
         columns = _columns(blend(values, weights * mask), conv.groups)
         grad_filters += torch.bmm(grads[:, part].transpose(1, 2), columns)
         grad_columns = torch.bmm(grads[:, part], filters).transpose(0, 1)

@@ -88,7 +88,7 @@ def _average(input: Tensor, regions: Regions, axes: list[Axis]) -> Tensor:
     for some in taps(regions.images, axes[0], axes[1], regions.table_shape, input.device):
         total = table.new_zeros(())
         for rows, weights in some.pieces(table.shape[1]):
-            total = total + blend(gather(table, rows), weights)
+            total = total + blend(gather(table, rows, weights == 0), weights)
         output[some.boxes] = total.permute(0, 3, 1, 2).to(output.dtype)
     return output
 

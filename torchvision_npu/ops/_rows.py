@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 
-def gather(table: Tensor, rows: Tensor) -> Tensor:
-    """[..., T] rows give [..., T, C] values."""
-    return table.index_select(0, rows.reshape(-1)).view(*rows.shape, table.shape[1])
+def gather(table: Tensor, rows: Tensor, unwanted: Tensor | None = None) -> Tensor:
+    """[..., T] rows give [..., T, C] values. Unwanted ones are 0: a weight of 0 would not stop a NaN."""
+    values = table.index_select(0, rows.reshape(-1)).view(*rows.shape, table.shape[1])
+    return values if unwanted is None else values.masked_fill_(unwanted.unsqueeze(-1), 0)
 
 
 def blend(values: Tensor, weights: Tensor) -> Tensor:
@@ -32,6 +33,9 @@ class Corners(NamedTuple):
     along_x: Tensor
     slope_y: Tensor  # the derivative of `along_y`
     slope_x: Tensor
+
+    def values(self, table: Tensor) -> Tensor:
+        return gather(table, self.rows, _outer(self.slope_y, self.slope_x) == 0)  # no slope, outside the map
 
     def weights(self) -> Tensor:
         return _outer(self.along_y, self.along_x)

@@ -142,6 +142,8 @@ PATCHES = [
         "is_supported",
         f"{_WITH_WORKERS}._process_data",
         f"{_WITH_WORKERS}._next_data",
+        f"{_WITH_WORKERS}._get_data",
+        f"{_WITH_WORKERS}._try_get_data",
         require=_require_for_look_ahead,
     ),
     _feature(

@@ -7,9 +7,10 @@ import os
 import pkgutil
 import re
 import sys
+import threading
 from typing import Any, Callable
 
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, get_worker_info
 from torchvision.datasets import VisionDataset, folder
 
 from .. import settings
@@ -43,11 +44,8 @@ def _load_image(path: Any) -> Any:
     return _STOCK_LOADER(path)
 
 
-def _is_for_a_dataset() -> bool:
-    """Whether a loader, or a dataset's method, is among the callers. A dataset need not be a `Dataset`."""
-    if not fetch.current().is_idle:
-        return True
-    frame: Any = sys._getframe(2)
+def _is_in_a_dataset(frame: Any) -> bool:
+    """A dataset need not be a `Dataset`."""
     while frame:
         code = frame.f_code
         if _MAKES_SAMPLES.search(getattr(code, "co_qualname", code.co_name)):
@@ -56,6 +54,15 @@ def _is_for_a_dataset() -> bool:
             return True
         frame = frame.f_back
     return False
+
+
+def _is_for_a_dataset() -> bool:
+    """Whether a loader or a dataset's method is among the callers, or may be waiting for this thread."""
+    if not fetch.current().is_idle or get_worker_info() is not None:
+        return True
+    if threading.current_thread() is threading.main_thread():
+        return _is_in_a_dataset(sys._getframe(2))
+    return any(map(_is_in_a_dataset, sys._current_frames().values()))
 
 
 class DefaultLoader:

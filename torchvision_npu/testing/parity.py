@@ -186,13 +186,15 @@ def on_device() -> Iterator[Outcome]:
     yield on_both(
         "erase", lambda x: F.erase(x, 3, 5, 21, 33, torch.tensor([[[7.0]]])), pixels, ROWS[Erase].bound
     )
-    for case in CASES:
-        is_bounded = not (case.only_fast and is_fast)
-        yield on_both(
-            f"{case.name} (uint8)", partial(case.call, F), pixels, case.bound if is_bounded else None
-        )
-        if case.takes_float:
-            bound = case.float_bound if is_bounded else None
-            yield on_both(f"{case.name} (float32)", partial(case.call, F), floats, bound)
+    # By name, the engine also runs what `auto` gives it only within a batch.
+    with mock.patch.dict(os.environ, TORCHVISION_NPU_ENGINE=engine.name):
+        for case in CASES:
+            is_bounded = not (case.only_fast and is_fast)
+            yield on_both(
+                f"{case.name} (uint8)", partial(case.call, F), pixels, case.bound if is_bounded else None
+            )
+            if case.takes_float:
+                bound = case.float_bound if is_bounded else None
+                yield on_both(f"{case.name} (float32)", partial(case.call, F), floats, bound)
     if engine.name == "dvpp":
         yield from _coding(device)

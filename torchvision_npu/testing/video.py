@@ -90,23 +90,12 @@ def _write(case: _Case, path: str) -> None:
         container.mux(stream.encode())
 
 
-def reference(path: str, engine: str) -> torch.Tensor:
-    """[T, 3, H, W]. The host equals PyAV, whose older releases take every colour matrix for BT.601.
-
-    DVPP follows the stream's matrix, as FFmpeg's filters do in every release.
-    """
+def reference(path: str) -> torch.Tensor:
+    """PyAV's frames, as [T, 3, H, W]."""
     import av
 
     with av.open(path) as container:
         frames: list[Any] = list(container.decode(video=0))
-        if engine == "dvpp":
-            graph = av.filter.Graph()
-            source = graph.add_buffer(template=container.streams.video[0])
-            to_rgb = graph.add("scale", "flags=bilinear"), graph.add("format", "rgb24")
-            graph.link_nodes(source, *to_rgb, graph.add("buffersink")).configure()
-            for index, frame in enumerate(frames):
-                graph.push(frame)
-                frames[index] = graph.pull()
     pixels = np.stack([frame.to_ndarray(format="rgb24") for frame in frames])
     return torch.from_numpy(pixels).permute(0, 3, 1, 2)
 
@@ -130,7 +119,7 @@ def _compare(name: str, read: Callable[[], torch.Tensor], path: str, part: slice
             name, "failed", math.inf, 0, perf_counter() - started, f"{type(error).__name__}: {error}"
         )
     seconds, row = perf_counter() - started, profile.rows[0]
-    expected = reference(path, row.engine)[part]
+    expected = reference(path)[part]
     bound = _DVPP_BOUND if row.engine == "dvpp" else 0
     if frames.shape != expected.shape:
         note = f"the shape is {list(frames.shape)}, not {list(expected.shape)}"

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import av
+import numpy as np
 import torch
 from av.bitstream import BitStreamFilterContext
 
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 
 _DEVICE = "npu"
 _FULL_RANGE = 2
+_NOT_BT601 = 1, 9  # BT.709 and BT.2020
 
 
 def is_wanted() -> bool:
@@ -31,6 +34,14 @@ def _is_open() -> bool:
     """What a loader fetches is on the CPU until the script moves it."""
     is_direct = is_wanted() and fetch.current().is_idle and selection.engine_for_loading() is not None
     return is_direct and selection.opened().name == "dvpp"
+
+
+@cache
+def _pyav_heeds(colour_space: int) -> bool:
+    """Older releases convert every stream as BT.601, and their frames are stock's."""
+    marked, plain = (av.VideoFrame.from_ndarray(np.full((24, 16), 90, np.uint8), "yuv420p") for _ in range(2))
+    marked.colorspace = colour_space
+    return not np.array_equal(marked.to_ndarray(format="rgb24"), plain.to_ndarray(format="rgb24"))
 
 
 def _format(clip: Clip, plan: Plan) -> vdec_limits.Format:
@@ -61,6 +72,8 @@ def decode(clip: Clip, plan: Plan, planar: bool) -> torch.Tensor:
         raise Declined("this chip is not known to have a video decoder")
     video = _format(clip, plan)
     vdec_limits.require_decodable(video)
+    if video.colour_space in _NOT_BT601 and not _pyav_heeds(video.colour_space):
+        raise Declined("this PyAV ignores the stream's colour matrix")
     if len(plan.sequence_sets) > 1:
         raise Declined("the stream's format changes on the way")
 

@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 
 from ... import report, settings
-from ...records.steps import Steps
+from ...records.steps import Crop, Steps
 from ...sources.jpeg_header import DAMAGED, END_OF_IMAGE, Jpeg
 from .. import CANNOT_CHECK, DAMAGE_AND_CURE, Compressed, Declined, Launch, Planner, Unusable
 from ..host import engine as host
@@ -140,6 +140,8 @@ class DvppEngine:
     def run(self, tensor: torch.Tensor, steps: Steps) -> torch.Tensor:
         started: float | None = perf_counter()
         *leading, channels, height, width = tensor.shape
+        if all(type(step) is Crop for step in steps) and settings.requested_engine() != _NAME:
+            raise Declined(limits.VIEW)
         count = tensor.numel() // (channels * height * width)
         launches = planning.plan(self.operators, steps, channels, (height, width), tensor.dtype, count)
         if tensor.is_floating_point() and any(table.ROWS[type(step)].needs_unit_range for step in steps):

@@ -83,6 +83,7 @@ EVERY_CALL = (
     Limit("a dtype other than uint8 and float32", lambda call: call.dtype in (torch.uint8, torch.float32)),
     Limit("a channel count other than 1 and 3", lambda call: call.channels in (1, 3)),
 )
+VIEW = "torchvision's crop is a view, which costs nothing"
 OUTSIDE_UNIT_RANGE = "float values outside [0, 1]"
 
 SMALL = _range((4, 6), (8192, 4096))

@@ -21,6 +21,7 @@ With `TORCHVISION_NPU_PRECISION=fast`, DVPP also takes the cases in the last col
 Sizes are width x height. These are never given to DVPP either:
 
 - A tensor with {" or ".join(limit.reason for limit in limits.EVERY_CALL)}.
+- A crop alone, which in torchvision is a view, unless `TORCHVISION_NPU_ENGINE=dvpp`.
 - A progressive, CMYK, truncated or non-JPEG file.
 - A JPEG whose data is damaged, unless `TORCHVISION_NPU_ENGINE=dvpp`.
 
