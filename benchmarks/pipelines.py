@@ -81,7 +81,7 @@ ROWS = {
     "32x32-arrays": Benchmark(2, batches=30),
     "tiny-tensors": Benchmark(1, batches=30),
     "declined-tensors": Benchmark(1, batches=30),
-    "declined-images": Benchmark(1, batches=10),
+    "small-rgba": Benchmark(1, batches=10),
 }
 
 

@@ -57,7 +57,7 @@ def test_the_cache_is_no_cure_for_a_format_that_it_does_not_hold(npu, opener):
 
 def test_an_image_with_alpha(npu):
     image = noise(300, 300).convert("RGBA")
-    lines = printed(lambda: T.Resize(20)(image))
+    lines = printed(lambda: T.ColorJitter(contrast=(2, 2))(image))
     assert lines[0] == "Accelerated: nothing." and '.convert("RGB")' in lines[-1]
 
 

@@ -102,7 +102,7 @@ workload("video-normalize")(partial(_clips, v2.Normalize(MEAN, STD)))
 workload("video-resize")(partial(_clips, v2.Resize((256, 384), antialias=True)))
 
 
-@workload("declined-images", layouts.rgba_pngs)
+@workload("small-rgba", layouts.rgba_pngs)
 def transparent_images(root: Path, **options: Any) -> DataLoader:
     return DataLoader(
         opened(root, transforms.Compose(training_recipe(64).transforms[:-1]), "RGBA"), **options

@@ -72,7 +72,7 @@ USES = {
 @pytest.mark.parametrize("workers", [0, 1])
 @pytest.mark.parametrize("use", USES)
 def test_code_after_the_conversion_sees_an_ordinary_tensor(use, workers):
-    compare(lambda: epoch([*SMALL, USES[use]], workers), ["decode", "normalize"], declines=use == "v2 colour")
+    compare(lambda: epoch([*SMALL, USES[use]], workers), ["decode", "normalize"])
 
 
 def test_a_custom_collate_fn_and_unbatched_loading_get_plain_tensors():

@@ -10,7 +10,9 @@ from support import ROOT
 
 SOURCES = ROOT / "torchvision_npu" / "engines" / "host" / "csrc"
 KERNELS = [
-    path for path in SOURCES.glob("*.c") if not path.stem.startswith(("module", "bind_", "decode", "huffman"))
+    path
+    for path in SOURCES.glob("*.c")
+    if not path.stem.startswith(("module", "bind_", "decode", "huffman", "program"))
 ]
 IS_ARM = platform.machine() == "aarch64"
 COMPILER, EMULATOR = ("gcc", []) if IS_ARM else ("aarch64-linux-gnu-gcc", ["qemu-aarch64"])
@@ -32,4 +34,4 @@ def test_neon_equals_plain_c(tmp_path):
     neon = digests(tmp_path / "neon", "vectors")
     plain = digests(tmp_path / "plain", "plain", "-fno-tree-vectorize")
     assert (neon[0], plain[0]) == ("NEON", "plain C")
-    assert neon[1:] == plain[1:] and len(neon) == 16
+    assert neon[1:] == plain[1:] and len(neon) == 18

@@ -33,9 +33,9 @@ ROUTES = {
     "rgba-on-white": ("decode resize alpha_composite", ""),
     "rgba-budget": ("decode resize", ""),
     "tiles": ("decode resize crop to_tensor normalize", ""),
-    "video-normalize": ("", ""),
+    "video-normalize": ("normalize", ""),
     "video-resize": ("", ""),
-    "voc": ("decode resize crop hflip to_dtype normalize", "decode"),  # of the masks
+    "voc": ("decode resize crop hflip to_dtype normalize", ""),
     "detection-hflip-pil": ("decode hflip", ""),
     "detection-multiscale-pil": ("decode resize hflip", ""),
     "detection-lsj-pil": ("decode resize pad crop hflip", ""),
@@ -53,7 +53,7 @@ ROUTES = {
     "32x32-arrays": ("decode pad crop to_tensor normalize", ""),
     "tiny-tensors": ("decode", ""),
     "declined-tensors": ("decode", ""),
-    "declined-images": ("", "decode crop resize hflip to_tensor"),
+    "small-rgba": ("decode crop resize hflip to_tensor", ""),
 }
 
 
@@ -65,8 +65,11 @@ def test_gives_stocks_batches_by_the_expected_route(name, workers, tmp_path, req
     images = 2 if name == "tiles" else IMAGES  # each is 100 MB
     make_loader = lay_out(name, tmp_path, images)
     on_host, on_stock = map(str.split, ROUTES[name])
+    if name == "video-normalize" and not workers:  # the script asks for two threads, which beat our one
+        on_host, on_stock = on_stock, on_host
     profile = compare(lambda: list(make_loader(workers)), on_host, declines=set(on_stock))
-    assert profile.calls("decode", "host") == images * ("decode" in on_host), str(profile)
+    files = 2 * images if name == "voc" else images  # with the masks
+    assert profile.calls("decode", "host") == files * ("decode" in on_host), str(profile)
     summary = str(profile).split("\n\n")[1].splitlines()
     assert all(operation in summary[0] for operation in on_host), summary
     assert summary[-1].startswith("To gain most: " if on_host or on_stock else "No image"), summary

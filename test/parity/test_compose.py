@@ -168,7 +168,9 @@ def test_a_scripts_own_resize_is_called(monkeypatch):
 @pytest.mark.parametrize("name", ["crop", "resize", "transpose"])
 def test_a_scripts_wrapper_on_pillow_is_called(api, name, is_first):
     transform = api.Compose([api.RandomResizedCrop(20, antialias=True), api.RandomHorizontalFlip(1)])
-    compare(lambda: transform(opened()), ["hflip"])  # the self-check must not be the first to meet the wrapper
+    compare(
+        lambda: transform(opened()), ["hflip"]
+    )  # the self-check must not be the first to meet the wrapper
 
     def job():
         patches_after = is_first and torchvision.get_image_backend() == "npu"

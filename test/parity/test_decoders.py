@@ -135,3 +135,15 @@ with torchvision_npu.profile() as profile:
     decode_image(sys.argv[1])
 print(profile.calls("decode", "host"), [it for it in sys.meta_path if "_npu.patches" in repr(type(it))])"""
     assert subprocess.check_output([sys.executable, "-c", script, path], text=True) == "1 []\n"
+
+
+@pytest.mark.parametrize("name", ["_image_decoders", "_image_decoders._decode_png"])
+def test_a_torchcodec_that_has_moved_its_decoders_gives_one_warning(name, tmp_path):
+    pytest.importorskip("torchcodec.decoders")
+    picture("RGB").save(path := tmp_path / "a.jpg", quality=100)
+    script = f"""import sys, torchcodec.decoders as decoders; del decoders.{name}
+import torchvision, torchvision_npu; torchvision.set_image_backend('npu')
+with torchvision_npu.profile() as profile:
+    print(len(decoders.decode_jpeg(sys.argv[1])), profile.calls())"""
+    result = subprocess.run([sys.executable, "-c", script, path], text=True, capture_output=True)
+    assert result.stdout == "3 0\n" and result.stderr.count("could not find torchcodec") == 1, result.stderr

@@ -231,12 +231,12 @@ def _after_moving(libraries, expected, scope, name):
 
 
 def _applied_in_each_group():
-    from torchvision_npu.patches import dataloader, mechanics, table
+    from torchvision_npu.patches import dataloader, mechanics, on_import, table
 
     return [
         [bool(patch._undo) for patch in row.patches if not isinstance(patch, dataloader._OnFirstUse)]
         for row in (*table.PATCHES, *table.ON_FIRST_USE)
-        if isinstance(row, mechanics.Group)
+        if isinstance(row, mechanics.Group) and not isinstance(row, on_import.OnImport)
     ]
 
 

@@ -31,9 +31,9 @@ WARNED_OF = _cases(
         "torch.nn": """_backward_hooks _backward_pre_hooks _call_impl _compiled_call_impl _forward_hooks
             _forward_pre_hooks""",
         "torch.utils.data": """_BaseDataLoaderIter _IterableDatasetFetcher _MapDatasetFetcher
-            _MultiProcessingDataLoaderIter _collate_fn _in_order _iterator _next_data _next_index
-            _num_workers _pin_memory _prefetch_factor _process_data _rcvd_idx _send_idx _task_info _utils
-            collate default_collate_fn_map fetch""",
+            _MultiProcessingDataLoaderIter _collate_fn _get_data _in_order _iterator _next_data _next_index
+            _num_workers _pin_memory _prefetch_factor _process_data _rcvd_idx _send_idx _task_info
+            _try_get_data _utils collate default_collate_fn_map fetch""",
         "torchvision": """_KERNEL_REGISTRY _RandomApplyTransform _augmentation_space
             _compute_affine_output_size _compute_resized_output_size _functional_pil _functional_tensor
             _get_inverse_affine_matrix _get_params _get_perspective_coeffs _log_ratio _transform""",
@@ -62,7 +62,8 @@ IN_SOME_RELEASES = """_destroy _get_params _im _in_order _set_throw_on_mutable_d
     _swap_tensor_impl _use_count _video_opt new_block"""
 NOT_MOVED = {
     "moved in test/cache": "_PngImageFile__idat _WebPImageFile__loaded",
-    "Python's own": "_asdict _at_fork_reinit _config _fields _getframe _inheriting _make _replace",
+    "Python's own": """_asdict _at_fork_reinit _config _current_frames _fields _getframe _inheriting _make
+        _replace""",
     "symbols of other libraries": "_ZdaPv _mp4toannexb",
     "supplied by the package": "_check_av_available _swiglu_group_backward",
     "the package's own C module": "_core",
@@ -72,7 +73,8 @@ NOT_MOVED = {
     "only looked for in sys.modules": "_dynamo",
     "the start of the global hooks' names, which end as a module's own do": "_global",
     "the end of the operators' names above": "_backward",
-    "renaming it would rename the public Image.new too": "new",
+    "renaming them would rename Pillow's public functions too": "alpha_composite new",
+    "moved in test/parity/test_decoders.py": "_decode_jpeg _decode_png _image_decoders",
     "torch is nothing without it, and each name in it is moved": "_C",
     "only the package's own operators use it, which have no stock code": "_AutoDispatchBelowAutograd",
 }

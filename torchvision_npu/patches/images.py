@@ -26,7 +26,7 @@ from .mechanics import intercepting
 Maker = Callable[[Any], Any]
 
 _SMALL = Reason("the image is small, and not RGB", Cure.CONVERT_TO_RGB)
-_QUICK = Reason("Pillow is as quick on a decoded image with alpha", Cure.NONE_NEEDED)
+_QUICK = Reason("Pillow is as quick on a decoded image with alpha", Cure.CONVERT_TO_RGB)
 # What repays the copy of an ordinary image with alpha, from how many pixels. No device takes its batch.
 _LEAST_WITH_ALPHA = {"resize": 0, "pad": 0, "to_tensor": 0, "pil_to_tensor": 1 << 18, "to_image": 1 << 18}
 TRANSLATORS: dict[str, tuple[arguments.Translator, bool]] = {}  # by operation, with whether `info` is kept

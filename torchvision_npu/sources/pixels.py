@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 import numpy as np
 from PIL import Image
 
@@ -49,9 +51,10 @@ def from_pillow(image: Image.Image, region: Region | None = None) -> core.Pictur
     if not 0 < min(size) <= max(size) <= core.LONGEST_SIDE:
         raise Declined("the image is empty or too long")
     if len(image.mode) % 2 == 0 and hasattr(Image, "fromarrow"):  # one copy, where `tobytes` makes two
-        block = Image.core.new_block(image.mode, (width, height))
-        block.paste(image.im, (-left, -top, size[0] - left, size[1] - top))
-        return core.borrow(block.__arrow_c_array__(), width, height, depth)
+        with suppress(AttributeError):
+            block = Image.core.new_block(image.mode, (width, height))
+            block.paste(image.im, (-left, -top, size[0] - left, size[1] - top))
+            return core.borrow(block.__arrow_c_array__(), width, height, depth)
     if len(image.mode) == 2:
         gray, alpha = image.split()
         image = Image.merge("RGBA", (gray, gray, gray, alpha))
