@@ -73,7 +73,7 @@ class _Ordering:
     def __call__(self) -> Call:
         iterator: Any = self._iterator()
         indices = type(iterator)._next_index(iterator)
-        if not iterator._send_idx and (loader := self._loader()):  # a new epoch
+        if not iterator._send_idx and (loader := self._loader()) is not None:  # a new epoch
             self._usage = _usage_of(loader)
             self._in_flight.clear()
         self._usage.in_flight[self] = self._in_flight
