@@ -25,9 +25,9 @@ WHOLE = jpeg_file(IMAGE)
 DAMAGED = WHOLE[:900] + WHOLE[1400:]  # its header and its end are intact
 
 
-def png():
+def other_file(format="PNG"):
     file = io.BytesIO()
-    IMAGE.save(file, "PNG")
+    IMAGE.save(file, format)
     return file.getvalue()
 
 
@@ -42,7 +42,7 @@ ON_DVPP = {
 ON_HOST = {
     "a JPEG that is not baseline": jpeg_file(IMAGE, progressive=True),
     "not 8-bit gray or three-channel": jpeg_file(IMAGE.convert("CMYK")),
-    "not a JPEG": png(),
+    "not a JPEG": other_file("BMP"),
     "4:4:0": as_440(jpeg_file(picture(48, 48), subsampling="4:2:2")),
     "outside 32x32": jpeg_file(picture(40, 31)),
     "EXIF rotation": jpeg_file(IMAGE, exif=exif(6)),
@@ -187,7 +187,7 @@ def test_without_dvpp_the_host_codes_for_the_device(monkeypatch):
     [
         lambda device: torchvision.io.decode_jpeg([], device=device),
         lambda device: torchvision.io.decode_jpeg([b"bytes"], device=device),
-        lambda device: torchvision.io.decode_jpeg(as_tensor(png()), device=device),
+        lambda device: torchvision.io.decode_jpeg(as_tensor(other_file()), device=device),
         lambda device: torchvision.io.decode_jpeg(as_tensor(WHOLE[:1500]), device=device),
         lambda device: torchvision.io.decode_jpeg(as_tensor(WHOLE).float(), device=device),
         lambda device: torchvision.io.decode_jpeg(as_tensor(WHOLE), ImageReadMode.RGB_ALPHA, device),

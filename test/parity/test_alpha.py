@@ -209,15 +209,17 @@ def test_alpha_on_the_way_from_a_jpeg_to_a_batch(tmp_path):
     compare(job, ["decode", "resize", "pad", "alpha_composite"])
 
 
-def test_a_huge_resize_needs_no_more_memory_than_stock():
+@pytest.mark.parametrize("mode", ["RGBA", "RGB"])
+def test_a_huge_resize_needs_no_more_memory_than_stock(mode):
     script = """
-        import resource, sys, torchvision_npu
+        import resource, sys, torchvision, torchvision_npu
         from PIL import Image
 
-        image = Image.new("RGBA", (7000, 6000), (1, 2, 3, 4))
+        image = Image.new(sys.argv[2], (7000, 6000), "red")
         torchvision_npu.set_image_backend(sys.argv[1])
         image.resize((1400, 1200)).convert("RGB").tobytes()
+        torchvision.transforms.Resize(500)(image).tobytes()
         print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
     """
-    ours, stock = (int(python(script, backend).stdout) for backend in ("npu", "PIL"))
+    ours, stock = (int(python(script, backend, mode).stdout) for backend in ("npu", "PIL"))
     assert ours < 1.1 * stock

@@ -60,7 +60,7 @@ def is_large(size: tuple[int, ...]) -> bool:
     return size[0] * size[1] >= _LEAST_PIXELS
 
 
-def repays_copy(image: Image.Image) -> bool:
+def repays_copy(image: Image.Image | Crop) -> bool:
     """A snapshot of a huge image would show in the peak of memory, unless Pillow makes a copy too."""
     return image.width * image.height <= _MOST_COPIED
 
@@ -99,6 +99,8 @@ def defer(image: Image.Image, box: Crop | None = None) -> Image.Image:
     if pixels_of(image):
         return image.crop((box.left, box.top, box.left + box.width, box.top + box.height)) if box else image
     engine.require_core()
+    if not (has_alpha(image) or repays_copy(box or image)):
+        raise Declined("a copy of so large a decoded image would raise the peak of memory")
     source = PixelSource(from_pillow(image, (box.left, box.top, box.width, box.height) if box else None))
     if box:
         report.note(box.operation, "host")

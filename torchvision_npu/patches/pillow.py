@@ -202,7 +202,7 @@ def _stand_in_for_resize(
     elif max((right - left) / width, (bottom - top) / height) >= 2 * gap:
         return _Recorder(image) if type(image).__module__.startswith("PIL.") else image
     else:
-        is_worthwhile = (box is None and reducing_gap is None) or repays_copy(image)
+        is_worthwhile = repays_copy(image)
     return deferred.defer(image) if is_worthwhile else image
 
 
