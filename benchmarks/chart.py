@@ -12,13 +12,13 @@ def write_chart(title, groups, path):
     for heading, bars in groups.items():
         y += ROW + 4
         parts.append(f'<text x="10" y="{y}" font-weight="bold">{escape(heading)}</text>')
-        for index, (name, ratio) in enumerate({**bars, "stock PIL": 1}.items()):
+        for index, (name, ratio) in enumerate(bars.items()):
             y += ROW
             colour, end = "#b0b7c0" if index else "#1f6feb", LABELS + ratio * scale
             parts += (
                 f'<text x="{LABELS - 8}" y="{y}" text-anchor="end">{escape(name)}</text>',
                 f'<rect x="{LABELS}" y="{y - 12}" width="{end - LABELS:.0f}" height="15" fill="{colour}"/>',
-                f'<text x="{end + 6:.0f}" y="{y}">{ratio:.1f}x</text>',
+                f'<text x="{end + 6:.0f}" y="{y}">{ratio:.0%}</text>',
             )
     font = 'font-family="sans-serif" font-size="13"'
     opening = f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{y + 14}" {font}>'

@@ -1,4 +1,4 @@
-"""The other libraries' pipelines. Each is optional; docs/performance.md says how to install them."""
+"""The other libraries' pipelines. Each is optional; docs/benchmarks.md says how to install them."""
 
 import functools
 import importlib.util

@@ -1,4 +1,4 @@
-"""Every recipe against stock PIL and the peers, and each one's pixel difference from PIL.
+"""Our speed on every recipe, over stock PIL's and over each peer's, and each one's pixel difference from PIL.
 
 python benchmarks/recipes.py FOLDER [--chart docs/speed.svg]
 """
@@ -18,7 +18,7 @@ from PIL import Image
 
 from torchvision_npu.cli import timing
 
-PIPELINES = timing.OURS, timing.V2, peers.ALBUMENTATIONS, peers.DALI, peers.FFCV
+PIPELINES = timing.STOCK, timing.V2, peers.ALBUMENTATIONS, peers.DALI, peers.FFCV
 # Title, recipe, images in an epoch, and the targets with no workers and with two.
 CASES = {
     "train": ("ImageNet training", "train", 832, (4.5, 4)),
@@ -58,7 +58,7 @@ def measure(case, folder, workers, rounds):
         {**epochs, **{name: timing.as_pipeline(name, e) for name, e in others.items()}}, rounds
     )
     rate = images / statistics.median(seconds[timing.STOCK])
-    return rate, {name: timing.speedup(seconds[timing.STOCK], times) for name, times in seconds.items()}
+    return rate, {name: timing.speedup(times, seconds[timing.OURS]) for name, times in seconds.items()}
 
 
 def print_differences(title, paths, names):
@@ -92,7 +92,8 @@ def main():
                 cells = " | ".join(str(ratios.get(name, "")) for name in PIPELINES)
                 print(f"| {title} | {workers} | {rate:.0f} | {targets[workers > 0]}x | {cells} |", flush=True)
                 if workers and case in ("train", "eval", "simclr"):
-                    charted[title] = {name: ratios[name].median for name in PIPELINES if name in ratios}
+                    names = timing.OURS, *PIPELINES[1:]
+                    charted[title] = {name: 1 / ratios[name].median for name in names if name in ratios}
         print()
         if "large" in options.cases:
             os.environ["TORCHVISION_NPU_PRECISION"] = "fast"
@@ -101,9 +102,9 @@ def main():
             )
             print_differences("Photographs under fast", paths, [timing.OURS])
     os.environ["TORCHVISION_NPU_PRECISION"] = "match"
-    print_differences("Photographs", paths, PIPELINES)
+    print_differences("Photographs", paths, (timing.OURS, *PIPELINES[1:]))
     if options.chart and charted:
-        write_chart("Speed relative to stock PIL: host engine, 2 workers, batch 32", charted, options.chart)
+        write_chart("Images a second, as a share of ours: on the CPU, with 2 workers", charted, options.chart)
 
 
 if __name__ == "__main__":
