@@ -58,8 +58,22 @@ def test_the_first_releases_entries_are_served(cache, run, old_files, monkeypatc
 @pytest.mark.parametrize("step", [1, -1])
 def test_they_make_way_when_pillow_is_upgraded_too(cache, run, old_files, step):
     before = set(entries(cache))
-    assert run("12.0.0", old_files[::step]) == (0, 12) and run("12.0.0", old_files) == (12, 0)
+    assert run("12.0.0", old_files[::step]) == (0, 12) and not before & set(entries(cache))
+    assert run("12.0.0", old_files) == (10, 2)  # the first two twins proved nothing yet
+    assert run("12.0.0", old_files) == (12, 0)
+
+
+def test_they_go_after_that_upgrade_even_if_there_is_room(cache, run, old_files, monkeypatch):
+    monkeypatch.setenv("TORCHVISION_NPU_CACHE_GB", "1")
+    before = set(entries(cache))
+    assert run("12.0.0", old_files) == (0, 12) and run("12.0.0", old_files, days=2) == (12, 0)
     assert not before & set(entries(cache))
+
+
+def test_a_copy_with_other_tags_evicts_nothing(run, old_files):
+    original = next(data for data in old_files if data.startswith(b"\xff\xd8"))
+    copies = [original[:2] + b"\xff\xfe\0\3" + bytes([tag]) + original[2:] for tag in range(4)]
+    assert run("11.3.0", copies + others(3)) == (0, 7) and run("11.3.0", old_files) == (12, 0)
 
 
 def test_those_that_nobody_reads_make_way_in_time(run, old_files):

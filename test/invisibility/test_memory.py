@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import DATA, assert_same, compare, encode, noise, stock
+from support import DATA, assert_same, compare, encode, noise, python, stock
 from torch.utils.data import DataLoader
 from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
+from torchvision.transforms import v2
 
 from torchvision_npu.deferred.image import pixels_of
 
@@ -213,6 +214,34 @@ def test_a_scripts_collate_fn_gets_ordinary_samples_in_memory_of_their_own(worke
         ]
 
     compare(lambda: list(loader(workers, collate_fn=collate)), ["decode", "to_tensor"])
+
+
+@pytest.mark.parametrize("crop", [v2.RandomResizedCrop(20), v2.Compose([v2.CenterCrop(50), v2.Resize(20)])])
+def test_a_scripts_collate_fn_gets_stocks_strides_and_inference_mode(crop):
+    def sample(image):
+        with torch.inference_mode(torch.rand(()).item() < 0.5):
+            return v2.ToDtype(torch.float32, scale=True)(crop(v2.ToImage()(image)))
+
+    def described(samples):
+        return [(image, image.stride(), image.is_inference()) for image, _ in samples]
+
+    compare(
+        lambda: list(DataLoader(ImageFolder(DATA, sample), 6, collate_fn=described)), ["decode", "resize"]
+    )
+
+
+def test_a_fork_does_not_hold_every_kept_image_twice():
+    script = """
+        import os, resource, sys, numpy, torchvision_npu
+        from PIL import Image
+
+        torchvision_npu.set_image_backend(sys.argv[1])
+        kept = [Image.fromarray(numpy.full((1000, 1000, 3), 7, "uint8")) for _ in range(100)]
+        os.wait() if os.fork() else os._exit(0)
+        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+    """
+    ours, stock = (int(python(script, backend).stdout) for backend in ("npu", "PIL"))
+    assert ours < 1.1 * stock
 
 
 def test_a_worker_uses_its_segments_again_and_they_end_with_the_iterator(npu):

@@ -87,11 +87,21 @@ def test_orientation(decode, format):
     assert not any(is_ours(decode, turned(orientation)) for orientation in range(2, 9))
 
 
+@pytest.mark.parametrize("at", [33, -12])
+def test_orientation_in_a_text_chunk(at):
+    decoders = pytest.importorskip("torchcodec.decoders")
+    (exif := Image.Exif())[0x0112] = 6
+    stored, data = exif.tobytes(), encode(picture("RGB"), "PNG")
+    text = b"Raw profile type exif\0\nexif\n%8d\n%b\n" % (len(stored), stored.hex().encode())
+    data = with_chunk(data, b"tEXt", text, at % len(data))
+    assert not is_ours(lambda: decoders.decode_png(torch.frombuffer(bytearray(data), dtype=torch.uint8)))
+
+
 def test_chunks_that_change_libpngs_result(decode):
     data = encode(picture("RGB"), "PNG")
     assert is_ours(decode, with_chunk(data, b"gAMA", (20000).to_bytes(4, "big")))
     assert is_ours(decode, with_chunk(data, b"tEXt", b"a\0b", len(data) - 12))
-    for name, content in (b"tRNS", bytes(6)), (b"NEWs", b""), (b"a1b2", b""), (b"IEND", b""):
+    for name, content in (b"tRNS", bytes(6)), (b"NEWs", b""), (b"a1B2", b""), (b"abcd", b""), (b"IEND", b""):
         for at in 33, len(data) - 12:
             assert not is_ours(decode, with_chunk(data, name, content, at), "UNCHANGED")
     for odd in data[:-12], data[:-1], data[:30] + b"\0\0" + data[32:], data + b"trailer":

@@ -14,7 +14,7 @@ from cache.files import chunk
 from PIL import Image, ImageFile, ImageOps
 from pillow.files import OPENERS, picture
 from pillow.test_opening import CALLS, Story, told_alike
-from support import SHARED, assert_same, compare, encode, load, pillow, python, stock
+from support import SHARED, assert_same, compare, encode, load, noise, pillow, python, stock
 from torch.utils.data import DataLoader
 from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
@@ -302,3 +302,11 @@ def test_conformance_files():
     for path in (SHARED / "odd-files").glob("jpeg/progressive*"):
         is_covered = not any(word in path.stem for word in ("x12_", "cmyk", "dnl")) or "x12x8" in path.stem
         assert ("host" in route(path.read_bytes())) == is_covered, path.name
+
+
+@pytest.mark.parametrize(
+    "warp", [lambda image: T.functional.rotate(image, 30), lambda image: T.RandomAffine(20)(image)]
+)
+def test_a_warp_of_an_unread_file_gets_the_info_from_before_loading(warp):
+    data = encode(noise(200, 150), "WEBP")
+    compare(lambda: warp(Image.open(io.BytesIO(data))).info, ["decode"], declines={"warp"})

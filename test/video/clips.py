@@ -39,6 +39,7 @@ def write(
     muxer=None,
     draw=picture,
     degrees=0,
+    mirrored=False,
 ):
     """`ticks` gives each frame's time in frame periods. A `count` of 0 leaves the video stream out."""
     options = {
@@ -60,8 +61,8 @@ def write(
         sound = container.add_stream(audio, 16000) if audio else None
         if video is not None:
             (video.width, video.height), video.pix_fmt = size, pix_fmt
-            if degrees:
-                video.set_display_rotation(degrees)
+            if degrees or mirrored:
+                video.set_display_rotation(degrees, hflip=mirrored)
             for index in range(count):
                 frame = av.VideoFrame.from_ndarray(draw(index, *size), "rgb24")
                 frame.pts, frame.time_base = ticks(index) if ticks else index, Fraction(1, FPS)

@@ -71,7 +71,7 @@ class Cache:
         """Makes room for the entry, and its empty file. If it cannot, notes the miss."""
         unstamped = self._unstamped
         try:
-            if unstamped and entry.size in unstamped.samples and unstamped.hold_twin(entry, whole()):
+            if unstamped and entry.size in unstamped.samples and unstamped.hold_twins(entry, whole()):
                 with Folder(self._path, lock=True) as folder:
                     self._check_in(folder, found_twin=True)
             if not (reason := self._refusal(entry)):

@@ -90,17 +90,25 @@ def after_to_tensor(sample: Waiting, record: Record, own_bytes: int, batch: fetc
 
 def before_own_collate(samples: Sequence[Any], threads: int) -> None:
     """Runs the contents of the fetch's deferred tensors together, and makes the tensors ordinary."""
-    due = {id(it): (it, it.pending) for it in map(unfilled.contents_of, samples) if it and not it.base}  # type: ignore[attr-defined]
-    for (contents, _), value in zip(due.values(), engine.computed([it for _, it in due.values()], threads)):
-        contents.fill(value)
+    waiting = {id(it): it for it in map(unfilled.contents_of, samples) if it and not it.base}  # type: ignore[attr-defined]
+    for is_inference in {it.is_inference for it in waiting.values()}:
+        due = [(it, it.pending) for it in waiting.values() if it.is_inference == is_inference]
+        with unfilled.outside_modes(is_inference):
+            for (contents, _), value in zip(due, engine.computed([it for _, it in due], threads)):
+                contents.fill(value)
     for sample in samples:
         unfilled.computed(sample)
 
 
 def compute_together(images: Iterable[Any]) -> None:
     """Gives deferred pixels Pillow's own, as before a fork."""
-    due = [(it, record) for it in set(images) if (record := it.pending) and it.computed is None]
-    if due:
+    left = list(set(images))
+    while left:
+        due, size = [], 0
+        while left and size < _MOST_WAITING_BYTES:  # each is held twice until it lets go of its source
+            if (record := (pixels := left.pop()).pending) and pixels.computed is None:
+                due.append((pixels, record))
+                size += 4 * pixels.size[0] * pixels.size[1]
         cores = engine.pillow_cores([(record, pixels.mode) for pixels, record in due], available())
         for (pixels, _), core in zip(due, cores):
             pixels.fill(core)

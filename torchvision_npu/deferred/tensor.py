@@ -5,6 +5,7 @@ It is made only while a DataLoader makes a batch.
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -28,7 +29,7 @@ class _Contents(unfilled.Contents):
 
     base: _Contents | None = None
     box: Step | None = None
-    has_views = False
+    has_views = has_gaps = False  # the second is whether it is a view of part of each row
 
     def __init__(self, record: Record, shape: tuple[int, int, int], dtype: torch.dtype) -> None:
         super().__init__(shape, dtype)
@@ -114,11 +115,14 @@ def with_steps(tensor: torch.Tensor, steps: Steps, cls: type) -> torch.Tensor:
     if not (contents and (record := contents.record)):
         raise Declined("other code has needed the pixels")  # another thread, just now
     size, dtype = (contents.shape[1], contents.shape[2]), contents.dtype
+    has_gaps = contents.has_gaps
     for step in steps:
         if not step.is_recorded_on_tensors:
             raise Declined("it is not recorded on tensors")
         if isinstance(step, Resize) and not record.source.is_file and not contents.fetch.is_for_device:
             raise Declined(NO_TENSOR_KERNEL)  # and waiting would keep the full-sized image
+        step = replace(step, reads_view=True) if has_gaps and isinstance(step, Resize) else step
+        has_gaps = isinstance(step, Crop) and (has_gaps or step.width < size[1])
         record, size, dtype = record.then(step), step.size_after(size), step.dtype_after(dtype)
     if not steps:
         return tensor
@@ -128,6 +132,7 @@ def with_steps(tensor: torch.Tensor, steps: Steps, cls: type) -> torch.Tensor:
         contents.record = record
         return tensor
     result = _deferred(record, size, dtype)
+    result.has_gaps = has_gaps
     if len(steps) == 1 and isinstance(steps[0], Crop):
         result.base, result.box, contents.has_views = contents, steps[0], True
         result.is_inference = contents.is_inference

@@ -37,7 +37,7 @@ os.register_at_fork(after_in_child=_swapping._at_fork_reinit)  # type: ignore[at
 
 
 @contextmanager
-def _outside_modes(is_inference: bool) -> Iterator[None]:
+def outside_modes(is_inference: bool) -> Iterator[None]:
     """Stock's tensor would have been made earlier, before the caller entered whatever mode it is in."""
     with torch.inference_mode(is_inference), torch._C._DisableFuncTorch(), torch._C._DisableTorchDispatch():
         yield
@@ -68,7 +68,7 @@ class Contents:
 
     def compute(self) -> torch.Tensor:
         if self.value is None:
-            with _outside_modes(self.is_inference):
+            with outside_modes(self.is_inference):
                 self.fill(self._compute())
         assert self.value is not None
         return self.value
@@ -164,7 +164,7 @@ def _become_ordinary(tensor: Any) -> torch.Tensor:
         if _CONTENTS not in state:
             return tensor  # another thread was first
         if _PLAIN not in state:
-            with _outside_modes(value.is_inference()):
+            with outside_modes(value.is_inference()):
                 plain = torch.Tensor._make_subclass(cls.stands_for, value)
             if _swap and tensor._use_count() == 1:  # or C++ is using it as it is
                 _swap(tensor, plain)

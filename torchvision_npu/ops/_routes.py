@@ -16,6 +16,7 @@ from ..engines.dvpp import native_ops
 
 TORCH = "torch"
 ASCEND = "ascend"
+FAILED_TRIAL = "Ascend's kernel gave other values in its trial"
 NATIVE_TOLERANCE = 2**-11
 # Ascend's convolutions round their inputs to HF32 by default, which keeps half of float32's mantissa.
 HF32_TOLERANCE = 2**-7
@@ -92,7 +93,7 @@ def disagreement(
         got.shape == wanted.shape and torch.allclose(got, wanted, native.tolerance, native.tolerance)
         for got, wanted in zip(actual, expected if isinstance(expected, tuple) else [expected])
     )
-    return "" if agree else "Ascend's kernel gave other values in its trial"
+    return "" if agree else FAILED_TRIAL
 
 
 def noise(*shape: int) -> torch.Tensor:

@@ -181,6 +181,7 @@ _SKIPPED = [
     *(f"Image.{name}" for name in ("crop", "resize", "transpose")),
     *(f"torch.{name}" for name in draws.REPLACED),
     "T.F.F_t.normalize",
+    "T.F._compute_resized_output_size",
     "torch.nn.Module._call_impl",
 ]
 

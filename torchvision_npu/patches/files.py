@@ -22,12 +22,13 @@ from ..sources.file import FAULTY, PIXEL_SIZES
 from ..sources.png import PngSource
 from ..sources.webp import ANIMATED, WebpSource
 from .arguments import require
-from .mechanics import Group, Moved, Patch, is_compiling, require_used
+from .mechanics import Group, Moved, Patch, is_compiling, require_used, resolve
 
 _PNG, _WEBP = 0, 1
 classes: list[Any] = []  # their modules are imported with the patches
 
 _PNG_BYTES_LEFT, _WEBP_LOADED_FRAME = "_PngImageFile__idat", "_WebPImageFile__loaded"
+_WEBP_DECODER = "PIL._webp.WebPAnimDecoder"
 
 
 def _needs_decoding(image: Any) -> bool:
@@ -83,10 +84,17 @@ def _load_png(image: Any) -> None:
 
 
 class _WebPDecoder:
-    """Pillow reads a WebP file when it opens it. By the time of `load` the file may hold something else."""
+    """Pillow reads a WebP file when it opens it. By the time of `load` the file may hold something else.
 
-    def __init__(self, decoder: Any, data: bytes) -> None:
-        self.decoder, self.data = decoder, data
+    Pillow's decoder holds a copy of the file, so it is made again only if it is needed.
+    """
+
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+
+    @functools.cached_property
+    def decoder(self) -> Any:
+        return resolve(_WEBP_DECODER)(self.data)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "decoder"), name)
@@ -99,9 +107,10 @@ def _open_webp(original: Any) -> Any:
             return original(self)
         start = self.fp.tell()
         original(self)
-        if vars(self).get(_WEBP_LOADED_FRAME) == -1 and "_decoder" in vars(self) and not self.is_animated:
+        is_usual = type(vars(self).get("_decoder")).__name__ == _WEBP_DECODER.rpartition(".")[2]
+        if is_usual and vars(self).get(_WEBP_LOADED_FRAME) == -1 and not self.is_animated:
             self.fp.seek(start)
-            self._decoder = _WebPDecoder(self._decoder, bytes(self.fp.read()))
+            self._decoder = _WebPDecoder(bytes(self.fp.read()))
 
     return _open
 
@@ -111,7 +120,6 @@ def _load_webp(image: Any) -> None:
     decoder = vars(image).get("_decoder")
     if type(decoder) is not _WebPDecoder or image.tile or vars(image)[_WEBP_LOADED_FRAME] != -1:
         raise Declined("it was opened under another backend, or has been altered")
-    image._decoder = decoder.decoder
     source = files.vouched_for(WebpSource(decoder.data, image.mode, image.size))
     _set_loaded(image, of_source(source, image.mode))
     image.info.update(timestamp=0, duration=0)

@@ -19,8 +19,8 @@ from ..deferred.tensor import DeferredTensor, from_image
 from ..engines import stock
 from ..reasons import Cure, Reason
 from ..records import Declined
-from ..records.steps import Crop, GaussianBlur, Grayscale, Hue, Pad, Saturation, Step, ToTensor
-from . import arguments, arrays, tensors
+from ..records.steps import Crop, GaussianBlur, Grayscale, Hue, Pad, Saturation, Step, ToTensor, Warp
+from . import arguments, arrays, files, tensors
 from .mechanics import intercepting
 
 Maker = Callable[[Any], Any]
@@ -76,9 +76,15 @@ def _on_deferred(original: Any, image: Image.Image, args: Any, kwargs: Any) -> I
     return image if result is deferred else result  # as a resize to the same size gives
 
 
+def _warp(original: Any, image: Image.Image, args: Any, kwargs: Any) -> Image.Image:
+    if files.is_unread(image):  # Pillow copies its info before loading adds to it
+        return original(image, *args, **kwargs)
+    return _on_deferred(original, image, args, kwargs)
+
+
 def deferring(operation: str) -> Maker:
     """For functionals that end in a method which the deferred image records."""
-    return intercepting(_attempting(operation, _on_deferred))
+    return intercepting(_attempting(operation, _warp if operation == Warp.operation else _on_deferred))
 
 
 def _resize(original: Any, image: Image.Image, args: Any, kwargs: Any) -> Image.Image:

@@ -82,6 +82,9 @@ class Resize(_Resizing):
     interpolation: str  # a value of torchvision's InterpolationMode
     antialias: bool = True
     api: Api = "v1"
+    reads_view: bool = (
+        False  # on stock its tensor has gaps between the rows, which decides the result's strides
+    )
 
     def error_after(self, error: float) -> float:
         if self.interpolation == "nearest":

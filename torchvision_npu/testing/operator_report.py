@@ -9,7 +9,7 @@ from time import perf_counter
 import torch
 
 from .. import report
-from ..ops._routes import ASCEND, HF32_TOLERANCE, NATIVE_TOLERANCE, TORCH
+from ..ops._routes import ASCEND, FAILED_TRIAL, HF32_TOLERANCE, NATIVE_TOLERANCE, TORCH
 from .operator_case import TOLERANCES, OperatorCase
 from .operator_catalogue import DETECTION, FUSED
 from .operator_comparison import Difference, differences, evaluate, modifications, placed, reference_results
@@ -49,6 +49,8 @@ def _outcome(case: OperatorCase, mode: str, device: torch.device) -> Outcome:
     native_bound = HF32_TOLERANCE if case.name == "deform_conv2d" else NATIVE_TOLERANCE
     bound = native_bound if is_native else TOLERANCES[mode, torch.float32]
     # Some samples lie outside the native kernels' limits on purpose. Other reasons are news.
-    reasons = {row.reason for row in profile.rows if row.reason and (not is_native or "trial" in row.reason)}
+    reasons = {
+        row.reason for row in profile.rows if row.reason and (not is_native or row.reason == FAILED_TRIAL)
+    }
     note = description if size > bound else "; ".join(sorted(reasons))
     return Outcome(case.name, ASCEND if is_native else TORCH, size, bound, seconds, note)

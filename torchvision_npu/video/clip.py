@@ -13,6 +13,8 @@ from typing import Any
 
 import av
 
+from .rotation import Orientation, orientation_of
+
 _RAW_FORMATS = ("h264", "hevc")
 # These stamp a block of bytes and not a frame. FFmpeg works out the other frames' times by counting.
 _BLOCK_STAMPED_FORMATS = ("mpeg", "mpegts")
@@ -41,7 +43,7 @@ class Clip:
             raise ValueError(f"{self.name} cannot seek, and reading video needs to")
         if is_path and ":" in self.name and os.path.exists(self.name):
             self._source = f"file:{self.name}"  # FFmpeg would take the 12 of 12:30.mp4 for a protocol
-        self._turns: int | None = None
+        self._orientation: Orientation | None = None
         self._position = None if is_path else source.tell()
         self._open()
 
@@ -147,16 +149,16 @@ class Clip:
 
     def noted(self, frame: Any) -> Any:
         """PyAV tells a stream's rotation only through its decoded frames."""
-        if self._turns is None and isinstance(frame, av.VideoFrame):
-            self._turns = round(getattr(frame, "rotation", 0) / 90) % 4
+        if self._orientation is None and isinstance(frame, av.VideoFrame):
+            self._orientation = orientation_of(frame)
         return frame
 
-    def turns(self) -> int:
-        """The quarter turns anticlockwise that a player gives the frames. It may have to decode one."""
-        if self._turns is None and not self.is_raw:
+    def orientation(self) -> Orientation:
+        """As a player shows the frames. It may have to decode one."""
+        if self._orientation is None and not self.is_raw:
             with suppress(av.FFmpegError):
                 next(self.frames(0), None)
-        return self._turns or 0
+        return self._orientation or Orientation()
 
     def origins(self, start: float, kind: str = "video") -> list[int]:
         """Where to seek for `start`, best first. Some containers land after the key frame that it needs."""

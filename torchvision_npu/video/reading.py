@@ -57,7 +57,7 @@ def frames(source: Any, indices: list[int]) -> torch.Tensor:
             raise RuntimeError(f"{clip.name} has no video stream")
         if not indices and clip.video.codec_context is not None:
             nothing = memory.empty(clip.video.height, clip.video.width)
-            return device.place(rotation.turned(nothing, clip.turns()), clip.name, planar=True)
+            return device.place(rotation.turned(nothing, clip.orientation()), clip.name, planar=True)
         return _decode("read_frames", clip, Indices(indices, clip.name), planar=True, upright=True)
 
 
@@ -92,7 +92,7 @@ def _decode(
             except Declined as why:
                 reason = str(why)
             else:
-                result = rotation.turned(result, clip.turns(), planar) if upright else result
+                result = rotation.turned(result, clip.orientation(), planar) if upright else result
                 report.note(operation, "dvpp", started)
                 return result
         pixels = host.decode(clip, planned)
@@ -100,6 +100,8 @@ def _decode(
         pixels, reason = None, str(why)
     if pixels is None:
         pixels = sequential.decode(clip, request)
-    result = device.place(rotation.turned(pixels, clip.turns()) if upright else pixels, clip.name, planar)
+    result = device.place(
+        rotation.turned(pixels, clip.orientation()) if upright else pixels, clip.name, planar
+    )
     report.note(operation, "host", started, reason)
     return result

@@ -13,7 +13,7 @@ from ... import report
 from ...native import CURE, MISSING, core, cure_for
 from ...records import Declined
 from ...records.record import Record
-from ...records.steps import Band, Crop, Erase, Size, Step, Steps, ToTensor
+from ...records.steps import Band, Crop, Erase, Resize, Size, Step, Steps, ToTensor
 from ...sources.drafted_jpeg import DraftedJpegSource
 from ...sources.jpeg_header import Jpeg, decode_with_pillow
 from ...sources.pixels import PixelSource
@@ -136,6 +136,9 @@ def run_on_tensor(tensor: torch.Tensor, step: Step) -> torch.Tensor:
 def _after_steps(tensor: torch.Tensor, steps: Steps) -> torch.Tensor:
     """The tensor is ours to change."""
     for step in steps:
+        if type(step) is Resize and step.reads_view and tensor.stride(0) == 1:  # its crop was moved forward
+            wider = tensor.new_empty(tensor.shape[1], tensor.shape[2] + 1, tensor.shape[0])
+            tensor = wider[:, 1:].permute(2, 0, 1).copy_(tensor)
         if type(step) is Erase and Crop not in map(type, steps):
             tables.erase(tensor, (step,))
             continue

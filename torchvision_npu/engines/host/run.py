@@ -42,10 +42,10 @@ def _union(regions: list[Region]) -> Region:
     return left, top, max(x + w for x, _, w, _ in regions) - left, max(y + h for _, y, _, h in regions) - top
 
 
-def _assembled(jobs: Sequence[Job], members: _Members, keeps_whole: bool) -> Instructions:
+def _assembled(jobs: Sequence[Job], members: _Members, picture: Any, keeps_whole: bool) -> Instructions:
     number, (region, shrink, instructions) = members[0]
     source, _, store, _ = jobs[number]
-    if (picture := source.picture) and shrink == 1:
+    if picture:
         return ("pixels", picture), ("crop", *region), *instructions, store
     if not (members[1:] or keeps_whole):
         return *source.read(region, shrink), *instructions, store
@@ -77,16 +77,22 @@ def run(jobs: Sequence[Job], threads: int = 1, may_keep: bool = True) -> list[An
     if not jobs:
         return []
     groups: dict[Any, _Members] = defaultdict(list)
+    pictures = [job[0].picture for job in jobs]  # read once, since another thread may set or drop one
     for number, (source, steps, _, _) in enumerate(jobs):
         program = compiled(source, steps, KERNELS)
-        key = number if source.picture and program[1] == 1 else (source, program[1])
+        key = number if pictures[number] and program[1] == 1 else (source, program[1])
         groups[key] += ((number, program),)
     only = next(iter(groups)) if may_keep and len(groups) == 1 else None
     is_alone = type(only) is tuple and only[1] == 1 and jobs[0][1]
     keeps_whole = bool(is_alone) and (
         jobs[0][0].has_many_crops or _latest.was_read_again or _latest.source() is jobs[0][0]
     )
-    programs = tuple([_assembled(jobs, members, keeps_whole) for members in groups.values()])
+    programs = tuple(
+        [
+            _assembled(jobs, members, type(key) is int and pictures[key], keeps_whole)
+            for key, members in groups.items()
+        ]
+    )
     if threads == 1 < len(programs) and [
         key for key in groups if type(key) is tuple and MISS in key[0].operations
     ]:
@@ -109,7 +115,8 @@ def run(jobs: Sequence[Job], threads: int = 1, may_keep: bool = True) -> list[An
             reads += source.operations
             if only:
                 _make_latest(source)
-                source.picture = outcome.pop(0) if keeps_whole else source.picture
+                if keeps_whole:
+                    source.picture = outcome.pop(0)
             else:
                 source.would_decode_again = True
         for number, _ in members:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import struct
 import zlib
 from collections.abc import Iterator
@@ -28,10 +29,12 @@ _WHOLE = Reason("the whole image goes into a tensor", Cure.CONVERT_LAST)
 _OTHER_FORMAT = Reason("neither a JPEG nor a PNG", Cure.PILLOW_AND_CACHE)
 _UNCOVERED_PNG = Reason("a PNG of a kind that libpng may read otherwise", Cure.PILLOW_AND_CACHE)
 _TURNED = "the EXIF orientation is to be applied"
+_EXIF_AS_TEXT = b"Raw profile type"  # as ImageMagick stores it
 _UNCHANGED = 0
 _CHANNELS = {1: 1, 3: 3, 4: 4}  # of the modes GRAY, RGB and RGB_ALPHA
 # By a PNG's colour type: its own channels, and those that need no arithmetic.
 _PNG_CHANNELS = {0: (1, (1, 3)), 2: (3, (3,)), 4: (2, (3, 4)), 6: (4, (3, 4))}
+_ANCILLARY = re.compile(b"[a-z][A-Za-z][A-Z][A-Za-z]")  # a chunk that libpng may skip
 _PLAIN_ZLIB = 0x78  # libpng, unlike libdeflate, holds a stream to a smaller window that it declares
 
 
@@ -76,14 +79,14 @@ def _plan_png(data: bytes, mode: int, turns: bool) -> _Plan:
     _, *others = *_chunk_names(data, 8, start - 8), *_chunk_names(data, end + 4, len(data))
     if others[-1:] != [b"IEND"]:
         raise Declined(FAULTY)
-    if turns and b"eXIf" in others:
+    if turns and (b"eXIf" in others or _EXIF_AS_TEXT in data[:start] or _EXIF_AS_TEXT in data[end:]):
         raise Declined(_TURNED)
     own, offered = _PNG_CHANNELS[data[25]]
     channels, (width, height) = (
         own if mode == _UNCHANGED else _CHANNELS.get(mode),
         struct.unpack(">II", data[16:24]),
     )
-    is_plain = all(name.isalpha() and name[:1].islower() and name != b"tRNS" for name in others[:-1])
+    is_plain = all(_ANCILLARY.fullmatch(name) and name != b"tRNS" for name in others[:-1])
     if not is_plain or channels not in offered or max(width, height) > 1_000_000:  # libpng's limit
         raise Declined(_UNCOVERED_PNG)
 
