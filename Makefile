@@ -14,9 +14,10 @@ REAL_NPU := $(abspath $(or $(TORCH_NPU_ENVIRONMENT),.venv-torch-npu))
 REAL_NPU_STAMP := $(REAL_NPU)/$(notdir $(STAMP))
 REAL_NPU_TESTS := test/real_torch_npu \
 	$(patsubst %,test/device/test_%.py,cpu_scripts installed_host late_batches libraries masks real_scripts)
+WHEEL_TOOLS := $(or $(ENVIRONMENTS),$(CURDIR))/.venv-wheels/build
 HAS_NPU := import torch, torch_npu; assert torch.npu.is_available()
 
-.PHONY: demo test test-host test-device test-torch-npu test-stock-video test-upstream test-versions lint
+.PHONY: demo test test-host test-device test-torch-npu test-stock-video test-upstream test-versions lint wheels test-wheels
 
 demo: $(STAMP)
 	"$(PYTHON)" -m torchvision_npu demo Data
@@ -47,6 +48,12 @@ test-upstream: $(STAMP) $(UPSTREAM)
 test-versions:
 	test/versions/run
 
+wheels: $(WHEEL_TOOLS)/ready
+	"$(WHEEL_TOOLS)/bin/python" wheels/build.py
+
+test-wheels: wheels
+	wheels/test
+
 lint: $(STAMP)
 	"$(PYTHON)" -m pip install -q ruff mypy av
 	"$(PYTHON)" -m ruff check
@@ -73,6 +80,14 @@ $(STOCK_VIDEO): | $(PYTHON)
 # It holds only Python and data, so one build serves every machine. By its URL it comes without dependencies.
 $(UPSTREAM):
 	micromamba create -q -y -p "$@" https://conda.anaconda.org/conda-forge/linux-64/$(UPSTREAM_PACKAGE)
+
+$(WHEEL_TOOLS)/ready: Makefile
+	@command -v micromamba >/dev/null || { echo "Building wheels needs micromamba on PATH." >&2; exit 1; }
+	micromamba create -q -y --override-channels -c conda-forge -p "$(WHEEL_TOOLS)" python=3.11 pip \
+		gcc_impl_linux-64=14 gcc_impl_linux-aarch64=14 sysroot_linux-64=2.17 sysroot_linux-aarch64=2.17
+	"$(WHEEL_TOOLS)/bin/python" -m pip install -q --root-user-action ignore \
+		"auditwheel>=6.8" "build>=1.4" "patchelf>=0.19" "setuptools>=77" wheel
+	touch "$@"
 
 $(STAMP)-test: $(STAMP)
 	"$(PYTHON)" -m pip install -q -e ".[test]"

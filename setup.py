@@ -1,34 +1,44 @@
 """Builds the host engine's C core, and installs the start-up hook.
 
-Without a compiler or libjpeg-turbo the install goes on without the core. Without libdeflate or libwebp
-the core is built without that decoder.
+The metadata is here too, because the setuptools of openEuler 22.03 and Ubuntu 22.04 ignores pyproject.toml's.
 """
 
 from __future__ import annotations
 
 import os
-import platform
 import re
 import subprocess
 import sys
+import sysconfig
 from glob import glob
 from pathlib import Path
 
-from setuptools import Extension, setup
+from setuptools import Extension, find_packages, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.command.build_py import build_py
 
 SOURCES = "torchvision_npu/engines/host/csrc"
-# A published wheel must never lack the core, and auditwheel gives it a libjpeg of its own.
-IS_RELEASE = "CIBUILDWHEEL" in os.environ
+WITH_CORE = os.environ.get("TORCHVISION_NPU_NO_CORE") != "1"
+# Set by wheels/build.py, which puts every library in the wheel.
+IS_BUNDLING = os.environ.get("TORCHVISION_NPU_BUNDLING") == "1"
 # Pixels equal Pillow's only if both round alike. Its wheels fuse a multiply and an add on aarch64, where
 # that is GCC's default, and never on x86-64. Clang and -march=native would each choose otherwise.
-CONTRACTION = "fast" if platform.machine() == "aarch64" else "off"
+CONTRACTION = "fast" if sysconfig.get_platform() == "linux-aarch64" else "off"  # the target's
 # Each with its header, and the newest function that the core calls.
 OPTIONAL_LIBRARIES = {
     "deflate": ("libdeflate.h", "libdeflate_zlib_decompress_ex"),
     "webp": ("webp/decode.h", "WebPDecode"),
 }
+NO_CORE = """
+torchvision_npu cannot build its C core, and without it you would get stock's speed. Do one of these:
+- Install a compiler and the headers, then try again.
+    Debian, Ubuntu: apt install gcc python3-dev libjpeg-dev libdeflate-dev libwebp-dev
+    openEuler:      yum install gcc python3-devel libjpeg-turbo-devel libwebp-devel
+- Install the manylinux wheel, which needs neither. `make wheels` builds it: see docs/installation.md.
+- Set TORCHVISION_NPU_NO_CORE=1 to install without the core."""
+
+if sysconfig.get_config_var("Py_GIL_DISABLED"):
+    sys.exit("torchvision_npu does not support free-threaded Python: use a Python that has the GIL.")
 
 
 class BuildWithStartupHook(build_py):
@@ -37,7 +47,8 @@ class BuildWithStartupHook(build_py):
     def run(self) -> None:
         super().run()
         # An editable wheel is packed from `install_lib`, and leaves `build_lib` out.
-        top = self.get_finalized_command("install").install_lib if self.editable_mode else self.build_lib
+        is_editable = getattr(self, "editable_mode", False)  # since setuptools 64
+        top = self.get_finalized_command("install").install_lib if is_editable else self.build_lib
         for suffix in "pth", "py":
             self.copy_file(
                 f"torchvision_npu/cli/startup.{suffix}", f"{top}/_torchvision_npu_startup.{suffix}"
@@ -50,13 +61,16 @@ class BuildCore(build_ext):
             if self._can_link(name, header, function):
                 extension.libraries.append(name)
                 extension.define_macros.append((f"HAVE_LIB{name.upper()}", "1"))
-            elif IS_RELEASE:
-                raise RuntimeError(f"a published wheel needs lib{name}")
-        if sys.platform == "linux" and not IS_RELEASE:
+            elif IS_BUNDLING:
+                sys.exit(f"a manylinux wheel needs lib{name}")
+        if sys.platform == "linux" and not IS_BUNDLING:
             for name in [name for name in extension.libraries if name != "m"]:
                 self._link_by_path(extension, name)
         self.force = True  # a library may have been installed since the last build
-        super().build_extension(extension)
+        try:
+            super().build_extension(extension)
+        except Exception as error:  # its class depends on the release of setuptools
+            sys.exit(f"{error}\n{NO_CORE}")
 
     def _linker(self, output: str) -> list[str]:
         path = Path(self.build_temp, output).resolve()
@@ -109,11 +123,33 @@ core = Extension(
         "-fvisibility=hidden",
         f"-ffp-contract={CONTRACTION}",
     ],
-    optional=not IS_RELEASE,
 )
 
 setup(
-    ext_modules=[core],
+    name="torchvision_npu",
+    version=re.findall(r'__version__ = "(.+)"', Path("torchvision_npu/__init__.py").read_text("utf-8"))[0],
+    description="Faster torchvision image loading with the same results, on Ascend DVPP or on the host",
+    long_description=Path("README.md").read_text("utf-8"),
+    long_description_content_type="text/markdown",
+    license="BSD-3-Clause",
+    license_files=["LICENSE"],
+    python_requires=">=3.9",
+    install_requires=Path("requirement.txt").read_text("utf-8").splitlines(),
+    extras_require={
+        # An extra, because torch_npu without CANN breaks `import torch`.
+        "npu": ["torch_npu"],
+        "video": ["av>=14"],
+        "test": [
+            *("pytest", "pytest-xdist", "av>=14", "setuptools>=77", "wheel"),
+            # The libraries whose pipelines are tested and measured.
+            *("accelerate", "datasets", "lightning", "pycocotools", "timm", "torchcodec", "torchdata"),
+            *("transformers", "webdataset"),
+        ],
+    },
+    entry_points={"console_scripts": ["torchvision-npu = torchvision_npu.cli:main"]},
+    packages=find_packages(include=["torchvision_npu*"]),
+    package_data={"": ["py.typed", "*.pyi"]},
+    ext_modules=[core] if WITH_CORE else [],
     cmdclass={"build_ext": BuildCore, "build_py": BuildWithStartupHook},
     options={"bdist_wheel": {"py_limited_api": "cp39"}},
 )
