@@ -15,6 +15,12 @@ REAL_NPU_STAMP := $(REAL_NPU)/$(notdir $(STAMP))
 REAL_NPU_TESTS := test/real_torch_npu \
 	$(patsubst %,test/device/test_%.py,cpu_scripts installed_host late_batches libraries masks real_scripts)
 WHEEL_TOOLS := $(or $(ENVIRONMENTS),$(CURDIR))/.venv-wheels/build
+# Where a user who cannot install packages gets the core's libraries.
+LIBRARIES := $(ENVIRONMENT)/share/core-libraries
+export CPATH := $(if $(CPATH),$(CPATH):)$(LIBRARIES)/include
+export LIBRARY_PATH := $(if $(LIBRARY_PATH),$(LIBRARY_PATH):)$(LIBRARIES)/lib
+export LD_LIBRARY_PATH := $(if $(LD_LIBRARY_PATH),$(LD_LIBRARY_PATH):)$(LIBRARIES)/lib
+export LDFLAGS += -Wl,--disable-new-dtags,-rpath,$(LIBRARIES)/lib
 HAS_NPU := import torch, torch_npu; assert torch.npu.is_available()
 
 .PHONY: demo test test-host test-device test-torch-npu test-stock-video test-upstream test-versions lint wheels test-wheels
@@ -61,9 +67,11 @@ lint: $(STAMP)
 	"$(PYTHON)" -m mypy
 
 $(PYTHON):
+	.ci/prerequisites python3 "$(LIBRARIES)"
 	python3 -m venv "$(ENVIRONMENT)"
 
 $(STAMP): pyproject.toml setup.py requirement.txt $(CORE) $(STARTUP_HOOK) | $(PYTHON)
+	.ci/prerequisites "$(PYTHON)" "$(LIBRARIES)"
 	"$(PYTHON)" -m pip install -e .
 	touch "$@"
 

@@ -36,8 +36,12 @@ class Environment:
         assert not check or result.returncode == 0, result.stdout + result.stderr
         return result
 
+    def try_to_install(self, *what, check=False, **variables):
+        command = "python", "-m", "pip", "install", *PIP_OPTIONS, "--ignore-installed", *what
+        return self.run(*command, check=check, **variables)
+
     def install(self, *what, **variables):
-        self.run("python", "-m", "pip", "install", *PIP_OPTIONS, "--ignore-installed", *what, **variables)
+        self.try_to_install(*what, check=True, **variables)
         return self
 
 

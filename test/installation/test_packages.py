@@ -1,4 +1,4 @@
-"""Each way to install works away from the checkout, with a compiler or without."""
+"""Each way to install works away from the checkout, with the core or without."""
 
 import textwrap
 
@@ -20,8 +20,8 @@ def test_doctor_says_whether_the_startup_hook_is_there(installed, empty):
     assert "start-up hook     missing" in on_path.stdout
 
 
-def test_without_a_compiler_pillow_does_the_work_and_the_user_is_told_once(sdist, empty):
-    empty.install(sdist, CC="false")
+def test_without_the_core_pillow_does_the_work_and_the_user_is_told_once(sdist, empty):
+    empty.install(sdist, CC="false", TORCHVISION_NPU_NO_CORE="1")
     assert not list(empty.packages.rglob("*.so"))
     script = f"""
         import torch, torchvision, torchvision_npu
@@ -48,7 +48,7 @@ def test_without_a_compiler_pillow_does_the_work_and_the_user_is_told_once(sdist
 @pytest.mark.parametrize("way", ["git URL", "editable"])
 def test_the_startup_hook_comes_and_goes_with_the_package(way, repository, empty):
     what = ["-e", repository] if way == "editable" else [f"git+{repository.as_uri()}"]
-    empty.install(*what, CC="false")  # the hook needs no core, and building one takes long
+    empty.install(*what, TORCHVISION_NPU_NO_CORE="1")  # the hook needs no core, and building one takes long
     script = "import sys, torchvision as t; print(t.get_image_backend(), sys.modules['torchvision_npu'])"
     shown = empty.run("python", "-c", script, TORCHVISION_NPU_ENABLE="1").stdout
     assert shown.startswith("npu ") and str(repository if way == "editable" else empty.packages) in shown
