@@ -1,4 +1,4 @@
-"""Builds the sdist, and from it a manylinux wheel for each machine. `make wheels` runs it beside its tools."""
+"""Builds the sdist, and from it a manylinux wheel for each machine. `make wheels` provides its tools."""
 
 from __future__ import annotations
 

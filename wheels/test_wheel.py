@@ -1,4 +1,4 @@
-"""An installed manylinux wheel, inside the sandbox of `wheels/test`. The ordinary parity tests run beside these."""
+"""An installed manylinux wheel, in the sandbox of `wheels/test`, which runs the parity tests too."""
 
 from __future__ import annotations
 
