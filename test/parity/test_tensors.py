@@ -237,7 +237,7 @@ def unchecked():
         tensor_kernels._plan,
         tensor_kernels._plan_for,
         tensor_resize.arithmetics,
-        tensor_decoder._agreeing_samplings,
+        tensor_decoder._agreeing_kinds,
     )
     for cache in caches:
         cache.cache_clear()
