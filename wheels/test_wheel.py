@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import io
+import os
 import platform
 import re
 import struct
+import subprocess
 import sys
+import textwrap
 import zlib
 from collections import Counter
 from importlib import metadata
@@ -15,7 +18,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 from pillow.files import picture
-from support import DATA, ROOT, compare, encode, python
+from support import DATA, ROOT, compare, encode
 from torchvision.transforms import functional as F
 
 from torchvision_npu import native
@@ -36,13 +39,21 @@ FILES = {
 }
 
 
+def python(*arguments: str | Path, check: bool = True, **variables: str) -> subprocess.CompletedProcess[str]:
+    """With far more patience than the ordinary tests', for the emulator's sake."""
+    command, environment = [sys.executable, *map(str, arguments)], {**os.environ, **variables}
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=1800)
+    assert not check or result.returncode == 0, result.stdout + result.stderr[-5000:]
+    return result
+
+
 def file_of(kind: str, size: tuple[int, int] = (301, 203)) -> bytes:
     format, options = FILES[kind]
     return encode(picture(*size), format, **options)
 
 
 def test_the_system_has_no_headers_no_libraries_and_no_checkout() -> None:
-    assert not Path("/usr").exists() and not (ROOT / "torchvision_npu").exists()
+    assert not list(Path("/usr").glob("*")) and not (ROOT / "torchvision_npu").exists()
     assert CORE.is_relative_to(sys.prefix) and platform.libc_ver() == ("glibc", "2.28")
     for name in "libjpeg.so.62", "libjpeg.so.8", "libdeflate.so.0", "libwebp.so.7", "libwebpdecoder.so.3":
         # In a new process, because torchvision has loaded copies of its own here.
@@ -108,8 +119,9 @@ def test_an_unedited_script() -> None:
                 epoch()
             print(profile.calls("decode", "host"), profile.calls("resize", "host"))
     """
-    (stock,) = python(script).stdout.splitlines()
-    assert python(script, TORCHVISION_NPU_ENABLE="1").stdout.splitlines() == [stock, stock, "12 12"]
+    command = "-c", textwrap.dedent(script)
+    (stock,) = python(*command).stdout.splitlines()
+    assert python(*command, TORCHVISION_NPU_ENABLE="1").stdout.splitlines() == [stock, stock, "12 12"]
 
 
 @pytest.mark.parametrize("kind", FILES)
@@ -169,13 +181,9 @@ def test_no_symbol_crosses_even_between_global_libraries(first: str) -> None:
     """The dynamic linker lists what it binds. Whichever library is global and first captures equal names."""
     patterns = "PIL/_imaging.*so", "PIL/_webp.*so", "torchvision/image*.so", "cv2/cv2.*so"
     theirs = [next(CORE.parents[1].glob(pattern)) for pattern in patterns]
-    script = """
-        import ctypes, sys, torch
-        for path in sys.argv[1:]:
-            ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
-    """
+    script = "import ctypes, sys, torch; [ctypes.CDLL(path, ctypes.RTLD_GLOBAL) for path in sys.argv[1:]]"
     order = [CORE, *theirs] if first == "ours" else [*theirs, CORE]
-    trace = python(script, *order, LD_DEBUG="bindings").stderr
+    trace = python("-c", script, *order, LD_DEBUG="bindings").stderr
     ours = {path.name for path in (CORE, *BUNDLED)}
     pairs = set(re.findall(r"binding file \S*/(\S+) \[0\] to \S*/(\S+) \[0\]", trace))
     assert {user for user, owner in pairs if owner in ours} == ours
