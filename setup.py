@@ -11,6 +11,7 @@ import subprocess
 import sys
 import sysconfig
 from glob import glob
+from importlib.util import find_spec
 from pathlib import Path
 
 from setuptools import Extension, find_packages, setup
@@ -29,6 +30,7 @@ OPTIONAL_LIBRARIES = {
     "deflate": ("libdeflate.h", "libdeflate_zlib_decompress_ex"),
     "webp": ("webp/decode.h", "WebPDecode"),
 }
+WHEEL_WRITERS = "setuptools.command.bdist_wheel", "wheel"
 NO_CORE = """
 torchvision_npu cannot build its C core, and without it you would get stock's speed. Do one of these:
 - Install a compiler and the headers, then try again.
@@ -39,6 +41,8 @@ torchvision_npu cannot build its C core, and without it you would get stock's sp
 
 if sysconfig.get_config_var("Py_GIL_DISABLED"):
     sys.exit("torchvision_npu does not support free-threaded Python: use a Python that has the GIL.")
+if {"dist_info", "bdist_wheel"} & {*sys.argv} and not any(map(find_spec, WHEEL_WRITERS)):
+    sys.exit("This setuptools is older than 70.1, so it needs the `wheel` package beside it.")
 
 
 class BuildWithStartupHook(build_py):

@@ -68,9 +68,12 @@ def test_an_offline_install_with_an_old_setuptools(
     folder = tmp_path / "old"
     venv.create(folder, symlinks=True, with_pip=True)
     pip = folder / "bin" / "python", "-m", "pip", "install"
-    if installed.run(*pip, "--retries=1", f"setuptools=={release}", "wheel==0.37.1", check=False).returncode:
+    if installed.run(*pip, "--retries=1", f"setuptools=={release}", check=False).returncode:
         pytest.skip("needs PyPI")
-    installed.run(*pip, "--no-index", "--no-deps", "--no-build-isolation", sdist, CC=compiler(tmp_path))
+    offline = *pip, "--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir", sdist
+    assert "needs the `wheel` package" in installed.run(*offline, check=False).stderr
+    installed.run(*pip, "wheel==0.37.1")
+    installed.run(*offline, CC=compiler(tmp_path))
     (packages,) = folder.glob("lib/*/site-packages")
     assert python(LIBRARIES, packages).stdout == python(LIBRARIES, installed.packages).stdout
     assert (folder / "bin" / "torchvision-npu").exists()
