@@ -19,6 +19,7 @@ class Fetch:
     defers_tensors: bool = False  # their records will run together, at collation
     settles_at_once: bool = False  # it will join one field at a time, so crops cannot share a later decode
     is_for_device: bool = False  # the batch will be built on one, from the files
+    records_small_images: bool = False  # an earlier sample's was copied for its steps, so later ones will be
     threads: int = 1
     device_index: int | None = None  # from `set_accelerate_npu`
     cache: Any = ...  # until it has been looked up

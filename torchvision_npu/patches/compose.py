@@ -17,6 +17,7 @@ from torchvision.transforms import InterpolationMode, transforms
 from torchvision.transforms import functional as F
 
 from .. import settings
+from ..deferred import fetch
 from ..deferred.image import SLOT, deferred_pixels, derived
 from ..deferred.pixels import FILTER_NAMES, UNUSUAL, DeferredPixels
 from ..deferred.tensor import from_image
@@ -56,7 +57,10 @@ def _bare(value: Any) -> _Bare | None:
         return None
     pixels = value.__dict__.get(SLOT)
     if type(pixels) is not DeferredPixels or pixels.computed is not None:
-        return None if images.is_large(value.size) else _Bare(value, deferred_pixels(value))
+        if images.is_large(value.size):
+            return None
+        pixels, batch = deferred_pixels(value), fetch.current()
+        batch.records_small_images = not batch.is_idle
     return _Bare(value, pixels)
 
 

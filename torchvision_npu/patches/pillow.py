@@ -17,8 +17,8 @@ import numpy as np
 from PIL import Image, ImageFilter, ImagePalette
 
 from .. import report, settings
+from ..deferred import fetch, loading
 from ..deferred import image as deferred
-from ..deferred import loading
 from ..deferred.image import SLOT, derived, has_alpha, holders, is_large, pixels_of, repays_copy
 from ..deferred.pixels import FILTER_NAMES, HAS_ALPHA, UNUSUAL, DeferredPixels, SolidPixels, floats, ints
 from ..engines.host import engine
@@ -249,7 +249,8 @@ def _fromarray(original: Any) -> Any:
     @functools.wraps(original)
     def fromarray(obj: Any, *args: Any, **kwargs: Any) -> Any:
         is_rgb = not is_compiling() and type(obj) is np.ndarray and obj.shape[2:] == (3,)
-        if is_rgb and is_large(obj.shape) and obj.dtype == np.uint8 and settings.backend() == "npu":
+        is_worthwhile = is_rgb and (fetch.current().records_small_images or is_large(obj.shape))
+        if is_worthwhile and obj.dtype == np.uint8 and settings.backend() == "npu":
             with suppress(Declined):
                 require((args, kwargs) in (((), {}), ((None,), {}), ((), {"mode": None})))
                 engine.require_core()
