@@ -184,10 +184,7 @@ _V2 = "torchvision.transforms.v2"
 _MAKE_PARAMS = "_get_params" if "_get_params" in vars(v2.RandomResizedCrop) else "make_params"
 NEEDS = (
     *tensors.NEEDS,
-    *(
-        f"torch._C.{name}"
-        for name in ("_VariableFunctions", "_is_tracing", "_are_functorch_transforms_active")
-    ),
+    *(f"torch._C.{name}" for name in ("_VariableFunctions", "_are_functorch_transforms_active")),
 )
 
 PATCHES = [

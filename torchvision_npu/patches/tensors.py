@@ -22,6 +22,7 @@ from .mechanics import intercepting
 Runner = Callable[[torch.Tensor, Steps], torch.Tensor]
 
 NEEDS = (
+    "torch._C._is_tracing",
     "torch._C._len_torch_function_stack",
     "torch._C._len_torch_dispatch_stack",
     "torch._C.DisableTorchFunctionSubclass",
@@ -117,8 +118,16 @@ def dispatching(operation: str, translator: arguments.Translator, api: Api) -> C
     kernel = _HOST_KERNELS.get(operation)
     host_operation = operation if kernel and (api == "v2" or not kernel.is_v2_only) else ""
 
-    def is_for_stock(tensor: Any) -> bool:
-        return type(tensor) is torch.Tensor and _is_for_torch(tensor, host_operation)
+    takes = kernel.takes if kernel and host_operation else None
+    wins: Any = kernel and kernel.wins
+
+    def is_for_stock(it: Any) -> bool:
+        """`_is_for_torch` in one frame, since on a tiny tensor each one shows."""
+        return (
+            type(it) is torch.Tensor
+            and it.is_cpu
+            and (it.dtype is not takes or torch._C._is_tracing() or not wins(it))
+        )
 
     def handle(original: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
         cls = type(tensor)
