@@ -98,7 +98,8 @@ def measure(name: str, options: argparse.Namespace) -> Iterator[tuple[int, Resul
     row = ROWS[name]
     images = row.batch_size * row.batches * options.scale
     clock = time.process_time if options.cpu_time else time.perf_counter
-    with tempfile.TemporaryDirectory() as root, script_process(False) as stock, script_process(True) as ours:
+    baseline = script_process(bool(options.against), options.against)
+    with tempfile.TemporaryDirectory() as root, baseline as stock, script_process(True) as ours:
 
         def both(*call: Any) -> list[Any]:
             return [future.result() for future in (stock(*call), ours(*call))]
@@ -153,6 +154,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--scale", type=int, default=1, help="makes each epoch so many times longer")
     parser.add_argument("--cpu-time", action="store_true", help="steadier on a busy machine; no workers")
+    parser.add_argument(
+        "--against", type=lambda path: Path(path).resolve(), help="in stock's place, the build in this folder"
+    )
     parser.add_argument("--profile", action="store_true", help="also show what ran where")
     options = parser.parse_args()
     if min(options.rounds, options.scale) < 1:

@@ -10,6 +10,7 @@ import multiprocessing
 import os
 import random
 import re
+import sys
 import time
 import warnings
 from collections.abc import Iterator, Mapping
@@ -54,14 +55,16 @@ def _megabytes(field: str) -> float:
 class Script:
     """What lives in that process."""
 
-    def start(self, has_plugin: bool) -> None:
+    def start(self, has_plugin: bool, folder: Path | None) -> None:
         warnings.simplefilter("ignore")
         torch.set_num_threads(1)
         multiprocessing.set_start_method("fork", force=True)  # the workloads hold lambdas
         if has_plugin:
             os.environ["TORCHVISION_NPU_ENGINE"] = "host"  # a device's batches are close, not identical
+            sys.path[:0] = [str(folder)] if folder else []
             import torchvision_npu
 
+            assert not folder or Path(torchvision_npu.__file__).is_relative_to(folder), "no such build there"
             torchvision_npu.set_image_backend("npu")
 
     def make_loader(self, name: str, root: Path, batch_size: int, workers: int) -> None:
@@ -116,10 +119,10 @@ def _call(method: str, *arguments: Any) -> Any:
 
 
 @contextlib.contextmanager
-def script_process(has_plugin: bool) -> Iterator[Callable[..., Future[Any]]]:
-    """Gives a function that calls a method of the process's `Script`."""
+def script_process(has_plugin: bool, folder: Path | None = None) -> Iterator[Callable[..., Future[Any]]]:
+    """Gives a function that calls a method of the process's `Script`. `folder` holds another build."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
-        pool.submit(_call, "start", has_plugin).result()
+        pool.submit(_call, "start", has_plugin, folder).result()
         try:
             yield lambda *call: pool.submit(_call, *call)
         finally:
