@@ -216,7 +216,13 @@ def test_a_scripts_collate_fn_gets_ordinary_samples_in_memory_of_their_own(worke
     compare(lambda: list(loader(workers, collate_fn=collate)), ["decode", "to_tensor"])
 
 
-@pytest.mark.parametrize("crop", [v2.RandomResizedCrop(20), v2.Compose([v2.CenterCrop(50), v2.Resize(20)])])
+@pytest.mark.parametrize(
+    "crop",
+    [
+        v2.RandomResizedCrop(20, antialias=True),
+        v2.Compose([v2.CenterCrop(50), v2.Resize(20, antialias=True)]),
+    ],
+)
 def test_a_scripts_collate_fn_gets_stocks_strides_and_inference_mode(crop):
     def sample(image):
         with torch.inference_mode(torch.rand(()).item() < 0.5):

@@ -22,8 +22,8 @@ def require(module):
         if module.startswith("transformers") and not import_module("transformers").is_torch_available():
             raise ImportError("it turns its torch support off")
         return imported
-    except (ImportError, AttributeError) as error:
-        if torch.__version__ >= "2.7":
+    except (ImportError, AttributeError, OSError, RuntimeError) as error:
+        if torch.__version__ >= ("2.14" if module.startswith("torchcodec") else "2.7"):
             raise
         pytest.skip(f"{module} does not import beside torch {torch.__version__}: {error}")
 

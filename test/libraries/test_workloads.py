@@ -69,7 +69,11 @@ def test_gives_stocks_batches_by_the_expected_route(name, workers, tmp_path, req
         on_host, on_stock = on_stock, on_host
     profile = compare(lambda: list(make_loader(workers)), on_host, declines=set(on_stock))
     files = 2 * images if name == "voc" else images  # with the masks
-    assert profile.calls("decode", "host") == files * ("decode" in on_host), str(profile)
+    decodes = profile.calls("decode", "host")
+    if name == "tiles" and torch.__version__ < "2.3":  # each is finished at once, so a first may decode alone
+        assert files <= decodes <= 2 * files, str(profile)
+    else:
+        assert decodes == files * ("decode" in on_host), str(profile)
     summary = str(profile).split("\n\n")[1].splitlines()
     assert all(operation in summary[0] for operation in on_host), summary
     assert summary[-1].startswith("To gain most: " if on_host or on_stock else "No image"), summary

@@ -31,6 +31,7 @@ def opened(data=FILE):
 def outcome(job):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
+        warnings.filterwarnings("ignore", "'mode' parameter")  # Pillow 11.3's, inside stock's `adjust_hue`
         try:
             result = job()
         except Exception as error:

@@ -19,11 +19,17 @@ MODES = "UNCHANGED", "GRAY", "GRAY_ALPHA", "RGB", "RGB_ALPHA"
 needs_libjpeg_turbo = pytest.mark.skipif(torchvision.__version__.startswith("0.16."), reason="IJG's libjpeg")
 
 
+def torchcodec_decoders():
+    if torch.__version__ < "2.14":
+        pytest.skip("the newest TorchCodec does not load beside this torch")
+    return pytest.importorskip("torchcodec.decoders")
+
+
 @pytest.fixture(params=["torchvision", "torchcodec"])
 def decode(request):
     """Applies the orientation, as TorchCodec always does."""
     if request.param == "torchcodec":
-        decoders = pytest.importorskip("torchcodec.decoders")
+        decoders = torchcodec_decoders()
         return lambda data, mode="RGB": decoders.decode_image(bytes(data), mode=mode)
     turning = (True,) if "apply_exif_orientation" in torchvision.io.decode_image.__code__.co_varnames else ()
     return lambda data, mode="RGB": torchvision.io.decode_image(
@@ -89,7 +95,7 @@ def test_orientation(decode, format):
 
 @pytest.mark.parametrize("at", [33, -12])
 def test_orientation_in_a_text_chunk(at):
-    decoders = pytest.importorskip("torchcodec.decoders")
+    decoders = torchcodec_decoders()
     (exif := Image.Exif())[0x0112] = 6
     stored, data = exif.tobytes(), encode(picture("RGB"), "PNG")
     text = b"Raw profile type exif\0\nexif\n%8d\n%b\n" % (len(stored), stored.hex().encode())
@@ -122,7 +128,7 @@ def test_damaged_files(decode, options, request):
 
 
 def test_torchcodecs_dtypes():
-    decoders, data = pytest.importorskip("torchcodec.decoders"), encode(picture("RGB"), "PNG")
+    decoders, data = torchcodec_decoders(), encode(picture("RGB"), "PNG")
     for dtype in torch.uint8, "auto", torch.uint16:
         assert is_ours(lambda: decoders.decode_png(data, output_dtype=dtype)) == (dtype != torch.uint16)
     assert not is_ours(lambda: decoders.decode_jpeg(data))
@@ -132,7 +138,7 @@ def test_torchcodecs_dtypes():
     "order", ["{theirs}; {ours}", "{ours}; assert 'torchcodec' not in sys.modules; {theirs}"]
 )
 def test_torchcodec_in_either_order_of_import(order, tmp_path):
-    pytest.importorskip("torchcodec.decoders")
+    torchcodec_decoders()
     picture("RGB").save(path := tmp_path / "a.png")
     imports = order.format(
         theirs="from torchcodec.decoders import decode_image",
@@ -149,7 +155,7 @@ print(profile.calls("decode", "host"), [it for it in sys.meta_path if "_npu.patc
 
 @pytest.mark.parametrize("name", ["_image_decoders", "_image_decoders._decode_png"])
 def test_a_torchcodec_that_has_moved_its_decoders_gives_one_warning(name, tmp_path):
-    pytest.importorskip("torchcodec.decoders")
+    torchcodec_decoders()
     picture("RGB").save(path := tmp_path / "a.jpg", quality=100)
     script = f"""import sys, torchcodec.decoders as decoders; del decoders.{name}
 import torchvision, torchvision_npu; torchvision.set_image_backend('npu')

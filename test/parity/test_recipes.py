@@ -71,7 +71,7 @@ class RecipesTest(ParityCase):
             transform = t.Compose([conversion, *geometry, *later, t.Normalize(MEAN, STD), t.RandomErasing()])
             for workers in 0, 1:
                 with self.subTest(conversion=conversion, workers=workers):
-                    compare(batches(DATA, transform, workers), ["decode", "crop"], declines=True)
+                    compare(batches(DATA, transform, workers), ["decode", "crop"], declines=not later)
 
     def test_every_float_type_and_kind_of_erasing(self):
         for dtype, value in (torch.float16, 0), (torch.bfloat16, "random"), (torch.float64, (0.1, 0.2, 0.3)):

@@ -80,8 +80,9 @@ def pixels(image):
 
 
 def _place(warning):
-    """Pillow 11.3's `fromarray` blames one on its caller, which is then our wrapper."""
-    return None if "'mode' parameter is deprecated" in str(warning.message) else warning.filename
+    """Pillow 11.3's `fromarray`, and Python 3.9's C arguments, blame one on the caller, which is then ours."""
+    text = str(warning.message)
+    return None if "'mode' parameter is deprecated" in text or "using __int__" in text else warning.filename
 
 
 def outcome(call, describe=seen):

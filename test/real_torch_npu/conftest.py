@@ -9,7 +9,10 @@ collect_ignore_glob = [] if IS_REAL else ["*"]
 
 # Device tests that hold on the stand-in only. One that starts to pass has to leave the list.
 STAND_IN_ONLY = {
-    "test_a_move_builds_it_on_the_device[channels last]": "torch_npu refuses channels_last, on stock too",
+    **{
+        f"test_a_move_builds_it_on_the_device[channels last-{mode}]": "torch_npu refuses it, on stock too"
+        for mode in ("enable_grad", "inference_mode")
+    },
     "test_a_move_on_an_external_stream": "this release has no ExternalStream",
 }
 

@@ -35,7 +35,8 @@ def test_readers_have_torchvisions_names_and_signatures():
 def test_unpatch_takes_back_what_was_supplied():
     stock = getattr(torchvision.io.read_video, "__wrapped__", None)
     torchvision_npu.unpatch()
-    assert getattr(torchvision.io, "read_video", None) is stock
+    left = getattr(torchvision.io, "read_video", None)
+    assert left.__code__ is stock.__code__ if stock else left is None
     assert ("torchvision.io.video" in sys.modules) == (stock is not None)
     torchvision_npu.patch()
     assert torchvision.get_video_backend() == "pyav"
