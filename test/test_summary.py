@@ -56,8 +56,8 @@ def test_the_cache_is_no_cure_for_a_format_that_it_does_not_hold(npu, opener):
 
 
 def test_an_image_with_alpha(npu):
-    image = Image.open(io.BytesIO(encode(noise(300, 300).convert("RGBA"), "PNG"))).copy()
-    lines = printed(lambda: T.ColorJitter(contrast=(2, 2))(image))
+    data = encode(noise(300, 300).convert("RGBA"), "PNG")
+    lines = printed(lambda: T.ColorJitter(contrast=(2, 2))(Image.open(io.BytesIO(data))))
     assert lines[1].startswith("Not accelerated: adjust_contrast") and '.convert("RGB")' in lines[-1]
 
 

@@ -220,7 +220,7 @@ def test_a_scripts_collate_fn_gets_ordinary_samples_in_memory_of_their_own(worke
     "crop",
     [
         v2.RandomResizedCrop(20, antialias=True),
-        v2.Compose([v2.CenterCrop(50), v2.Resize(20, antialias=True)]),
+        v2.Compose([v2.CenterCrop(100), v2.Resize(20, antialias=True)]),
     ],
 )
 def test_a_scripts_collate_fn_gets_stocks_strides_and_inference_mode(crop):

@@ -80,7 +80,7 @@ def pixels(image):
 
 
 def _place(warning):
-    """Pillow 11.3's `fromarray`, and Python 3.9's C arguments, blame one on the caller, which is then ours."""
+    """Pillow 11.3's `fromarray`, and Python 3.9's C arguments, blame one on the caller: our code."""
     text = str(warning.message)
     return None if "'mode' parameter is deprecated" in text or "using __int__" in text else warning.filename
 
