@@ -14,7 +14,7 @@ from torchvision_npu import cli
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 REFERENCE = (ROOT / "docs" / "reference.md").read_text()
-HEADLINES = "timm-train", "hf-datasets", "webdataset", "image-folder"
+HEADLINES = "timm-train", "hf-datasets", "webdataset", "image-folder", "diffusion-jpeg", "diffusion-png"
 PACKAGE = ROOT / "torchvision_npu"
 
 
