@@ -3,7 +3,7 @@
     TORCHVISION_NPU_ENGINE=cuda python benchmarks/device_routes.py FOLDER --workers 0 2 4 8
 
 "host crops" has the workers compute every sample and the device convert the batch. "device decode" sends the
-device every file that it can take. The worker count at which they cross is what `loader/place.py` predicts.
+device every file that it can take. The worker count at which they cross is what `loader/device/place.py` predicts.
 """
 
 from __future__ import annotations
