@@ -3,6 +3,7 @@
 python benchmarks/memory.py FOLDER [peak] [growth] [long] [import]
 """
 
+import compileall
 import contextlib
 import multiprocessing
 import os
@@ -95,6 +96,8 @@ def long(folder, paths, loads=100_000):
 
 
 def import_time(folder, paths):
+    # pip compiles an installed package. A checkout under PYTHONDONTWRITEBYTECODE is compiled at each import.
+    compileall.compile_dir(Path(torchvision_npu.__file__).parent, quiet=1)
     # torch's import leaves a full garbage collection due, which would fall on whatever ran next.
     script = (
         "import gc, time, torchvision; gc.collect(); t = time.time(); "
