@@ -2,8 +2,9 @@
 
     TORCHVISION_NPU_ENGINE=cuda python benchmarks/device_routes.py FOLDER --workers 0 2 4 8
 
-"host crops" has the workers compute every sample and the device convert the batch. "device decode" sends the
-device every file that it can take. The worker count at which they cross is what `loader/device/place.py` predicts.
+"host crops" has the workers compute every sample and the device convert the batch. "device decode"
+sends the device every file that it can take. `loader/device/place.py` predicts the worker count at which
+they cross.
 """
 
 from __future__ import annotations
