@@ -36,7 +36,7 @@ torchvision_npu cannot build its C core, and without it you would get stock's sp
 - Install a compiler and the headers, then try again.
     Debian, Ubuntu: apt install gcc python3-dev libjpeg-dev libdeflate-dev libwebp-dev
     openEuler:      yum install gcc python3-devel libjpeg-turbo-devel libwebp-devel
-- Install the manylinux wheel, which needs neither. `make wheels` builds it: see docs/installation.md.
+- Install the manylinux wheel, which needs neither. In a clone, `make wheels` builds it.
 - Set TORCHVISION_NPU_NO_CORE=1 to install without the core."""
 
 if sysconfig.get_config_var("Py_GIL_DISABLED"):

@@ -9,8 +9,9 @@ from .reasons import Cure, Reason
 MISSING: str = ""  # why there is no core
 _REINSTALL = "then install torchvision_npu again with pip's --force-reinstall --no-deps --no-cache-dir"
 CURE = (
-    "For full speed install the manylinux wheel. Or install a C compiler and libjpeg-turbo's headers "
-    f"(apt install gcc libjpeg-dev, or yum install gcc libjpeg-turbo-devel), {_REINSTALL}"
+    "For full speed install the manylinux wheel. Or install a C compiler and the headers "
+    "(apt install gcc python3-dev libjpeg-dev libdeflate-dev libwebp-dev, "
+    f"or yum install gcc python3-devel libjpeg-turbo-devel libwebp-devel), {_REINSTALL}"
 )
 
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from fractions import Fraction
 
 _OLDEST_PYAV = 14  # earlier ones lose frames after seeking into an open group, and keep their threads
-_CURE = "Run pip install -U av, or pip install '.[video]' in torchvision_npu's source folder"
+_CURE = "Run pip install -U av"
 
 
 def require_pyav() -> None:
