@@ -57,10 +57,10 @@ def test_without_pyav_the_error_says_what_to_install(monkeypatch):
         torchvision.io.read_video_timestamps,
         lambda f: read_frames(f, [0]),
     ):
-        with pytest.raises(ImportError, match=r"pip install '\.\[video\]'"):
+        with pytest.raises(ImportError, match="pip install -U av"):
             read("any.mp4")
     (outcome,) = video_outcomes()
-    assert outcome.passed and outcome.route == "skipped" and "[video]" in outcome.note
+    assert outcome.passed and outcome.route == "skipped" and "pip install -U av" in outcome.note
 
 
 def test_the_check_for_pyav_that_scripts_import(monkeypatch):
