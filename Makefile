@@ -7,7 +7,7 @@ STARTUP_HOOK := $(wildcard torchvision_npu/cli/startup.*)
 STAMP := $(ENVIRONMENT)/.torchvision_npu-$(shell pwd | cksum | cut -d' ' -f1)
 STOCK_VIDEO := $(ENVIRONMENT)/share/torchvision-0.25
 UPSTREAM := $(ENVIRONMENT)/share/torchvision-tests
-UPSTREAM_PACKAGE := torchvision-tests=0.25.0=cuda130_py312_h1728209_3
+UPSTREAM_PACKAGE := torchvision-tests-0.25.0-cuda130_py312_h1728209_3.conda
 PARALLEL := -n auto --maxprocesses 4 --dist worksteal
 # The real torch_npu claims the device that the stand-in does, so it has an environment of its own.
 REAL_NPU := $(abspath $(or $(TORCH_NPU_ENVIRONMENT),.venv-torch-npu))
@@ -85,10 +85,9 @@ $(REAL_NPU_STAMP): pyproject.toml setup.py requirement.txt $(CORE) $(STARTUP_HOO
 $(STOCK_VIDEO): | $(PYTHON)
 	"$(PYTHON)" -m pip install -q --no-deps --target "$@" torchvision==0.25.0
 
-# It holds only Python and data, so one build serves every machine.
+# It holds only Python and data, so one build serves every machine. By its URL it comes without dependencies.
 $(UPSTREAM):
-	micromamba create -q -y --override-channels -c conda-forge --platform linux-64 --no-deps \
-		-p "$@" $(UPSTREAM_PACKAGE)
+	micromamba create -q -y -p "$@" https://conda.anaconda.org/conda-forge/linux-64/$(UPSTREAM_PACKAGE)
 
 $(WHEEL_TOOLS)/ready: Makefile
 	@command -v micromamba >/dev/null || { echo "Building wheels needs micromamba on PATH." >&2; exit 1; }
