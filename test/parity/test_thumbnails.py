@@ -6,7 +6,7 @@ import random
 import pytest
 import torch
 import torchvision
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, features
 from pillow.files import turned
 from support import compare, encode, noise
 from torchvision.transforms import InterpolationMode
@@ -159,3 +159,18 @@ def test_lanczos_on_images(api):
 def test_lanczos_on_tensors(size, layout):
     tensor = layout(v1.pil_to_tensor(noise(401, 333)))
     compare(lambda: v2.resize(tensor, size, InterpolationMode.LANCZOS), ["resize"])
+
+
+@pytest.mark.skipif(not features.check("jpg_2000"), reason="this Pillow has no JPEG 2000")
+def test_jpeg_2000_whose_reduce_is_a_setting():
+    file = io.BytesIO()
+    noise(640, 480).save(file, "JPEG2000")
+
+    def job():
+        image = Image.open(io.BytesIO(file.getvalue()))
+        image.reduce = 1
+        image.load()
+        image.thumbnail((40, 40))
+        return image
+
+    assert not compare(job, []).calls("resize", "host")

@@ -200,7 +200,9 @@ def _stand_in_for_resize(
     elif has_alpha(image):
         is_worthwhile = True  # in place of Pillow's premultiplied copy
     elif max((right - left) / width, (bottom - top) / height) >= 2 * gap:
-        return _Recorder(image) if type(image).__module__.startswith("PIL.") else image
+        kind = type(image)  # JPEG 2000's `reduce` is also a setting of its decoder
+        is_usual = kind.__module__.startswith("PIL.") and kind.reduce is Image.Image.reduce
+        return _Recorder(image) if is_usual else image
     else:
         is_worthwhile = repays_copy(image)
     return deferred.defer(image) if is_worthwhile else image
