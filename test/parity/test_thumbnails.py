@@ -166,11 +166,12 @@ def test_jpeg_2000_whose_reduce_is_a_setting():
     file = io.BytesIO()
     noise(640, 480).save(file, "JPEG2000")
 
-    def job():
+    def job(side, gap):
         image = Image.open(io.BytesIO(file.getvalue()))
         image.reduce = 1
         image.load()
-        image.thumbnail((40, 40))
+        image.thumbnail((side, side), reducing_gap=gap)
         return image
 
-    assert not compare(job, []).calls("resize", "host")
+    assert not compare(lambda: job(40, 2.0), []).calls("resize", "host")  # too small, once reduced
+    compare(lambda: job(140, 1.0), ["resize"])

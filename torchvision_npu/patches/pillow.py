@@ -128,7 +128,7 @@ class _Recorder(Image.Image):
 
     def reduce(self, *args: Any, **kwargs: Any) -> Any:
         """`resize` calls it for a `reducing_gap`, and goes on with the result's `im`."""
-        reduced = self.image.reduce(*args, **kwargs)
+        reduced = Image.Image.reduce(self.image, *args, **kwargs)  # JPEG 2000's own can be a number
         with suppress(Declined):
             reduced = deferred.defer(reduced) if is_large(reduced.size) else reduced
         return _Recorder(reduced)
@@ -200,9 +200,7 @@ def _stand_in_for_resize(
     elif has_alpha(image):
         is_worthwhile = True  # in place of Pillow's premultiplied copy
     elif max((right - left) / width, (bottom - top) / height) >= 2 * gap:
-        kind = type(image)  # JPEG 2000's `reduce` is also a setting of its decoder
-        is_usual = kind.__module__.startswith("PIL.") and kind.reduce is Image.Image.reduce
-        return _Recorder(image) if is_usual else image
+        return _Recorder(image) if type(image).__module__.startswith("PIL.") else image
     else:
         is_worthwhile = repays_copy(image)
     return deferred.defer(image) if is_worthwhile else image
