@@ -13,7 +13,8 @@ PARALLEL := -n auto --maxprocesses 4 --dist worksteal
 REAL_NPU := $(abspath $(or $(TORCH_NPU_ENVIRONMENT),.venv-torch-npu))
 REAL_NPU_STAMP := $(REAL_NPU)/$(notdir $(STAMP))
 REAL_NPU_TESTS := test/real_torch_npu \
-	$(patsubst %,test/device/test_%.py,cpu_scripts installed_host late_batches libraries masks real_scripts)
+	test/device/engines/test_masks.py \
+	$(patsubst %,test/device/loader/test_%.py,cpu_scripts installed_host late_batches libraries real_scripts)
 WHEEL_TOOLS := $(or $(ENVIRONMENTS),$(CURDIR))/.venv-wheels/build
 # Where a user who cannot install packages gets the core's libraries.
 LIBRARIES := $(ENVIRONMENT)/share/core-libraries

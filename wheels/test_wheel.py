@@ -17,7 +17,7 @@ from pathlib import Path
 
 import pytest
 from PIL import Image
-from pillow.files import picture
+from sources.files import picture
 from support import DATA, ROOT, compare, encode
 from torchvision.transforms import functional as F
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 import torchvision
-from device.support import ROOT
+from support import ROOT
 from torch.utils._pytree import tree_map
 from torch.utils.data import DataLoader
 from torchvision import transforms as T

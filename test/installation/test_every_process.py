@@ -4,7 +4,7 @@ import socket
 import textwrap
 
 import pytest
-from libraries.support import require
+from loader.libraries import require
 from support import DATA, DOG
 
 ON = {"TORCHVISION_NPU_ENABLE": "1"}

@@ -74,7 +74,7 @@ NOT_MOVED = {
     "the start of the global hooks' names, which end as a module's own do": "_global",
     "the end of the operators' names above": "_backward",
     "renaming them would rename Pillow's public functions too": "alpha_composite new",
-    "moved in test/parity/test_decoders.py": "_decode_jpeg _decode_png _image_decoders",
+    "moved in test/sources/test_decoders.py": "_decode_jpeg _decode_png _image_decoders",
     "torch is nothing without it, and each name in it is moved": "_C",
     "only the package's own operators use it, which have no stock code": "_AutoDispatchBelowAutograd",
 }

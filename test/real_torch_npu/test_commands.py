@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import torch_npu
-from device.support import ROOT
+from support import ROOT
 
 
 def command(*arguments, engine="auto"):

@@ -1,7 +1,7 @@
 """CANN's first call fixes ASCEND_RT_VISIBLE_DEVICES, so it has to be the script that causes it."""
 
 import pytest
-from device.support import ROOT, run_script
+from support import ROOT, python
 
 SCRIPT = """
 import os, sys
@@ -26,5 +26,5 @@ print(npu_simulator.visible_devices(), seen.calls("decode", "dvpp") > 0)
 
 @pytest.mark.parametrize("engine", ["auto", "dvpp"])
 def test_an_epoch_that_moves_no_batch_leaves_the_runtime_unstarted(tmp_path, engine):
-    output = run_script(SCRIPT, tmp_path, ROOT / "Data", TORCHVISION_NPU_ENGINE=engine, OMP_NUM_THREADS="1")
+    output = python(SCRIPT, ROOT / "Data", TORCHVISION_NPU_ENGINE=engine, OMP_NUM_THREADS="1").stdout
     assert output.split() == ["None", "False", "1", "True"]

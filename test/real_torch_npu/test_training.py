@@ -5,17 +5,15 @@ from pathlib import Path
 
 import pytest
 from device.loaders import PHOTOGRAPHS, ROUNDING
-from device.support import ROOT, run_script
 from PIL import Image
+from support import ROOT, python
 
 SCRIPT = Path(__file__).with_name("train.py").read_text()
 
 
 def trained(tmp_path, folder, engine, *options):
     """Returns the epochs, once their pixels and losses have been compared with stock's."""
-    output = run_script(
-        SCRIPT, tmp_path, folder, *options, TORCHVISION_NPU_ENGINE=engine, OMP_NUM_THREADS="1"
-    )
+    output = python(SCRIPT, folder, *options, TORCHVISION_NPU_ENGINE=engine, OMP_NUM_THREADS="1").stdout
     epochs = json.loads(output)
     assert [epoch["device"] for epoch in epochs] == ["npu:0"] * 3
     for epoch in epochs:

@@ -1,0 +1,41 @@
+"""Well-known training scripts get stock's batches from the device engine, within its bounds."""
+
+import pytest
+import torch
+from device.loaders import moved
+from loader.real_scripts import SCRIPTS
+from support import DATA, seed, stock
+from torch.utils._pytree import tree_flatten
+
+from torchvision_npu import profile
+from torchvision_npu.cli.recipes import STD
+
+# These leave the batch to the default collate_fn, and give it JPEG files that nothing else has decoded.
+DECODED_ON_DEVICE = {
+    "pytorch examples",
+    "timm without its prefetcher",
+    "MAE",
+    "CLIP",
+    "Hugging Face",
+    "WebDataset",
+}
+LEVELS = {"DINO": 4}  # colour steps add to the resize's difference
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_gives_stocks_batches(dvpp, name):
+    make_loader, operation = SCRIPTS[name]
+
+    def epoch():
+        seed(3)
+        loader = make_loader(DATA)  # it may own a temporary file
+        batches = [moved(batch) for batch in loader]
+        return [leaf.cpu() for leaf in tree_flatten(batches)[0]], torch.get_rng_state()
+
+    with stock():
+        expected, expected_state = epoch()
+    with profile() as report:
+        actual, state = epoch()
+    assert torch.equal(state, expected_state)
+    torch.testing.assert_close(actual, expected, rtol=0, atol=(LEVELS.get(name, 2) + 0.01) / 255 / min(STD))
+    assert report.calls(operation, "dvpp" if name in DECODED_ON_DEVICE else "host"), str(report)

@@ -1,0 +1,143 @@
+"""The loaders against Pillow, on good files and bad."""
+
+import io
+import unittest
+from unittest import mock
+
+import numpy as np
+import torch
+from PIL import Image, ImageFile, UnidentifiedImageError
+from support import DOG, FOLDERS, SHARED, ParityCase, assert_same, compare, encode, noise, pillow, stock
+from torchvision import transforms
+from torchvision.datasets import ImageFolder, folder
+from torchvision.transforms import functional as F
+
+import torchvision_npu
+
+
+def expected_tensor(path):
+    with stock():
+        return F.pil_to_tensor(folder.default_loader(path)).contiguous()[None]
+
+
+class DefaultLoaderTest(ParityCase):
+    def test_gives_a_batch_of_one_equal_to_pillow(self):
+        paths = [path for root in FOLDERS for path, _ in ImageFolder(root).samples]
+        with torchvision_npu.profile() as profile:
+            for path in paths:
+                assert_same(folder.default_loader(path), expected_tensor(path))
+        self.assertEqual(profile.calls("decode", "host"), len(paths))
+
+    def test_to_tensor_takes_its_result(self):
+        with stock():
+            expected = F.to_tensor(folder.default_loader(DOG))
+        with torchvision_npu.profile() as profile:
+            assert_same(transforms.ToTensor()(folder.default_loader(DOG)).squeeze(0), expected)
+        self.assertEqual(profile.calls("to_tensor", "host"), 1)
+
+    def test_open_image_takes_paths_bytes_and_files(self):
+        data = DOG.read_bytes()
+        with DOG.open("rb") as file, torchvision_npu.profile() as profile:
+            for source in DOG, str(DOG), data, bytearray(data), memoryview(data), io.BytesIO(data), file:
+                assert_same(torchvision_npu.open_image(source), pillow(data))
+        self.assertEqual(profile.calls("decode", "host"), 7)
+
+
+class FilesAsUsersSaveThemTest(ParityCase):
+    def files(self):
+        picture, exif = noise(48, 32), Image.Exif()
+        exif[0x0112] = 6
+        deep = Image.fromarray(np.array([[0, 200, 40000, 65535]], np.uint16))
+        on_host = {
+            "UPPER.JPG": encode(picture),
+            "猫 é.jpg": encode(picture),
+            "gray.jpg": encode(picture.convert("L")),
+            "dot.jpg": encode(noise(1, 1)),
+            "odd.jpg": encode(noise(33, 17)),
+            "turned.jpg": encode(picture, exif=exif, icc_profile=b"profile" * 30),
+            "trailing.jpg": encode(picture) + b"\xff\xd8 and more",
+            "jpeg.png": encode(picture),
+            "two frames.jpg": encode(picture, "MPO", save_all=True, append_images=[noise(48, 32, 1)]),
+            "progressive.jpg": encode(picture, progressive=True),
+            "alpha.png": encode(picture.convert("RGBA"), "PNG"),
+            **{f"{kind}.jpg": encode(picture, kind) for kind in ("PNG", "WEBP")},
+        }
+        by_pillow = {
+            "cmyk.jpg": encode(Image.new("CMYK", (16, 16), (0, 255, 255, 0))),
+            "deep.png": encode(deep, "PNG"),
+            **{f"{kind}.jpg": encode(picture, kind) for kind in ("BMP", "GIF")},
+        }
+        return on_host, by_pillow
+
+    def test_each_gives_pillows_pixels_by_the_expected_route(self):
+        for engine, files in zip(("host", "stock"), self.files()):
+            for name, data in files.items():
+                with self.subTest(name), torchvision_npu.profile() as profile:
+                    path = self.write(name, data)
+                    assert_same(folder.default_loader(path), expected_tensor(path))
+                    assert_same(torchvision_npu.open_image(path), pillow(data))
+                    self.assertEqual(profile.calls("decode", engine), 2)
+
+    def test_one_batch_holds_them_all_in_order(self):
+        for files in self.files():
+            for name, data in files.items():
+                self.write(f"class/{name}", data)
+        transform = transforms.Compose([transforms.Resize((20, 24)), transforms.ToTensor()])
+        for workers in 0, 1:
+            compare(
+                lambda n=workers: list(
+                    torch.utils.data.DataLoader(ImageFolder(self.folder, transform), 32, num_workers=n)
+                ),
+                ["decode", "resize", "to_tensor"],
+                declines=True,
+            )
+
+    @unittest.skipUnless(SHARED, "needs the conformance files")
+    def test_conformance_files_give_pillows_result_or_error(self):
+        paths = [path for path in (SHARED / "odd-files").rglob("*") if path.suffix in (".jpg", ".png")]
+        with torchvision_npu.profile() as profile:
+            for path in paths:
+                with self.subTest(path.name):
+                    try:
+                        expected = expected_tensor(path)
+                    except Exception as error:
+                        self.assertRaises(type(error), torchvision_npu.open_image, path)
+                    else:
+                        assert_same(folder.default_loader(path), expected)
+        self.assertGreater(profile.calls("decode", "host"), 10)
+
+
+class BadFilesTest(ParityCase):
+    def test_the_loader_raises_pillows_type_and_names_the_file(self):
+        whole = DOG.read_bytes()
+        bad_table = bytearray(whole)
+        bad_table[whole.index(b"\xff\xc4") + 5] = 3  # three codes of one bit
+        cases = {
+            "empty.jpg": (b"", UnidentifiedImageError),
+            "text.jpg": (b"<html>404</html>", UnidentifiedImageError),
+            "cut.jpg": (whole[: len(whole) * 6 // 10], OSError),
+            "header.jpg": (whole[:100], OSError),
+            "table.jpg": (bytes(bad_table), OSError),
+        }
+        for marker, text in (0xE0, b"JFIF\0"), (0xEE, b"Adobe"), (0xE2, b"ICC_PROFILE\0"):
+            segment = bytes((0xFF, marker, 0, len(text) + 2)) + text
+            cases[f"short{marker}.jpg"] = whole[:2] + segment + whole[2:], UnidentifiedImageError
+        for name, (data, kind) in cases.items():
+            path = self.write(name, data)
+            self.assertRaises(kind, expected_tensor, path)
+            for loader in folder.default_loader, torchvision_npu.open_image:
+                with self.subTest(name), self.assertRaisesRegex(kind, name):
+                    loader(path)
+        self.assertRaisesRegex(FileNotFoundError, "absent", folder.default_loader, self.folder / "absent.jpg")
+
+    def test_truncated_files_load_when_pillow_is_told_to(self):
+        path = self.write("cut.jpg", DOG.read_bytes()[:20000])
+        with mock.patch.object(ImageFile, "LOAD_TRUNCATED_IMAGES", True):
+            assert_same(folder.default_loader(path), expected_tensor(path))
+
+    def test_the_pixel_limit_warns_and_then_refuses(self):
+        data = encode(noise(40, 30))
+        with mock.patch.object(Image, "MAX_IMAGE_PIXELS", 1000):
+            self.assertWarns(Image.DecompressionBombWarning, torchvision_npu.open_image, data)
+        with mock.patch.object(Image, "MAX_IMAGE_PIXELS", 500):
+            self.assertRaises(Image.DecompressionBombError, torchvision_npu.open_image, data)

@@ -1,0 +1,1 @@
+from sources.files import folder  # noqa: F401

@@ -1,0 +1,157 @@
+"""What all the tests share. Classes that spawned workers must import live here too."""
+
+import io
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import textwrap
+import unittest
+import warnings
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import torch
+import torchvision
+from PIL import Image
+
+import torchvision_npu
+from torchvision_npu import settings
+
+ROOT = Path(__file__).resolve().parents[1]
+DATA = ROOT / "Data"
+DOG = DATA / "dog" / "dog.0001.jpg"
+# Optional: a folder with `photos/` (an ImageFolder of baseline JPEGs) and `odd-files/`.
+SHARED = (
+    Path(os.environ["TORCHVISION_NPU_TEST_SHARED"]) if os.environ.get("TORCHVISION_NPU_TEST_SHARED") else None
+)
+FOLDERS = [DATA, *([SHARED / "photos"] if SHARED else [])]
+
+
+def seed(value):
+    torch.manual_seed(value)
+    random.seed(value)
+    np.random.seed(value)
+
+
+@contextmanager
+def stock():
+    """torchvision with no patch at all."""
+    backend = torchvision.get_image_backend()
+    torchvision_npu.unpatch()
+    try:
+        yield
+    finally:
+        torchvision_npu.patch()
+        torchvision.set_image_backend(backend)
+
+
+def assert_same(actual, expected, within=0):
+    """Types, layouts and values, through any nesting."""
+    assert type(actual) is type(expected), (type(actual), type(expected))
+    if isinstance(expected, Image.Image):
+        assert (actual.size, actual.mode, actual.info) == (expected.size, expected.mode, expected.info)
+        assert_same(np.asarray(actual), np.asarray(expected), within)
+    elif isinstance(expected, np.ndarray):
+        assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+        assert np.abs(actual.astype(float) - expected).max(initial=0) <= within
+    elif isinstance(expected, torch.Tensor):
+        assert actual.is_contiguous() == expected.is_contiguous()
+        plain = [tensor.as_subclass(torch.Tensor) for tensor in (actual, expected)]
+        torch.testing.assert_close(*plain, rtol=0, atol=within)
+    elif isinstance(expected, dict):
+        assert_same(list(actual.items()), list(expected.items()), within)
+    elif isinstance(expected, (list, tuple)):
+        assert len(actual) == len(expected)
+        for pair in zip(actual, expected):
+            assert_same(*pair, within)
+    else:
+        assert actual == expected
+
+
+def compare(job, ran_on_host=(), within=0, declines=False):
+    """Runs `job` stock and under 'npu' from one seed. Checks results, random state and route.
+
+    `declines` says whether anything is left to stock code, or is the exact set of such operations.
+    """
+    with stock():
+        seed(7)
+        expected, expected_state = job(), torch.get_rng_state()
+    torchvision.set_image_backend("npu")
+    seed(7)
+    with torchvision_npu.profile() as profile:
+        actual = job()
+        assert torch.equal(torch.get_rng_state(), expected_state)
+        assert_same(actual, expected, within)
+    for operation in ran_on_host:
+        assert profile.calls(operation, "host"), f"{operation} did not run on the host engine:\n{profile}"
+    declined = {row.operation for row in profile.rows if row.engine == "stock"}
+    assert type(declines)(declined) == declines, f"unexpected route:\n{profile}"
+    return profile
+
+
+def noise(width, height, seed=0):
+    return Image.fromarray(np.random.default_rng(seed).integers(0, 256, (height, width, 3), dtype=np.uint8))
+
+
+def encode(image, format="JPEG", **options):
+    file = io.BytesIO()
+    image.save(file, format, **options)
+    return file.getvalue()
+
+
+def pillow(data):
+    """Pillow's own decoding of a path or of bytes, whatever the backend."""
+    with settings.using("PIL"):
+        return Image.open(io.BytesIO(data) if isinstance(data, (bytes, bytearray)) else data).convert("RGB")
+
+
+def load(data):
+    """What a dataset's transform would get under the current backend."""
+    return torchvision_npu.open_image(data) if torchvision.get_image_backend() == "npu" else pillow(data)
+
+
+def python(*arguments, check=True, cwd=None, **environment):
+    """Runs a fresh interpreter. A single argument with a line break in it is a script."""
+    with tempfile.TemporaryDirectory() as folder:
+        if "\n" in str(arguments[0]):
+            script = Path(folder, "script.py")
+            script.write_text(textwrap.dedent(arguments[0]))
+            arguments = (script, *arguments[1:])
+        result = subprocess.run(
+            [sys.executable, *map(str, arguments)],
+            env={**os.environ, **environment},
+            cwd=cwd or folder,
+            capture_output=True,
+            text=True,
+            timeout=240,
+        )
+    assert not check or result.returncode == 0, result.stdout + result.stderr
+    return result
+
+
+class ParityCase(unittest.TestCase):
+    def setUp(self):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            torchvision.set_image_backend("npu")
+        self.addCleanup(torchvision.set_image_backend, "PIL")
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.folder = Path(folder.name)
+
+    def write(self, name, data):
+        path = self.folder / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(data)
+        return str(path)
+
+
+class BackendProbe(torch.utils.data.Dataset):
+    def __len__(self):
+        return 2
+
+    def __getitem__(self, index):
+        return torchvision.get_image_backend()
