@@ -8,19 +8,12 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any
 
+from .summary import ProfileRow as ProfileRow
 from .summary import summarize
 
 STOCK = "stock"
-
-
-class ProfileRow(NamedTuple):
-    operation: str
-    engine: str  # docs/usage.md lists the names
-    reason: str  # why a faster way was not taken, or ''
-    calls: int
-    seconds: float
 
 
 class Profile:

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from .reasons import Cure, cure_of
-
-if TYPE_CHECKING:
-    from .report import ProfileRow
 
 _CACHE = (
     "set TORCHVISION_NPU_CACHE to a local folder, so later epochs skip decoding. "
@@ -46,6 +43,14 @@ _PLACES = {"host": "on the host", "dvpp": "on DVPP", "cuda": "on the GPU"}
 _HIT, _MISS = "cache hit", "cache miss"
 _NOT_OPERATIONS = ("sample", "batch", _HIT, _MISS)
 _LEAST_SHARE = 0.05  # of the time in the profile, for a change to be worth the user's while
+
+
+class ProfileRow(NamedTuple):
+    operation: str
+    engine: str  # docs/usage.md lists the names
+    reason: str  # why a faster way was not taken, or ''
+    calls: int
+    seconds: float
 
 
 def _grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:

@@ -18,7 +18,7 @@ LONGEST_ABSENCE = 14 * DAY
 UNKNOWN = bytes(8)  # the owner of entries that have nobody's stamp
 _TICK = 2 * 10**9  # every file system keeps times as coarse as this
 _SAMPLES, _SEARCHED, _TAIL = 32, 4096, 64
-_TWINS = 3  # different pictures; one may be only a copy with other tags, or a blank mask
+_DUPLICATES = 3  # different pictures; one may be only a copy with other tags, or a blank mask
 
 
 def arrival(owners: dict[bytes, Owner], now: int) -> Owner:
@@ -53,7 +53,7 @@ def survey(
             continue
         for name in filter(folder.is_ours, entries[each]) if each == UNKNOWN else entries[each]:
             size = folder.charge(name)
-            if wanted <= 0 and (not has_left or (each == UNKNOWN and owner.seen)):  # unless it has twins
+            if wanted <= 0 and (not has_left or (each == UNKNOWN and owner.seen)):  # unless it has duplicates
                 break
             if each not in living or used[me] + size <= share <= used[each] - size:
                 victims.append(name)
@@ -69,7 +69,7 @@ class Unstamped:
 
     def __init__(self, path: str) -> None:
         self._path = path
-        self._twins: set[bytes] = set()
+        self._duplicates: set[bytes] = set()
 
     def adopt(self, entry: Entry, stamp: int) -> None:
         with suppress(OSError):
@@ -88,16 +88,16 @@ class Unstamped:
                 found.setdefault(size, {})[name] = folder.read(name, _TAIL, max(0, size - _TAIL))
         return found
 
-    def hold_twins(self, entry: Entry, picture: core.Picture | None) -> bool:
+    def hold_duplicates(self, entry: Entry, picture: core.Picture | None) -> bool:
         """Whether this is the last of several with the same pixels under another key, by other decoders."""
         flat = b"" if not picture else picture.rgb_bytes() if entry.shape[2] == 3 else picture.tobytes()
         for name, tail in self.samples.get(entry.size, {}).items():
             if flat and name != entry.name and tail.endswith(flat[-_TAIL:]):
                 with Folder(self._path) as folder:
                     if folder.read(name, len(flat), entry.rows_at) == flat:
-                        self._twins.add(sha256(flat).digest())
+                        self._duplicates.add(sha256(flat).digest())
                         break
-        if len(self._twins) < _TWINS:
+        if len(self._duplicates) < _DUPLICATES:
             return False
         self.samples = {}
         return True

@@ -7,14 +7,14 @@ import math
 import os
 import time
 from time import monotonic
-from typing import Callable
+from typing import Callable, Optional
 
 from .. import report
 from ..native import core
 from ..reasons import Cure, Reason
 from ..records import Declined
-from ..records.source import Instruction
-from ..sources.jpeg_header import DAMAGED
+from ..records.source import Instruction, Source
+from ..sources.jpeg import DAMAGED
 from . import eviction, space
 from .eviction import UNKNOWN
 from .folder import Folder, Ledger, Owner
@@ -32,6 +32,8 @@ _PAUSE = 60.0  # seconds between visits to the ledger, and until a folder that f
 _EVICTED_PART = 16  # of the bound at a time, since each time takes a survey of the whole folder
 _REMOVED_AT_ONCE = 64  # others wait for the lock meanwhile
 
+Decode = Callable[[Source], Optional["core.Picture"]]  # all of it, or None if that fails
+
 
 class Cache:
     """Threads and forked children may share one."""
@@ -43,8 +45,8 @@ class Cache:
     _room, _full_at = math.inf, 0  # what was left when it was found full, and the folder's time of change
     _has_warned = False
 
-    def __init__(self, parent: str, bound: int | None, warn: Callable[[str], None]) -> None:
-        self._parent, self._bound, self._warn = parent, bound, warn
+    def __init__(self, parent: str, bound: int | None, warn: Callable[[str], None], decode: Decode) -> None:
+        self._parent, self._bound, self._warn, self._decode = parent, bound, warn, decode
         self._path = os.path.join(parent, folder_name())
 
     def entry(self, data: bytes, method: str, shape: tuple[int, int, int]) -> Entry | None:
@@ -67,13 +69,14 @@ class Cache:
         report.note(MISS, "host", reason=reason)
         return False
 
-    def reserve(self, entry: Entry, whole: Callable[[], core.Picture | None]) -> bool:
+    def reserve(self, entry: Entry, source: Source) -> bool:
         """Makes room for the entry, and its empty file. If it cannot, notes the miss."""
         unstamped = self._unstamped
         try:
-            if unstamped and entry.size in unstamped.samples and unstamped.hold_twins(entry, whole()):
+            is_sampled = unstamped and entry.size in unstamped.samples
+            if unstamped and is_sampled and unstamped.hold_duplicates(entry, self._decode(source)):
                 with Folder(self._path, lock=True) as folder:
-                    self._check_in(folder, found_twin=True)
+                    self._check_in(folder, found_duplicates=True)
             if not (reason := self._refusal(entry)):
                 self._reserve(entry)
                 return True
@@ -140,7 +143,7 @@ class Cache:
                 )
         self._next_visit = monotonic() + _PAUSE
 
-    def _check_in(self, folder: Folder, found_twin: bool = False) -> tuple[Ledger, dict[bytes, Owner]]:
+    def _check_in(self, folder: Folder, found_duplicates: bool = False) -> tuple[Ledger, dict[bytes, Owner]]:
         """Follows the ledger, or makes one, and notes in it that our decoders are in use."""
         keys, now = self._keys, time.time_ns()
         if not (ledger := folder.read_ledger()):
@@ -163,7 +166,7 @@ class Cache:
         if unknown := owners.get(UNKNOWN):
             unstamped = self._unstamped or eviction.Unstamped(self._path)
             unstamped.owners, self._unstamped = owners, unstamped
-            if found_twin:
+            if found_duplicates:
                 unknown.seen, mine.is_refused = 0, False
             elif unstamped.are_ours:
                 unknown.seen, unstamped.are_ours = now, False

@@ -1,4 +1,4 @@
-"""The cache, if the user has asked for one, and JPEG files that are read through it."""
+"""The cache, if the user has asked for one."""
 
 from __future__ import annotations
 
@@ -6,11 +6,9 @@ import functools
 import os
 
 from .. import settings
-from ..cache import Cache, CachedSource
+from ..cache import Cache
 from ..engines.host import engine
-from ..records.source import Source
-from ..sources.jpeg import JpegSource
-from ..sources.jpeg_header import Jpeg
+from ..engines.host.run import whole_picture
 from . import fetch
 
 
@@ -27,22 +25,6 @@ def current() -> Cache | None:
 def _cache(*variables: str | None) -> Cache | None:
     """Without the core there is none, and the user has been told what that costs."""
     parent = settings.cache_folder()
-    return Cache(parent, settings.cache_bound(), fetch.warn) if parent and engine.has_core else None
-
-
-def jpeg_source(file: Jpeg, channels: int = 3) -> Source:
-    cache = current()
-    return (
-        CachedSource(JpegSource(file, file.channels), cache, None, channels)
-        if cache
-        else JpegSource(file, channels)
-    )
-
-
-def progressive_source(file: Jpeg, data: bytes, mode: str) -> Source:
-    """It shares its entry with Pillow's decoding of it, whose key covers all of `data` that was read."""
-    cache, source = current(), JpegSource(file, file.channels)
-    if not (cache and (entry := cache.entry(data, f"jpeg {mode}", (*file.size, file.channels)))):
-        return source
-    entry.end = len(file.data)
-    return CachedSource(source, cache, entry)
+    if not (parent and engine.has_core):
+        return None
+    return Cache(parent, settings.cache_bound(), fetch.warn, whole_picture)

@@ -6,8 +6,7 @@ import threading
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, Callable
+from typing import Any
 from weakref import WeakValueDictionary
 
 
@@ -17,9 +16,10 @@ class Fetch:
 
     is_idle: bool = False
     defers_tensors: bool = False  # their records will run together, at collation
-    settles_at_once: bool = False  # it will join one field at a time, so crops cannot share a later decode
+    joins_fields_apart: bool = False  # so a file's crops in several fields cannot share a later decode
     is_for_device: bool = False  # the batch will be built on one, from the files
-    records_small_images: bool = False  # an earlier sample's was copied for its steps, so later ones will be
+    # An earlier sample's small image was transformed, so `Image.fromarray` defers the later ones.
+    records_small_images: bool = False
     threads: int = 1
     device_index: int | None = None  # from `set_accelerate_npu`
     cache: Any = ...  # until it has been looked up
@@ -46,7 +46,8 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
-current: Callable[[], Fetch] = partial(getattr, _thread, "fetch")
+def current() -> Fetch:
+    return _thread.fetch
 
 
 _given_warnings: set[str] = set()

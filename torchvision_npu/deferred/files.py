@@ -1,29 +1,27 @@
-"""Gives pixels to an opened file that only decoding can vouch for, so that a bad one fails in `load()`.
-
-One that the cache holds, or that has decoded before, waits like a JPEG. Any other is decoded now.
-"""
+"""Reads the file of an image that Pillow has opened."""
 
 from __future__ import annotations
 
+import os
 from time import perf_counter
 from typing import IO, Any
 
 from .. import report
-from ..cache import HIT, MISS, Cache, CachedSource
-from ..cache.format import Entry
 from ..engines.host import engine, pillow_memory
-from ..native import DEPTHS, core
+from ..engines.host.opening import Request, opened
+from ..native import DEPTHS
 from ..records import Declined
 from ..records.source import Source
-from ..sources.file import FAULTY, PIXEL_SIZES, FileSource
-from ..sources.known_good import Mark
-from ..sources.pixels import PixelSource
+from ..sources.file import PIXEL_SIZES
 from ..sources.png import PngSource
 from . import cached
 
 ALTERED = "other code has changed how Pillow decodes it"
 # Pillow reads a PNG piece by piece. Beyond this many bytes of pixels, holding the file or a copy would show.
 _LARGEST_HELD = 32 << 20
+_READ_AT_ONCE = 256 << 20  # a read sets aside all the memory that it is asked for
+# By the `decoderconfig` that `draft` sets.
+_SCALES: dict[Any, int] = {(): 1, **{(scale, 0): scale for scale in (1, 2, 4, 8)}}
 
 
 def most_bytes(image: Any, metadata: int, scale: int = 1) -> int:
@@ -35,57 +33,38 @@ def most_bytes(image: Any, metadata: int, scale: int = 1) -> int:
 def read(image: Any, count: int) -> bytes:
     try:
         image.fp.seek(0)
-        return bytes(image.fp.read(count))
+        parts = [image.fp.read(min(count, _READ_AT_ONCE))]
+        while len(parts[-1]) == _READ_AT_ONCE and (count := count - _READ_AT_ONCE):
+            parts.append(image.fp.read(min(count, _READ_AT_ONCE)))
+        return b"".join(parts)
     except (AttributeError, OSError, ValueError):
         raise Declined("the file cannot be read") from None
 
 
-def _decode_with_core(file: FileSource) -> core.Picture | None:
-    started = perf_counter()
-    if picture := file.with_core():
-        report.note("decode", "host", started)
-    else:
-        file.why_pillow = FAULTY
-    return picture
-
-
-def _fill(file: FileSource, cache: Cache, entry: Entry) -> core.Picture:
-    try:
-        picture = (not file.why_pillow and _decode_with_core(file)) or file.picture_from_pillow()
-    except Declined as declined:
-        report.note(MISS, "host", reason=declined.reason)
-        raise
-    entry.end = file.end
-    if cache.reserve(entry, lambda: picture):
-        (outcome,), seconds = core.run(((("pixels", picture), cache.writing(entry)),))
-        if isinstance(outcome, int):
-            cache.abandon(entry, outcome)
-        else:
-            report.note_all([(MISS, "host", "", 1, seconds["write_entry"])])
-    return picture
-
-
-def vouched_for(file: FileSource) -> Source:
-    """A source of its pixels that cannot fail. Sets `file.end`, or declines."""
-    started, cache = perf_counter(), cached.current()
-    if not 0 < min(file.size) <= max(file.size) <= core.LONGEST_SIDE:
-        raise Declined("the image is empty or too long")
-    file.why_pillow = file.why_pillow or engine.why_not_decoded(file.format)
-    shape = *file.size, PIXEL_SIZES[file.mode]
-    if cache and (entry := cache.entry(file.data, f"{file.method} {file.mode}", shape)):
-        if entry.read_end():
-            report.note(HIT, "host", started)
-            file.end = entry.end
-            return CachedSource(file, cache, entry)
-        if cache.wants(entry):
-            return PixelSource(_fill(file, cache, entry))
-    if not file.why_pillow:
-        if (mark := Mark(file.data)).is_set():
-            return file
-        if picture := _decode_with_core(file):
-            mark.set()
-            return PixelSource(picture)
-    raise Declined(file.why_pillow)
+def jpeg_source(image: Any) -> Source:
+    """Leaves the file where Pillow's decoding would."""
+    if image.mode not in ("RGB", "L"):
+        raise Declined("a JPEG that is not 8-bit gray or three-channel")
+    whole = "jpeg", (0, 0, *image.size), 0, (image.mode, "")
+    if image.decoderconfig not in _SCALES or [tuple(tile) for tile in image.tile] != [whole]:
+        raise Declined(ALTERED)
+    metadata, scale = sum(len(content) for _, content in image.applist), _SCALES[image.decoderconfig]
+    data = read(image, most_bytes(image, metadata, scale))
+    name = image.filename or getattr(image.fp, "name", None)
+    is_draft = scale > 1 or image.layers != len(image.mode)
+    request = Request(
+        "JPEG",
+        image.mode,
+        image.size,
+        scale,
+        is_progressive=bool(image.info.get("progressive")) and not is_draft,
+        name=os.fsdecode(name) if name and isinstance(name, (str, bytes)) else "<file>",
+    )
+    source, end = opened(data, request, cached.current())
+    position = end + -end % image.decodermaxblock
+    if position < len(data):
+        image.fp.seek(position)
+    return source
 
 
 def is_too_large_to_hold(image: Any) -> bool:

@@ -9,14 +9,14 @@ from PIL import Image
 
 from .. import report
 from ..engines.host import engine
+from ..engines.host.pillow_memory import snapshot
 from ..reasons import Cure, Reason
 from ..records import Declined
-from ..records.record import record_of
+from ..records.record import Record
 from ..records.source import Source
 from ..records.steps import Crop, Step
-from ..sources.pixels import PixelSource, from_pillow
 from . import policy
-from .pixels import DeferredPixels, LatePixels
+from .pixels import COMPUTED, DeferredPixels, replacing
 from .weak_id_set import WeakIdSet
 
 # The attribute behind `Image.im`, which is a property from Pillow 11.
@@ -27,7 +27,7 @@ _MOST_COPIED = 1 << 24  # pixels
 
 is_supported = False  # whether Pillow is patched, without which a deferred image would be broken
 on_first_use: list[Callable[[], None]] = []  # applies the patches that wait until then
-holders: WeakIdSet[Image.Image] = WeakIdSet()  # of late pixels
+holders: WeakIdSet[Image.Image] = WeakIdSet()  # of deferred pixels
 
 
 def begin_use() -> None:
@@ -37,19 +37,27 @@ def begin_use() -> None:
 
 def require_supported() -> None:
     if not is_supported:
+        engine.require_core()
         begin_use()
         if not is_supported:
             raise Declined("Pillow is not patched")
 
 
+def replace_pixels(image: Image.Image, old: Any, new: Any) -> bool:
+    """Unless another thread has given the image other pixels, while the new ones were being made."""
+    with replacing:
+        if is_unchanged := vars(image).get(SLOT) is old:
+            image.im = new
+    return is_unchanged
+
+
 def compute_all() -> None:
     """Gives every image real pixels, so that it can outlive the patches, or be shared with a child."""
-    late = [
-        (it, pixels) for it in map(vars, holders.pop_all()) if isinstance(pixels := it.get(SLOT), LatePixels)
-    ]
-    policy.compute_together(pixels for _, pixels in late)
-    for state, pixels in late:
-        state[SLOT] = pixels.compute()
+    held = [(image, vars(image).get(SLOT)) for image in holders.pop_all()]
+    deferred = [(image, pixels) for image, pixels in held if type(pixels) is DeferredPixels]
+    policy.before_fork(pixels for _, pixels in deferred)
+    for image, pixels in deferred:
+        replace_pixels(image, pixels, pixels.computed)
 
 
 os.register_at_fork(before=compute_all)
@@ -75,8 +83,8 @@ def pixels_of(image: Any) -> DeferredPixels | None:
     return pixels if type(pixels) is DeferredPixels and pixels.computed is None else None
 
 
-def of_source(source: Source, mode: str = "RGB", swatch: Any = None) -> DeferredPixels:
-    return DeferredPixels(record_of((source, (), ())), mode, source.size[::-1], swatch)
+def of_source(source: Source, mode: str = "RGB", palette_holder: Any = None) -> DeferredPixels:
+    return DeferredPixels(Record(source), mode, source.size[::-1], palette_holder)
 
 
 def derived(image: Image.Image, pixels: Any) -> Image.Image:
@@ -98,24 +106,24 @@ def defer(image: Image.Image, box: Crop | None = None) -> Image.Image:
         raise Declined(Reason("the image is not RGB, RGBA, L, LA or P", Cure.CONVERT_TO_RGB))
     if pixels_of(image):
         return image.crop((box.left, box.top, box.left + box.width, box.top + box.height)) if box else image
-    engine.require_core()
     if not (has_alpha(image) or repays_copy(box or image)):
         raise Declined("a copy of so large a decoded image would raise the peak of memory")
-    source = PixelSource(from_pillow(image, (box.left, box.top, box.width, box.height) if box else None))
+    source = snapshot(image, box)
     if box:
         report.note(box.operation, "host")
-    swatch = image.im.crop((0, 0, 1, 1)) if image.mode == "P" else None
-    return derived(image, of_source(source, image.mode, swatch))
+    palette_holder = image.im.crop((0, 0, 1, 1)) if image.mode == "P" else None
+    return derived(image, of_source(source, image.mode, palette_holder))
 
 
 def deferred_pixels(image: Image.Image) -> DeferredPixels:
     pixels = pixels_of(image) if type(image) is Image.Image and not image.palette else None
     if pixels := pixels or pixels_of(defer(image)):
         return pixels
-    raise Declined("other code has needed the pixels")  # another thread, just now
+    raise Declined(COMPUTED)  # another thread, just now
 
 
 def with_step(image: Image.Image, step: Step, keeps_info: bool) -> Image.Image:
+    require_supported()
     engine.require_runnable(step, image.size[::-1])  # before the snapshot, which would be wasted
     result = derived(image, deferred_pixels(image).then((step,)))
     if not keeps_info:

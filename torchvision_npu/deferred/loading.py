@@ -4,25 +4,28 @@ from __future__ import annotations
 
 import io
 import os
-from contextlib import suppress
-from typing import IO, Any, Union
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from types import FunctionType
+from typing import IO, Any, NamedTuple, Union
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageFile
 
 from .. import report, settings
 from ..engines import selection
-from ..engines.host import engine as host
-from ..native import MISSING
-from ..reasons import Cure, Reason
+from ..engines.host import engine, samples
+from ..engines.host.opening import Request, opened
 from ..records import Declined
+from ..records.program import Program, compiled
 from ..records.source import Source
 from ..sources import jpeg_header as jpeg
-from ..sources.odd_jpeg import OddJpegSource
-from . import cached, fetch, files
+from ..sources.errors import naming_errors
+from ..sources.jpeg import JpegSource
+from . import cached
 from .image import begin_use, derived, of_source, pixels_of, require_supported
-from .pixels import DeferredPixels
 
 File = Union[str, "os.PathLike[str]", bytes, bytearray, memoryview, IO[bytes]]
 
@@ -32,14 +35,26 @@ _infos: dict[bytes, dict[Any, Any]] = {}
 _MOST_INFOS, _LONGEST_METADATA = 256, 8192
 _UNSHARED_INFO = frozenset(("exif", "mp", "photoshop"))
 _BLANK = Image.Image()
-# By the `decoderconfig` that `draft` sets.
-_SCALES: dict[Any, int] = {(): 1, **{(scale, 0): scale for scale in (1, 2, 4, 8)}}
+_WRAPPED = "the script has wrapped how Pillow opens files"
 
 
-def _require_worthwhile() -> None:
-    require_supported()
-    if not (host.has_core or fetch.current().is_for_device or selection.engine_for_loading()):
-        raise Declined(MISSING)
+@lru_cache(maxsize=4)
+def _are_pillows_own(*functions: Any) -> bool:
+    """Or our patches of them."""
+    for function in functions:
+        while (package := getattr(function, "__globals__", {}).get("__package__")) != "PIL":
+            if package != "torchvision_npu.patches" or not (
+                function := getattr(function, "__wrapped__", None)
+            ):
+                return False
+    return True
+
+
+def _require_unwrapped() -> None:
+    """Our way calls none of these on the whole file, so a wrapper would be passed by."""
+    functions = Image.open, ImageFile.ImageFile.load, Image.Image.convert, *Image.OPEN.get("JPEG", ())
+    if not all(type(function) is FunctionType for function in functions) or not _are_pillows_own(*functions):
+        raise Declined(_WRAPPED)
 
 
 def _info(file: jpeg.Jpeg) -> dict[Any, Any]:
@@ -47,7 +62,7 @@ def _info(file: jpeg.Jpeg) -> dict[Any, Any]:
     metadata = file.metadata
     info = _infos.get(metadata)
     if info is None:
-        with jpeg.naming_errors(file.name):
+        with naming_errors(file.name):
             info = Image.open(io.BytesIO(file.without_tables)).info
         if len(metadata) <= _LONGEST_METADATA and _UNSHARED_INFO.isdisjoint(info):
             if len(_infos) >= _MOST_INFOS:
@@ -56,15 +71,56 @@ def _info(file: jpeg.Jpeg) -> dict[Any, Any]:
     return dict(info)
 
 
-def _open_with_pillow(file: bytes | IO[bytes], name: str, reason: str) -> Image.Image:
-    """For some formats, Pillow's `load` then asks the core and the cache."""
+def _open_with_pillow(file: IO[bytes], name: str, reason: str) -> Image.Image:
+    """Pillow's `load` then asks the core and the cache, unless they have just declined the file."""
     begin_use()
-    with jpeg.naming_errors(name), settings.using("npu"):
-        image = Image.open(io.BytesIO(file) if isinstance(file, bytes) else file)
-        if image.format in ("PNG", "WEBP") or (image.format == "JPEG" and image.info.get("progressive")):
+    with naming_errors(name), settings.using("npu"):
+        image = Image.open(file)
+        is_offered = image.format in ("PNG", "WEBP") or image.info.get("progressive") or reason == _WRAPPED
+        if is_offered and engine.has_core:
             return image.convert("RGB")
         with report.declined("decode", reason), settings.using("PIL"):
             return image.convert("RGB")
+
+
+@contextmanager
+def _stream_of(file: File) -> Iterator[tuple[IO[bytes], str]]:
+    """One that can seek, at its start, with the file's name."""
+    if isinstance(file, (str, os.PathLike)):
+        with open(file, "rb", buffering=0) as stream:
+            yield stream if stream.seekable() else io.BytesIO(stream.read()), os.fsdecode(file)
+    elif isinstance(file, (bytes, bytearray, memoryview)):
+        yield io.BytesIO(file), "<bytes>"
+    else:
+        with suppress(AttributeError, io.UnsupportedOperation):
+            file.seek(0)
+        yield io.BytesIO(file.read()), str(getattr(file, "name", "<file>"))
+
+
+class _JpegFile(NamedTuple):
+    source: Source
+    info: dict[Any, Any]
+
+
+def _open(file: File, is_for_device: bool = False) -> _JpegFile | Image.Image:
+    """Pillow reads only what it needs of any other file, so a large one of junk costs nothing."""
+    with _stream_of(file) as (stream, name):
+        try:
+            if engine.has_core or not is_for_device:
+                require_supported()
+            _require_unwrapped()
+            if stream.read(3) != jpeg.SIGNATURE:
+                raise Declined(jpeg.NOT_JPEG)
+            stream.seek(0)
+            request = Request("JPEG", "RGB", most_pixels=Image.MAX_IMAGE_PIXELS, name=name)
+            source = opened(stream.read(), request, cached.current()).source
+        except Declined as declined:
+            reason = declined.reason
+        else:
+            return _JpegFile(source, _info(source.jpeg))
+        stream.seek(0)
+        with io.BufferedReader(stream) if isinstance(stream, io.FileIO) else stream as buffered:
+            return _open_with_pillow(buffered, name, reason)
 
 
 def open_image(file: File) -> Image.Image:
@@ -73,97 +129,36 @@ def open_image(file: File) -> Image.Image:
     A whole JPEG is decoded later, and only as far as the transforms need. So is a PNG or WebP file that
     has decoded before. Any other is decoded now, so a bad one raises here.
     """
-    if type(file) is not str and isinstance(file, (bytes, bytearray, memoryview)):
-        return _open_bytes(bytes(file), "<bytes>")
-    if type(file) is not str and not isinstance(file, (str, os.PathLike)):
-        with suppress(AttributeError, io.UnsupportedOperation):
-            file.seek(0)
-        return _open_bytes(file.read(), str(getattr(file, "name", "<file>")))
-    name = file if type(file) is str else os.fsdecode(file)
-    with open(file, "rb", buffering=0) as stream:
-        if not stream.seekable() or os.pread(stream.fileno(), 3, 0) == jpeg.SIGNATURE:
-            return _open_bytes(stream.read(), name)
-        # Pillow reads only what it needs, so a large file of junk costs nothing.
-        with io.BufferedReader(stream) as buffered:
-            return _open_with_pillow(buffered, name, jpeg.NOT_JPEG)
+    found = _open(file)
+    if isinstance(found, Image.Image):
+        return found
+    image = derived(_BLANK, of_source(found.source))
+    image.info = found.info
+    return image
 
 
-def _open_bytes(data: bytes, name: str) -> Image.Image:
-    try:
-        _require_worthwhile()
-        file = jpeg.parse(data, name)
-        if Image.MAX_IMAGE_PIXELS is not None and file.size[0] * file.size[1] > Image.MAX_IMAGE_PIXELS:
-            raise Declined("more pixels than Image.MAX_IMAGE_PIXELS")  # Pillow warns or refuses
-        if file.is_progressive and cached.current():
-            raise Declined("its entry is found by what Pillow's `load` reads")
-        file = host.checked(file)
-    except Declined as declined:
-        reason = declined.reason
+def _tensor_on_host(found: _JpegFile | Image.Image) -> torch.Tensor:
+    if isinstance(found, _JpegFile) and engine.has_core:
+        program = Program(found.source)
+    elif pixels := pixels_of(found):
+        program = compiled(pixels.record())
     else:
-        image = derived(_BLANK, of_source(cached.jpeg_source(file)))
-        image.info = _info(file)
-        return image
-    return _open_with_pillow(data, name, reason)
-
-
-def _checked(image: Any, data: bytes, scale: int) -> jpeg.Jpeg:
-    name = image.filename or getattr(image.fp, "name", None)
-    file = jpeg.parse(data, os.fsdecode(name) if name and isinstance(name, (str, bytes)) else "<file>")
-    if tuple(-(-side // scale) for side in file.size) != image.size[::-1] or file.channels != image.layers:
-        raise Declined("the file has changed since it was opened")
-    return host.checked(file)
-
-
-def _source_and_end(image: Any, data: bytes, scale: int) -> tuple[Source, int]:
-    if scale > 1 or image.layers != len(image.mode):
-        file = _checked(image, data, scale)
-        return host.drafted(file, image.mode, scale), len(file.data)
-    try:
-        file = _checked(image, data, 1)
-    except Declined as declined:
-        if not (image.info.get("progressive") and host.has_core):
-            raise
-        odd = OddJpegSource(data, image.mode, image.size, Reason(declined.reason, Cure.CACHE))
-        return files.vouched_for(odd), odd.end
-    if file.is_progressive:
-        return cached.progressive_source(file, data, image.mode), len(file.data)
-    return cached.jpeg_source(file, file.channels), len(file.data)
-
-
-def read_opened(image: Any) -> DeferredPixels:
-    """Reads the file of a JPEG that Pillow has opened, and leaves it where Pillow's decoding would."""
-    _require_worthwhile()
-    if image.mode not in ("RGB", "L"):
-        raise Declined("a JPEG that is not 8-bit gray or three-channel")
-    whole = "jpeg", (0, 0, *image.size), 0, (image.mode, "")
-    if image.decoderconfig not in _SCALES or [tuple(tile) for tile in image.tile] != [whole]:
-        raise Declined(files.ALTERED)
-    metadata, scale = sum(len(content) for _, content in image.applist), _SCALES[image.decoderconfig]
-    data = files.read(image, files.most_bytes(image, metadata, scale))
-    source, end = _source_and_end(image, data, scale)
-    position = end + -end % image.decodermaxblock
-    if position < len(data):
-        image.fp.seek(position)
-    return of_source(source, image.mode)
-
-
-def _tensor_on_host(image: Image.Image) -> torch.Tensor:
-    if pixels := pixels_of(image):
-        out = torch.empty((1, 3, image.height, image.width), dtype=torch.uint8, device="cpu")
-        host.write([(pixels.record(), out, 0)], 1)
-        return out
-    return torch.from_numpy(np.array(image)).permute(2, 0, 1).contiguous().unsqueeze(0)
+        image = JpegSource(found.source.jpeg).with_pillow() if isinstance(found, _JpegFile) else found
+        return torch.from_numpy(np.array(image)).permute(2, 0, 1).contiguous().unsqueeze(0)
+    out = torch.empty((1, *program.pixel_shape), dtype=torch.uint8, device="cpu")
+    samples.write([(program, out, 0)], 1)
+    return out
 
 
 def load_tensor(file: File) -> torch.Tensor:
     """Returns contiguous uint8 [1, 3, H, W] on the engine's device."""
-    image = open_image(file)
-    engine = selection.opened().device_engine if selection.engine_for_loading() else None
-    if engine is None:
-        return _tensor_on_host(image)
-    if (pixels := pixels_of(image)) and (compressed := pixels.record().source.jpeg):
+    is_for_device = selection.engine_for_loading() is not None
+    found = _open(file, is_for_device)
+    if not (is_for_device and (device := selection.opened().device_engine)):
+        return _tensor_on_host(found)
+    if isinstance(found, _JpegFile):
         try:
-            return engine.decode(compressed)
+            return device.decode(found.source.jpeg)
         except Declined as declined:
             report.note("sample", "host", reason=declined.reason)
-    return _tensor_on_host(image).to(engine.device_type)
+    return _tensor_on_host(found).to(device.device_type)

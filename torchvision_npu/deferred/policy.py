@@ -1,25 +1,31 @@
-"""When a record runs. Besides when its pixels are read, and at collation, that is:
+"""When a record runs. No other file in `deferred/` decides that, or has the host engine run one.
 
-- when waiting would hold more memory than running, or repeat work;
-- before a script's own `collate_fn` is called;
-- before a fork, so that children share the pixels.
+- When its pixels are read.
+- At collation, or before a script's own `collate_fn` is called.
+- Before a fork, so that children share the pixels.
+- When waiting would hold more memory than running, or repeat work. It is then *materialized*: its pixel steps
+  run, and it stays deferred over their result, so that later steps still fuse.
 """
 
 from __future__ import annotations
 
+import threading
+import weakref
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
-from weakref import WeakValueDictionary
+from typing import Any, Callable, Protocol
 
-from ..engines.host import engine
+import torch
+
+from ..engines.host import samples
+from ..engines.host.pillow_memory import PillowMemory
+from ..engines.host.run import Job, run
 from ..engines.host.threads import available
+from ..records.program import Program, compiled
 from ..records.record import Record
 from ..records.source import Source
 from ..records.steps import Crop
-from . import fetch, unfilled
-
-if TYPE_CHECKING:
-    from .pixels import DeferredPixels
+from ..sources.pixels import PixelSource
+from . import fetch, tensor
 
 # An image keeps at most this many times its own pixels alive: users hold thumbnails in lists.
 _MOST_EXCESS = 4
@@ -29,86 +35,180 @@ _MOST_WAITING_BYTES = 12 << 20
 
 
 class Waiting(Protocol):
+    """A deferred image's pixels, or a deferred sample's contents."""
+
     @property
     def pending(self) -> Record | None: ...
 
-    def adopt(self, settled: Record) -> None:
-        """Takes its record back, with the image steps done."""
+    def adopt(self, materialized: Record) -> None: ...
+
+    def compute(self) -> Any: ...
 
 
-def settle(samples: Iterable[Waiting], threads: int = 1) -> None:
-    due = [(sample, record) for sample in samples if (record := sample.pending)]
-    for (sample, _), record in zip(due, engine.settled([record for _, record in due], threads)):
-        sample.adopt(record)
+class WaitingImage(Waiting, Protocol):
+    mode: str
+    size: tuple[int, int]
+    cropped_area: int
+
+    def fill(self, pixels: Any) -> None: ...
 
 
-def settle_waiting(batch: fetch.Fetch) -> None:
-    samples = [sample for by_id in batch.waiting.values() for sample in by_id.values()]
-    batch.waiting, batch.waiting_bytes = {}, 0
-    if samples:
-        settle(samples, batch.threads)
+class _Latest(threading.local):
+    """Only a thread's latest file keeps its decoded pixels, so that images held in a list stay small."""
+
+    source: Callable[[], Source | None] = staticmethod(lambda: None)  # a weak reference
+    was_read_again = False
 
 
-def _wait_for_next_file(sample: Waiting, source: Source) -> None:
-    """The sample may take more steps for now. It is settled when another file's turn comes."""
-    batch = fetch.current()
-    if not batch.waiting.get(id(source)):  # the id may have been that of a source that is gone
-        if not batch.is_for_device and (batch.threads == 1 or batch.waiting_bytes > _MOST_WAITING_BYTES):
-            settle_waiting(batch)
-        batch.waiting[id(source)] = WeakValueDictionary()
-        batch.waiting_bytes += source.nbytes
-    batch.waiting[id(source)][id(sample)] = sample
+_latest = _Latest()
 
 
-def before_crop(image: DeferredPixels, record: Record, crop: Crop) -> bool:
-    """Whether to settle the image first: tiles that cover much of it would each repeat its steps."""
-    earlier, image.cropped_area = image.cropped_area, image.cropped_area + crop.height * crop.width
-    if not earlier:
-        return False
-    record.source.has_many_crops = True
-    is_costly = not all(step.selects_pixels for step in record.image_steps)
-    return is_costly and 2 * image.cropped_area > image.size[0] * image.size[1]
+def _before_reading(programs: Sequence[Program]) -> None:
+    """A multi-crop transform finishes one crop before it asks for the next. The last file foretells that."""
+    source, previous = programs[0].source, _latest.source()
+    if not source.is_file or any(program.source is not source for program in programs):
+        return
+    has_many_crops = source.has_many_crops or _latest.was_read_again or previous is source
+    source.keeps_picture = has_many_crops and bool(programs[0].pixel_steps)
+    _latest.was_read_again, _latest.source = previous is source, weakref.ref(source)
+    if previous and previous is not source:
+        previous.picture, previous.keeps_picture = None, False
 
 
-def after_step(image: DeferredPixels, record: Record) -> None:
-    source, own_bytes = record.source, image.size[0] * image.size[1] * (4 if image.bands > 1 else 1)
-    if record.image_steps[_MOST_STEPS:] or (not source.is_file and source.nbytes > _MOST_EXCESS * own_bytes):
-        image.settle()
+# Running
+
+
+def materialize(waiting: Iterable[Waiting], threads: int = 1) -> None:
+    pending = [(each, compiled(record)) for each in waiting if (record := each.pending)]
+    due = [(each, program) for each, program in pending if program.pixel_steps or program.source.is_file]
+    if due:
+        _before_reading([program for _, program in due])
+        pictures = run([Job(Program(program.source, program.pixel_steps)) for _, program in due], threads)
+        for (each, program), picture in zip(due, pictures):
+            each.adopt(Record(PixelSource(picture), program.tensor_steps))
+    for each, program in pending:
+        if program.per_sample:  # the image may be far larger than the tensor
+            each.compute()
+
+
+def compute_images(images: Iterable[WaitingImage], threads: int = 1) -> None:
+    due = [(image, compiled(record)) for image in images if (record := image.pending)]
+    if due:
+        _before_reading([program for _, program in due])
+        memories = [PillowMemory(image.mode, image.size) for image, _ in due]
+        run([Job(program, memory.destination) for (_, program), memory in zip(due, memories)], threads)
+        for (image, _), memory in zip(due, memories):
+            image.fill(memory.filled())
+
+
+def tensors_of(
+    records: Sequence[Record], threads: int = 1, channels: int | None = None
+) -> list[torch.Tensor]:
+    _before_reading(programs := [compiled(record) for record in records])
+    return samples.tensors_of(programs, threads, channels)
+
+
+def picture_to_read(image: WaitingImage) -> Any:
+    """For a histogram or an array, which leave it deferred. None once it has Pillow's pixels."""
+    materialize([image])
+    return record.source.picture if (record := image.pending) else None
+
+
+# Images
+
+
+def before_use(image: WaitingImage) -> None:
+    """An image that is used again, as from a user's cache, is decoded only once."""
+    source = record.source if (record := image.pending) else None
+    if source and source.is_file and source.was_read and source is not _latest.source():
+        materialize([image])
+
+
+def before_crop(image: WaitingImage, crop: Crop) -> None:
+    """Tiles that cover much of an image would each repeat its steps."""
+    is_first, record = not image.cropped_area, image.pending
+    image.cropped_area += crop.height * crop.width
+    if record and not is_first:
+        record.source.has_many_crops = True
+        is_costly = not all(step.selects_pixels for step in record.steps)
+        if is_costly and 2 * image.cropped_area > image.size[0] * image.size[1]:
+            materialize([image])
+
+
+def before_split(image: WaitingImage) -> None:
+    """Each band would repeat its steps."""
+    materialize([image])
+
+
+def after_step(image: WaitingImage, record: Record) -> None:
+    source, own_bytes = record.source, image.size[0] * image.size[1] * (4 if len(image.mode) > 1 else 1)
+    if len(record.steps) > _MOST_STEPS or (not source.is_file and source.nbytes > _MOST_EXCESS * own_bytes):
+        materialize([image])
     elif source.nbytes > own_bytes and (source.is_file or fetch.current().is_idle):
         _wait_for_next_file(image, source)
 
 
-def after_to_tensor(sample: Waiting, record: Record, own_bytes: int, batch: fetch.Fetch) -> None:
+def before_fork(images: Iterable[WaitingImage]) -> None:
+    """Or before the patches are undone. Each image is held twice until it lets go of its source."""
+    left = list(set(images))
+    while left:
+        due, size = [], 0
+        while left and size < _MOST_WAITING_BYTES:
+            due.append(image := left.pop())
+            size += 4 * image.size[0] * image.size[1]
+        compute_images(due, available())
+
+
+# Samples
+
+
+def defers_sample(bands: int) -> bool:
+    """Gray images and masks are ordinary tensors, so their batches stay exact on a device."""
+    return bands == 3 and fetch.current().defers_tensors and tensor.is_supported
+
+
+def defers_resize_of_sample(record: Record) -> bool:
+    """Unless a device may take it, waiting would keep the full-sized image."""
+    return record.source.is_file or fetch.current().is_for_device
+
+
+def after_sample_step(sample: Waiting, record: Record, own_bytes: int) -> None:
     """Waiting for the batch would keep a larger image, or file, for each sample."""
     source = record.source
     is_larger = source.picture and (source.is_file or source.nbytes > own_bytes)
-    if record.image_steps and (is_larger or batch.settles_at_once):
-        settle([sample])
+    if (is_larger or fetch.current().joins_fields_apart) and compiled(record).pixel_steps:
+        materialize([sample])
     elif source.is_file and source.nbytes > own_bytes:
         _wait_for_next_file(sample, source)
 
 
-def before_own_collate(samples: Sequence[Any], threads: int) -> None:
-    """Runs the contents of the fetch's deferred tensors together, and makes the tensors ordinary."""
-    waiting = {id(it): it for it in map(unfilled.contents_of, samples) if it and not it.base}  # type: ignore[attr-defined]
-    for is_inference in {it.is_inference for it in waiting.values()}:
-        due = [(it, it.pending) for it in waiting.values() if it.is_inference == is_inference]
-        with unfilled.outside_modes(is_inference):
-            for (contents, _), value in zip(due, engine.computed([it for _, it in due], threads)):
-                contents.fill(value)
-    for sample in samples:
-        unfilled.computed(sample)
+def _wait_for_next_file(sample: Waiting, source: Source) -> None:
+    """The sample may take more steps for now. It is materialized when another file's turn comes."""
+    batch = fetch.current()
+    if not batch.waiting.get(id(source)):  # the id may have been that of a source that is gone
+        if not batch.is_for_device and (batch.threads == 1 or batch.waiting_bytes > _MOST_WAITING_BYTES):
+            let_go_of_files(batch)
+        batch.waiting[id(source)] = weakref.WeakValueDictionary()
+        batch.waiting_bytes += source.nbytes
+    batch.waiting[id(source)][id(sample)] = sample
 
 
-def compute_together(images: Iterable[Any]) -> None:
-    """Gives deferred pixels Pillow's own, as before a fork."""
-    left = list(set(images))
-    while left:
-        due, size = [], 0
-        while left and size < _MOST_WAITING_BYTES:  # each is held twice until it lets go of its source
-            if (record := (pixels := left.pop()).pending) and pixels.computed is None:
-                due.append((pixels, record))
-                size += 4 * pixels.size[0] * pixels.size[1]
-        cores = engine.pillow_cores([(record, pixels.mode) for pixels, record in due], available())
-        for (pixels, _), core in zip(due, cores):
-            pixels.fill(core)
+def let_go_of_files(batch: fetch.Fetch) -> None:
+    """Also at the end of a fetch, when whatever is still alive is in a user's cache."""
+    waiting = [sample for by_id in batch.waiting.values() for sample in by_id.values()]
+    batch.waiting, batch.waiting_bytes = {}, 0
+    materialize(waiting, batch.threads)
+
+
+def before_own_collate() -> None:
+    """Runs the fetch's deferred samples together, and makes them ordinary tensors."""
+    due = [(each, it) for each in tensor.existing.values() if (it := tensor.contents_of(each)) and it.pending]
+    whole = dict.fromkeys(contents for _, contents in due if not contents.base)
+    for is_inference in {contents.is_inference for contents in whole}:
+        alike = [(it, record) for it in whole if it.is_inference == is_inference and (record := it.pending)]
+        with tensor.outside_modes(is_inference):
+            values = tensors_of([record for _, record in alike], fetch.current().threads)
+        for (contents, _), value in zip(alike, values):
+            contents.fill(value)
+    for each, _ in due:
+        tensor.computed(each)

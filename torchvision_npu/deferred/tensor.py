@@ -1,139 +1,202 @@
-"""The deferred tensor: a sample whose record runs on past `ToTensor`, until `default_collate` takes it.
+"""A CPU tensor that has no memory until something reads it: a deferred sample, or a late batch.
 
-It is made only while a DataLoader makes a batch.
+Any torch operation fills it on the host first, and from torch 2.3 the object itself then becomes an ordinary
+tensor.
 """
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import Any
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Callable
 
 import torch
-from torchvision import tv_tensors
 
-from ..engines import stock
-from ..engines.host import engine
-from ..engines.host.tensor.tables import NO_TENSOR_KERNEL
-from ..records import Declined
-from ..records.record import Record, record_of
-from ..records.steps import Crop, Resize, Size, Step, Steps
-from . import fetch, policy, unfilled
-from .pixels import DeferredPixels
-from .unfilled import UnfilledTensor, waiting_contents
+from .stand_in import StandIn
+from .weak_id_set import WeakIdSet
+
+is_supported = False  # whether the patches are in place that keep torch from reading memory that is not there
+existing: WeakIdSet[DeferredTensor] = WeakIdSet()
+
+_CPU = torch.device("cpu")
+# Compiled code that asks for the memory then gets an error, not a null pointer. From torch 2.4.
+_forbid_pointer = getattr(torch._C, "_set_throw_on_mutable_data_ptr", lambda tensor: None)
+_swap = getattr(torch._C, "_swap_tensor_impl", None) if hasattr(torch.Tensor, "_use_count") else None
+can_become_ordinary = _swap is not None
+_METADATA = frozenset(
+    """device is_cpu is_cuda is_npu is_meta is_mps is_sparse is_nested layout requires_grad nbytes itemsize
+    size dim ndimension numel nelement element_size is_floating_point is_complex
+    get_device __len__""".split()  # noqa: SIM905
+)
+_CONTENTS, _PLAIN = "_torchvision_npu_contents", "_torchvision_npu_plain"
+
+_swapping = threading.RLock()
+os.register_at_fork(after_in_child=_swapping._at_fork_reinit)  # type: ignore[attr-defined]
 
 
-class _Contents(unfilled.Contents):
-    """Stock's crop is a view, so a change to either side shows in the other. A crop therefore knows its
-    `base`, and takes its value as a view of the base's.
-    """
+@contextmanager
+def outside_modes(is_inference: bool) -> Iterator[None]:
+    """Stock's tensor would have been made earlier, before the caller entered whatever mode it is in."""
+    with torch.inference_mode(is_inference), torch._C._DisableFuncTorch(), torch._C._DisableTorchDispatch():
+        yield
 
-    base: _Contents | None = None
-    box: Step | None = None
-    has_views = has_gaps = False  # the second is whether it is a view of part of each row
 
-    def __init__(self, record: Record, shape: tuple[int, int, int], dtype: torch.dtype) -> None:
-        super().__init__(shape, dtype)
-        self.record: Record | None = record
-        self.fetch = fetch.current()
+class Contents:
+    """Shared by a tensor and its aliases: how to compute its value, and that value once it is needed."""
 
-    @property
-    def pending(self) -> Record | None:
-        """One left from an earlier batch is in a user's cache, and should keep its value from now on."""
-        is_pending = self.fetch is fetch.current() and self.value is None
-        return self.record if is_pending and (not self.base or self.base.pending) else None
+    value: torch.Tensor | None = None
+    pending: Any = None  # its record, if it can still join the batch being made
+    base: Contents | None = None  # what it is a view of
 
-    def is_waiting(self) -> bool:
-        return self.pending is not None
-
-    def adopt(self, settled: Record) -> None:
-        self.record = settled if self.record else None
-        if settled.stages().per_sample:  # the image may be far larger than the tensor
-            self.compute()
+    def __init__(self, shape: tuple[int, ...], dtype: torch.dtype) -> None:
+        self.shape, self.dtype, self.is_inference = shape, dtype, torch.is_inference_mode_enabled()
 
     def _compute(self) -> torch.Tensor | None:
-        if self.base and self.box:
-            return stock.run(self.base.compute(), self.box)
-        return engine.computed([record])[0] if (record := self.record) else None
+        """None if another thread has just done it."""
+        raise NotImplementedError
 
     def _forget(self) -> None:
-        self.record = None
+        """Lets go of what `_compute` needed."""
+
+    def is_waiting(self) -> bool:
+        return self.value is None
+
+    def fill(self, value: torch.Tensor | None) -> None:
+        vars(self).setdefault("value", value)  # threads must agree on one
+        self._forget()
+
+    def compute(self) -> torch.Tensor:
+        if self.value is None:
+            with outside_modes(self.is_inference):
+                self.fill(self._compute())
+        assert self.value is not None
+        return self.value
 
 
-class DeferredTensor(UnfilledTensor):
-    def as_subclass(self, cls: Any) -> Any:
-        if (contents := waiting_contents(self)) and cls in _DEFERRED_CLASSES:
-            return _DEFERRED_CLASSES[cls](contents)
-        return super().as_subclass(cls)
+class _TensorStandIn(StandIn, type(torch.Tensor)):  # type: ignore[misc]
+    pass
 
 
-class DeferredTvImage(DeferredTensor, tv_tensors.Image):
-    stands_for = tv_tensors.Image
+class DeferredTensor(torch.Tensor, metaclass=_TensorStandIn):  # type: ignore[metaclass]
+    stands_for = torch.Tensor
+    known_without_memory = _METADATA
+
+    def __new__(cls, contents: Contents) -> DeferredTensor:
+        self = torch.Tensor._make_wrapper_subclass(cls, contents.shape, dtype=contents.dtype, device=_CPU)
+        self.__dict__[_CONTENTS] = contents
+        _forbid_pointer(self)
+        existing.add(self)
+        return self
+
+    # Every transform reads these, and `__torch_function__` is a slow way to them.
+    @property
+    def shape(self) -> torch.Size:  # type: ignore[override]
+        contents = waiting_contents(self)
+        return torch.Size(contents.shape) if contents else computed(self).shape
+
+    @property
+    def ndim(self) -> int:  # type: ignore[override]
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> torch.dtype:  # type: ignore[override]
+        return (waiting_contents(self) or computed(self)).dtype
 
     @classmethod
-    def wrap(cls, tensor: torch.Tensor, like: torch.Tensor, **kwargs: Any) -> torch.Tensor:
-        return tensor.as_subclass(tv_tensors.Image)
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # A tracer has to see the operation on the very tensor that it was given.
+        if (
+            _name(func) in cls.known_without_memory and args and waiting_contents(args[0])
+        ) or torch.jit.is_tracing():
+            with torch._C.DisableTorchFunctionSubclass():
+                return func(*args, **kwargs or {})
+        return _call(func, computed, args, kwargs)
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        """Catches what skips the method above, such as `torch.tensor(x)`."""
+        return _call(func, _value, args, kwargs)
+
+    def as_subclass(self, cls: Any) -> Any:
+        return computed(self).as_subclass(getattr(cls, "stands_for", cls))
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return _with_attributes(self).__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: Any) -> torch.Tensor:
+        return _with_attributes(self).__deepcopy__(memo)
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
+        return repr(computed(self))
 
 
-_DEFERRED_CLASSES: dict[type, type[DeferredTensor]] = {
-    torch.Tensor: DeferredTensor,
-    tv_tensors.Image: DeferredTvImage,
-}
+def _name(func: Any) -> str:
+    """An attribute is read through its descriptor's `__get__`."""
+    name = getattr(func, "__name__", "")
+    return getattr(func.__self__, "__name__", "") if name == "__get__" else name
 
 
-def _contents_of(tensor: Any) -> _Contents | None:
-    contents = unfilled.contents_of(tensor)
-    return contents if isinstance(contents, _Contents) else None
+def contents_of(tensor: Any) -> Contents | None:
+    return tensor.__dict__.get(_CONTENTS) if isinstance(tensor, DeferredTensor) else None
 
 
-def pending(tensor: Any) -> Record | None:
-    """The record of a deferred tensor that can still join the batch being made."""
-    contents = _contents_of(tensor)
-    return contents.pending if contents else None
+def waiting_contents(tensor: Any) -> Contents | None:
+    contents = contents_of(tensor)
+    return contents if contents and contents.is_waiting() else None
 
 
-def _deferred(record: Record, size: Size, dtype: torch.dtype) -> _Contents:
-    contents = _Contents(record, (3, *size), dtype)
-    policy.after_to_tensor(contents, record, size[0] * size[1] * (3 * dtype.itemsize + 1), contents.fetch)
-    return contents
+def _value(tensor: Any) -> Any:
+    contents = contents_of(tensor)
+    return contents.compute() if contents else tensor
 
 
-def from_image(pixels: DeferredPixels, tensor_steps: Steps) -> torch.Tensor:
-    source, image_steps, _ = pixels.record()
-    record = record_of((source, image_steps, tensor_steps))
-    if pixels.has_alpha:
-        return engine.computed_with_alpha(record, pixels.bands)
-    # Gray images and masks are ordinary tensors, so their batches stay exact.
-    if not (fetch.current().defers_tensors and unfilled.is_supported and pixels.bands == 3):
-        return engine.computed([record])[0]
-    dtype = tensor_steps[0].dtype_after(torch.uint8) if tensor_steps else torch.uint8
-    return DeferredTensor(_deferred(record, pixels.size[::-1], dtype))
+def computed(tensor: Any) -> Any:
+    """An ordinary tensor for a deferred one: the same object, if torch allows. Anything else passes."""
+    return _become_ordinary(tensor) if isinstance(tensor, DeferredTensor) else tensor
 
 
-def with_steps(tensor: torch.Tensor, steps: Steps, cls: type) -> torch.Tensor:
-    """Returns a deferred `cls`. An in-place step changes `tensor` too."""
-    contents = _contents_of(tensor)
-    if not (contents and (record := contents.record)):
-        raise Declined("other code has needed the pixels")  # another thread, just now
-    size, dtype = (contents.shape[1], contents.shape[2]), contents.dtype
-    has_gaps = contents.has_gaps
-    for step in steps:
-        if not step.is_recorded_on_tensors:
-            raise Declined("it is not recorded on tensors")
-        if isinstance(step, Resize) and not record.source.is_file and not contents.fetch.is_for_device:
-            raise Declined(NO_TENSOR_KERNEL)  # and waiting would keep the full-sized image
-        step = replace(step, reads_view=True) if has_gaps and isinstance(step, Resize) else step
-        has_gaps = isinstance(step, Crop) and (has_gaps or step.width < size[1])
-        record, size, dtype = record.then(step), step.size_after(size), step.dtype_after(dtype)
-    if not steps:
-        return tensor
-    if getattr(steps[-1], "inplace", False):
-        if contents.base or contents.has_views or contents.is_inference > torch.is_inference_mode_enabled():
-            raise Declined("an in-place step on a crop, or on what was cropped")
-        contents.record = record
-        return tensor
-    result = _deferred(record, size, dtype)
-    result.has_gaps = has_gaps
-    if len(steps) == 1 and isinstance(steps[0], Crop):
-        result.base, result.box, contents.has_views = contents, steps[0], True
-        result.is_inference = contents.is_inference
-    return _DEFERRED_CLASSES[cls](result)
+@torch.compiler.disable
+def _become_ordinary(tensor: Any) -> torch.Tensor:
+    value = _value(tensor)
+    with _swapping, torch._C.DisableTorchFunctionSubclass():
+        state, cls = vars(tensor), type(tensor)
+        if _CONTENTS not in state:
+            return tensor  # another thread was first
+        if _PLAIN not in state:
+            with outside_modes(value.is_inference()):
+                plain = torch.Tensor._make_subclass(cls.stands_for, value)
+            if _swap and tensor._use_count() == 1:  # or C++ is using it as it is
+                _swap(tensor, plain)
+                tensor.__class__, plain.__class__ = cls.stands_for, cls
+                vars(plain)[_CONTENTS] = state.pop(_CONTENTS)
+                existing.discard(tensor)
+                return tensor
+            state[_PLAIN] = plain
+        return state[_PLAIN]
+
+
+def _with_attributes(tensor: DeferredTensor) -> torch.Tensor:
+    plain = computed(tensor)
+    vars(plain).update({name: own for name, own in vars(tensor).items() if name not in (_CONTENTS, _PLAIN)})
+    return plain
+
+
+def compute_all() -> None:
+    for tensor in existing.pop_all():
+        computed(tensor)
+
+
+def _unwrapped(value: Any, unwrap: Callable[[Any], Any]) -> Any:
+    if not isinstance(value, (list, tuple)):
+        return unwrap(value)
+    items = [_unwrapped(item, unwrap) for item in value]
+    if all(new is old for new, old in zip(items, value)):
+        return value
+    return items if isinstance(value, list) else tuple(items)
+
+
+def _call(func: Any, unwrap: Callable[[Any], Any], args: Any, kwargs: Any) -> Any:
+    options = {name: _unwrapped(value, unwrap) for name, value in (kwargs or {}).items()}
+    return func(*_unwrapped(args, unwrap), **options)

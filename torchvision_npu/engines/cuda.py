@@ -14,7 +14,8 @@ import torchvision
 
 from .. import report
 from ..records.steps import Size, Steps
-from ..sources.jpeg_header import DAMAGED, Jpeg
+from ..sources.jpeg import DAMAGED
+from ..sources.jpeg_header import Jpeg
 from . import Compressed, Declined, DeviceEngine, Launch, Planner, Unusable
 from .host import engine as host
 

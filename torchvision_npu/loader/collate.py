@@ -14,11 +14,11 @@ import torch
 from torch.utils import data as torch_data
 
 from .. import report
-from ..deferred import fetch, policy, tensor, unfilled
+from ..deferred import fetch, policy, tensor
 from .containers import map_leaves
 from .device import pack
 from .host import batch as host_batch
-from .late_batch import Shipment, late_batch
+from .late_batch import LateFields, late_batch
 from .record_batch import RecordBatch
 from .stacking import Collation
 from .usage import Order
@@ -95,19 +95,19 @@ class Collator:
     def fetch(self, stock_fetch: Callable[[], Any]) -> Any:
         """A worker cannot tell when the training process opens a profile, so it always keeps one."""
         is_default = self.is_default()
-        is_own = unfilled.can_become_ordinary and self.collate_fn is not torch_data.default_convert
+        is_own = tensor.can_become_ordinary and self.collate_fn is not torch_data.default_convert
         self._order = order = (
             self.next_order() if self.next_order else _received_order if self._sends else None
         )
         batch = fetch.Fetch(
             defers_tensors=is_default or is_own,
-            settles_at_once=self._has_user_containers,
+            joins_fields_apart=self._has_user_containers,
             is_for_device=is_default and order is not None and not order.destination.why_host,
             threads=host_batch.threads(),
         )
         with report.profile() if self._sends else nullcontext() as profile, batch:
             data = stock_fetch()
-            policy.settle_waiting(batch)  # what is still alive is in a user's cache
+            policy.let_go_of_files(batch)
         if profile:
             return Call(_receive_batch, data, profile.rows, batch.warnings)
         fetch.warn_once(batch.warnings)
@@ -118,8 +118,7 @@ class Collator:
             return self._collate(samples)
         self._note_on_cpu(_UNBATCHED if self.collate_fn is torch_data.default_convert else _OWN_COLLATE)
         fetch.current().defers_tensors = False
-        if due := [each for each in unfilled.existing.values() if tensor.pending(each)]:
-            policy.before_own_collate(due, fetch.current().threads)
+        policy.before_own_collate()
         return self.collate_fn(samples)
 
     def _note_on_cpu(self, reason: str) -> None:
@@ -135,13 +134,13 @@ class Collator:
             batches, order.destination, fetch.current().device_index, self.key if self._sends else None
         )
         if self._sends:
-            sent = Call(Shipment, packed, order, True)
+            sent = Call(LateFields, packed, order, True)
             return [Call(late_batch, sent, field) for field in range(len(batches))]
-        shipment = Shipment(packed, order, False)
-        return [late_batch(shipment, field) for field in range(len(batches))]
+        fields = LateFields(packed, order, False)
+        return [late_batch(fields, field) for field in range(len(batches))]
 
     def _collate(self, samples: Any) -> Any:
-        if not unfilled.existing:
+        if not tensor.existing:
             self._note_on_cpu(_NOT_DEFERRED)
             return self.collate_fn(samples)
         collation = Collation(self._compute)

@@ -16,6 +16,7 @@ from torch.utils.data import IterableDataset, dataloader
 from ..deferred import fetch
 from ..engines import selection
 from ..engines.host import selfcheck
+from ..native import MISSING
 from . import look_ahead, segments
 from .collate import Call, Collator, receive_indices
 from .host import recycling
@@ -83,6 +84,8 @@ class _Ordering:
 
 
 def _why_on_cpu(collator: Collator, is_kept: bool, has_workers: bool) -> str:
+    if MISSING:
+        return MISSING
     if is_kept:
         return "keep_on_cpu was called on the loader"
     if not fetch.current().is_idle:

@@ -9,8 +9,8 @@ from typing import Any, Callable
 import torch
 from torchvision import tv_tensors
 
-from ..deferred import unfilled
-from ..deferred.unfilled import UnfilledTensor, computed
+from ..deferred import tensor as deferred
+from ..deferred.tensor import DeferredTensor, computed
 from ..engines import selection
 from .device import run, unpack
 from .device.pack import PackedBatches
@@ -25,7 +25,7 @@ _lock = threading.RLock()
 os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
-class Shipment:
+class LateFields:
     """The packed fields of one collation. They are built together, since they may share files."""
 
     def __init__(self, packed: PackedBatches, order: Order, is_from_worker: bool) -> None:
@@ -90,25 +90,25 @@ class Shipment:
         return self.unpacker.unpack(field, is_pinned, self.is_from_worker)
 
 
-class _Contents(unfilled.Contents):
-    def __init__(self, shipment: Shipment, field: int, is_pinned: bool = False) -> None:
-        layout = shipment.packed.layouts[field]
+class _Contents(deferred.Contents):
+    def __init__(self, collated: LateFields, field: int, is_pinned: bool = False) -> None:
+        layout = collated.packed.layouts[field]
         super().__init__(layout.shape, layout.dtype)
-        self.shipment: Shipment | None = shipment
+        self.collated: LateFields | None = collated
         self.field, self.is_pinned = field, is_pinned
 
     def _compute(self) -> torch.Tensor | None:
-        shipment = self.shipment
-        return shipment.read(self.field, self.is_pinned) if shipment else None
+        collated = self.collated
+        return collated.read(self.field, self.is_pinned) if collated else None
 
     def _forget(self) -> None:
-        self.shipment = None
+        self.collated = None
 
 
-def _waiting(tensor: Any) -> tuple[_Contents, Shipment] | None:
-    contents = unfilled.contents_of(tensor)
-    shipment = contents.shipment if isinstance(contents, _Contents) and contents.value is None else None
-    return (contents, shipment) if shipment else None  # type: ignore[return-value]
+def _waiting(tensor: Any) -> tuple[_Contents, LateFields] | None:
+    contents = deferred.contents_of(tensor)
+    collated = contents.collated if isinstance(contents, _Contents) and contents.value is None else None
+    return (contents, collated) if collated else None  # type: ignore[return-value]
 
 
 def _moving(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -126,8 +126,11 @@ def _moving(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     )
 
 
-class LateBatch(UnfilledTensor):
-    known_unfilled = UnfilledTensor.known_unfilled | {"stride", "is_contiguous"}  # unlike a sample's
+class LateBatch(DeferredTensor):
+    known_without_memory = DeferredTensor.known_without_memory | {
+        "stride",
+        "is_contiguous",
+    }  # unlike a sample's
 
     # These are methods because `npu` loses `non_blocking` on its way to `__torch_function__`.
     def npu(self, *args: Any, **kwargs: Any) -> Any:
@@ -143,11 +146,11 @@ class LateBatch(UnfilledTensor):
     def pin_memory(self, *args: Any, **kwargs: Any) -> Any:
         if not (waiting := _waiting(self)):
             return computed(self).pin_memory(*args, **kwargs)
-        contents, shipment = waiting
+        contents, collated = waiting
         if contents.is_pinned:
             return self
-        shipment.packed.pin(*args, **kwargs)
-        return type(self)(_Contents(shipment, contents.field, is_pinned=True))
+        collated.packed.pin(*args, **kwargs)
+        return type(self)(_Contents(collated, contents.field, is_pinned=True))
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -163,7 +166,7 @@ class LateBatch(UnfilledTensor):
         moved = None
         if func is _TO_COPY and (device := (kwargs or {}).get("device")):
             moved = _move(args[0], device, lambda batch: func(batch, **kwargs), kwargs.get("non_blocking"))
-        elif func is _COPY and not isinstance(args[0], UnfilledTensor):
+        elif func is _COPY and not isinstance(args[0], DeferredTensor):
             moved = _move(args[1], args[0].device, lambda batch: func(args[0], batch), args[2:] == (True,))
         return super().__torch_dispatch__(func, types, args, kwargs) if moved is None else moved
 
@@ -181,12 +184,12 @@ def _move(tensor: Any, device: torch.device, copy: run.Copy, non_blocking: Any) 
     return waiting[1].move(waiting[0].field, index, copy, not non_blocking)
 
 
-def late_batch(shipment: Shipment, field: int) -> torch.Tensor:
-    is_plain = shipment.packed.layouts[field].cls is torch.Tensor
-    batch = (LateBatch if is_plain else LateTvImage)(_Contents(shipment, field))
-    return batch if unfilled.is_supported else computed(batch)  # a loop may outlive `unpatch()`
+def late_batch(collated: LateFields, field: int) -> torch.Tensor:
+    is_plain = collated.packed.layouts[field].cls is torch.Tensor
+    batch = (LateBatch if is_plain else LateTvImage)(_Contents(collated, field))
+    return batch if deferred.is_supported else computed(batch)  # a loop may outlive `unpatch()`
 
 
-def shipment_of(leaf: Any) -> Shipment | None:
+def late_fields_of(leaf: Any) -> LateFields | None:
     waiting = _waiting(leaf)
     return waiting[1] if waiting else None

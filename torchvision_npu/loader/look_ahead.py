@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import dataloader
 
 from .containers import map_leaves
-from .late_batch import Shipment, shipment_of
+from .late_batch import LateFields, late_fields_of
 
 is_supported = False  # whether torch's iterator keeps the state that this file reads
 # In seconds. The next result may depend on the training step that has yet to get this one.
@@ -20,9 +20,9 @@ class _NotYet(Exception):
     pass
 
 
-def _shipment_in(data: Any) -> Shipment | None:
-    found: list[Shipment | None] = []
-    map_leaves(data, lambda leaf: found.append(shipment_of(leaf)) or leaf)  # type: ignore[func-returns-value]
+def _late_fields_in(data: Any) -> LateFields | None:
+    found: list[LateFields | None] = []
+    map_leaves(data, lambda leaf: found.append(late_fields_of(leaf)) or leaf)  # type: ignore[func-returns-value]
     return next(filter(None, found), None)
 
 
@@ -40,8 +40,8 @@ class LookAhead:
             return self._peeked.append((data, *worker))
         iterator: Any = self._iterator()
         data = type(iterator)._process_data(iterator, data, *worker)
-        if _may_look_ahead(iterator) and (shipment := _shipment_in(data)) and shipment.build_ahead():
-            shipment.wait()
+        if _may_look_ahead(iterator) and (fields := _late_fields_in(data)) and fields.build_ahead():
+            fields.wait()
             self._start_next(iterator)
         return data
 
@@ -69,8 +69,8 @@ class LookAhead:
         except Exception as error:  # a dead worker, which torch reports only once
             _raise_at_next_batch(vars(iterator), error.with_traceback(None))
         else:
-            if shipment := _shipment_in(data):
-                shipment.build_ahead()  # its error is raised now: the training step's work would be dropped
+            if fields := _late_fields_in(data):
+                fields.build_ahead()  # its error is raised now: the training step's work would be dropped
         finally:
             self._peeked = None
             del iterator._get_data

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import torch
 
-from ..records.record import Record
+from ..records.program import Program
 
 
 @dataclass
 class RecordBatch:
     """Samples of one shape and dtype, in order. A tensor is a sample that other code has computed."""
 
-    items: list[Record | torch.Tensor]
+    items: list[Program | torch.Tensor]
     shape: tuple[int, ...]  # of one sample
     dtype: torch.dtype
     cls: type = torch.Tensor  # of the finished batch

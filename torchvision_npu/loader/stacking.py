@@ -9,7 +9,8 @@ import torch
 from torch.utils import data as torch_data
 from torchvision import tv_tensors
 
-from ..deferred.unfilled import computed, contents_of
+from ..deferred.tensor import computed, contents_of
+from ..records.program import compiled
 from .containers import runs_user_code
 from .record_batch import RecordBatch
 
@@ -49,10 +50,9 @@ class Collation:
     def _join(self, tensors: Sequence[Any], collate_fn_map: Any) -> Any:
         contents = [contents_of(tensor) for tensor in tensors]
         records: list[Any] = [each and each.pending for each in contents]
-        items = [record or computed(tensor) for record, tensor in zip(records, tensors)]
-        if any(records) and (
-            kind := _common_kind(tensors, [record and it for record, it in zip(records, contents)])
-        ):
+        waiting = [record and each for record, each in zip(records, contents)]
+        if any(records) and (kind := _common_kind(tensors, waiting)):
+            items = [compiled(record) if record else computed(each) for record, each in zip(records, tensors)]
             return RecordBatch(items, *kind)
         stock = torch_data._utils.collate.default_collate_fn_map[torch.Tensor]
         return stock([computed(tensor) for tensor in tensors], collate_fn_map=collate_fn_map)

@@ -17,7 +17,7 @@ from torchvision.transforms import InterpolationMode
 from torchvision.transforms import functional as v1
 from torchvision.transforms.v2 import functional as v2
 
-from ..deferred.pixels import UNUSUAL
+from ..deferred.translation import UNUSUAL
 from ..engines import Declined
 from ..records import steps
 from ..records.steps import Api, Color, Size, Steps
@@ -54,9 +54,7 @@ def numbers(values: Any, count: int, kind: Any = (int, float)) -> tuple[Any, ...
     """`count` numbers, from that many or from one."""
     values = tuple(values) if isinstance(values, (tuple, list)) else (values,)
     require(len(values) in (1, count))
-    for value in values:  # spelt out, because it runs for every sample
-        if not (isinstance(value, kind) and -_LARGEST_FLOAT32 < value < _LARGEST_FLOAT32):
-            raise Declined(UNUSUAL)
+    require(all(isinstance(value, kind) and abs(value) < _LARGEST_FLOAT32 for value in values))
     return values * (count // len(values))
 
 
@@ -240,7 +238,7 @@ def to_dtype(tensor: torch.Tensor, dtype: Any = torch.float, scale: Any = False)
     return _to_dtype(tensor, dtype, scale, "v2")
 
 
-def _hashable(values: Any) -> Any:
+def _listed(values: Any) -> tuple[Any, ...]:
     """timm gives its statistics as tensors, and others as arrays."""
     if type(values) in (list, tuple):
         return tuple(values)
@@ -255,18 +253,17 @@ def _hashable(values: Any) -> Any:
     return (values,)
 
 
-@lru_cache(maxsize=16, typed=True)
-def _normalize(api: Api, channels: int, inplace: bool, count: int, *statistics: Any) -> Steps:
-    """The first `count` of `statistics` are the means. They come apart so that the cache sees their types."""
-    means, stds = numbers(statistics[:count], channels), numbers(statistics[count:], channels)
+@lru_cache(maxsize=16)
+def _normalize(api: Api, channels: int, inplace: bool, mean: tuple[Any, ...], std: tuple[Any, ...]) -> Steps:
+    means, stds = numbers(mean, channels), numbers(std, channels)
     require(min(map(abs, stds)) > 1e-6)  # not zero in any float type
     return (steps.Normalize(means, stds, inplace, api),)
 
 
 def normalize_channels(api: Api, channels: int, mean: Any, std: Any, inplace: bool) -> Steps:
-    if type(mean) not in (list, tuple) or type(std) not in (list, tuple):
-        mean, std = _hashable(mean), _hashable(std)
-    return _normalize(api, channels, inplace, len(mean), *mean, *std)
+    mean, std = _listed(mean), _listed(std)
+    require(all(isinstance(value, (int, float)) for value in mean + std))  # and so not nested lists
+    return _normalize(api, channels, inplace, mean, std)
 
 
 def normalize(api: Api, tensor: torch.Tensor, mean: Any, std: Any, inplace: Any = False) -> Steps:

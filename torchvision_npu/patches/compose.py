@@ -19,8 +19,9 @@ from torchvision.transforms import functional as F
 from .. import settings
 from ..deferred import fetch
 from ..deferred.image import SLOT, deferred_pixels, derived
-from ..deferred.pixels import FILTER_NAMES, UNUSUAL, DeferredPixels
-from ..deferred.tensor import from_image
+from ..deferred.pixels import DeferredPixels
+from ..deferred.sample import from_image
+from ..deferred.translation import FILTER_NAMES, UNUSUAL
 from ..records import Declined, steps
 from ..records.steps import Size, Steps
 from . import arguments, draws, functionals, images  # noqa: F401  (`functionals` fills `images.TRANSLATORS`)

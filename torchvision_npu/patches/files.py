@@ -1,62 +1,107 @@
-"""`load()` on a PNG or a WebP file.
+"""`load()` on a JPEG, PNG or WebP file.
 
-Opening stays Pillow's. Loading takes the pixels from the core or the cache, and leaves the image and its file
-as Pillow's decoding would. A file that they decline goes to Pillow, with its errors and warnings.
+Opening stays Pillow's. Loading defers the pixels, and leaves the image and its file as Pillow's decoding
+would. A file that is declined goes to Pillow, with its errors and warnings.
+
+`ImageFile.load` starts by calling `Image.load`, and stops there if that leaves nothing to decode. So a file
+is read in `Image.load`, beneath any lock or other wrapper that a script has put around `ImageFile.load`.
 """
 
 from __future__ import annotations
 
 import functools
 import inspect
+import threading
+from time import perf_counter
 from typing import Any, Callable
 
 from PIL import Image
 
 from .. import report, settings
-from ..deferred import files
+from ..deferred import cached, files
 from ..deferred import image as deferred
-from ..deferred.image import SLOT, of_source
-from ..engines.host import engine
+from ..deferred.image import SLOT, of_source, replace_pixels
+from ..engines.host.opening import Request, opened
 from ..records import Declined
 from ..sources.file import FAULTY, PIXEL_SIZES
 from ..sources.png import PngSource
-from ..sources.webp import ANIMATED, WebpSource
+from ..sources.webp import ANIMATED
 from .arguments import require
 from .mechanics import Group, Moved, Patch, is_compiling, require_used, resolve
 
-_PNG, _WEBP = 0, 1
-classes: list[Any] = []  # their modules are imported with the patches
+# By Pillow's class for a format. Its module is imported with the patches.
+loaders: dict[type, Callable[[Any], None]] = {}
 
 _PNG_BYTES_LEFT, _WEBP_LOADED_FRAME = "_PngImageFile__idat", "_WebPImageFile__loaded"
 _WEBP_DECODER = "PIL._webp.WebPAnimDecoder"
 
 
-def _needs_decoding(image: Any) -> bool:
-    return type(image) in classes and image.__dict__.get(SLOT) is None and settings.backend() == "npu"
+class _Thread(threading.local):
+    why_declined = ""  # the file that it is loading
+
+
+_thread = _Thread()
 
 
 def is_unread(image: Any) -> bool:
-    """Whether it is a PNG or WebP file that `load` would try to defer."""
-    return _needs_decoding(image) and deferred.is_supported
+    """Whether it is a file that `load` would try to defer."""
+    return (
+        type(image) in loaders
+        and image.__dict__.get(SLOT) is None
+        and settings.backend() == "npu"
+        and deferred.is_supported
+    )
+
+
+def offer(image: Any) -> None:
+    """For an unread file."""
+    try:
+        loaders[type(image)](image)
+    except Declined as declined:
+        _thread.why_declined = declined.reason
+    else:
+        if (file := image.fp) and image._exclusive_fp:
+            file.close()
+        image.fp = None
+
+
+def noting_declined(original: Any) -> Any:
+    @functools.wraps(original)
+    def load(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if is_compiling() or not is_unread(self):
+            return original(self, *args, **kwargs)
+        started, _thread.why_declined = perf_counter(), ""
+        access = original(self, *args, **kwargs)
+        if reason := _thread.why_declined:
+            report.note("decode", report.STOCK, started, reason)
+        _thread.why_declined = ""
+        return access
+
+    return load
+
+
+def _set_loaded(image: Any, pixels: Any) -> None:
+    replace_pixels(image, None, pixels)
+    image.tile, image.readonly, image.map = [], 0, None
+
+
+def load_jpeg(image: Any) -> None:
+    _set_loaded(image, of_source(files.jpeg_source(image), image.mode))
 
 
 def _require_plain(image: Any) -> None:
-    engine.require_core()
     require(image.mode in PIXEL_SIZES, "a PNG of one bit a pixel, or of 16-bit gray")
     require(not getattr(image, "is_animated", False), ANIMATED)
 
 
-def _set_loaded(image: Any, pixels: Any) -> None:
-    image.im, image.tile, image.readonly, image.map = pixels, [], 0, None
-
-
-def _swatch(image: Any) -> Any:
-    """Pillow gives the palette to whichever C object the image has, and deferred pixels keep that one."""
+def _palette_holder(image: Any) -> Any:
+    """Pillow gives the palette to whichever C object an image has."""
     if image.mode != "P":
         return None
-    image.im = swatch = Image.core.new("P", (1, 1))
-    Image.Image.load(image)
-    return swatch
+    dot = Image.Image()
+    dot.im, dot.palette, dot.info = Image.core.new("P", (1, 1)), image.palette, image.info
+    dot.load()
+    return dot.im
 
 
 def _load_png(image: Any) -> None:
@@ -71,14 +116,16 @@ def _load_png(image: Any) -> None:
     data = files.read(image, offset if is_large else most)
     first_length = int.from_bytes(data[offset - 8 : offset - 4], "big")
     require(first_length == getattr(image.png, "im_idat", first_length), FAULTY)  # it has been rewritten
-    file = PngSource(data, image.mode, image.size, offset, raw_mode, *config)
     if is_large:
-        _set_loaded(image, files.large_png(file, image.fp, most))
-        Image.Image.load(image)  # for any palette
+        file = PngSource(data, image.mode, image.size, offset, raw_mode, *config)
+        pixels, end = files.large_png(file, image.fp, most), file.end
     else:
-        _set_loaded(image, of_source(files.vouched_for(file), image.mode, _swatch(image)))
+        request = Request("PNG", image.mode, image.size, decoder_arguments=(offset, raw_mode, *config))
+        source, end = opened(data, request, cached.current())
+        pixels = of_source(source, image.mode, _palette_holder(image))
+    _set_loaded(image, pixels)
     image.decoderconfig = config
-    image.fp.seek(file.end)
+    image.fp.seek(end)
     setattr(image, _PNG_BYTES_LEFT, 0)
     image.load_end()  # Pillow reads the chunks after the pixels, and finds any fault in them, every time
 
@@ -103,7 +150,7 @@ class _WebPDecoder:
 def _open_webp(original: Any) -> Any:
     @functools.wraps(original)
     def _open(self: Any) -> None:
-        if is_compiling() or not (is_unread(self) and engine.has_core):
+        if is_compiling() or not is_unread(self):
             return original(self)
         start = self.fp.tell()
         original(self)
@@ -120,62 +167,45 @@ def _load_webp(image: Any) -> None:
     decoder = vars(image).get("_decoder")
     if type(decoder) is not _WebPDecoder or image.tile or vars(image)[_WEBP_LOADED_FRAME] != -1:
         raise Declined("it was opened under another backend, or has been altered")
-    source = files.vouched_for(WebpSource(decoder.data, image.mode, image.size))
+    source, _ = opened(decoder.data, Request("WebP", image.mode, image.size), cached.current())
     _set_loaded(image, of_source(source, image.mode))
     image.info.update(timestamp=0, duration=0)
     setattr(image, _WEBP_LOADED_FRAME, 0)
 
 
-def _loading(index: int, load_pixels: Callable[[Any], None]) -> Callable[[Any], Any]:
-    def make(original: Any) -> Any:
-        cls = classes[index]
+def _offering_webp(original: Any) -> Any:
+    """Pillow decodes a WebP file before it calls `ImageFile.load`."""
 
-        def load(self: Any, *args: Any, **kwargs: Any) -> Any:
-            stock_load = original.__get__(self) if original else super(cls, self).load
-            if args or kwargs or is_compiling() or not _needs_decoding(self):
-                return stock_load(*args, **kwargs)
-            try:
-                require(is_unread(self) and "_exclusive_fp" in vars(self), "Pillow is not patched")
-                load_pixels(self)
-            except Declined as declined:
-                reason = declined.reason
-            else:
-                if self.fp and self._exclusive_fp:
-                    self.fp.close()
-                self.fp = None
-                return stock_load()
-            with report.declined("decode", reason):
-                return stock_load()
+    @functools.wraps(original)
+    def load(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if is_compiling() or not is_unread(self):
+            return original(self, *args, **kwargs)
+        offer(self)
+        if not is_unread(self):
+            return original(self, *args, **kwargs)
+        with report.declined("decode", _thread.why_declined), settings.using("PIL"):
+            return original(self, *args, **kwargs)
 
-        return functools.update_wrapper(load, cls.load)
-
-    return make
+    return load
 
 
 class _PluginGroup(Group):
     def apply(self) -> None:
-        from PIL.ImageFile import ImageFile
         from PIL.PngImagePlugin import PngImageFile
         from PIL.WebPImagePlugin import WebPImageFile
 
-        classes[:] = PngImageFile, WebPImageFile
         if _PNG_BYTES_LEFT not in inspect.unwrap(PngImageFile.load_end).__code__.co_names:
             raise Moved(f"PIL.PngImagePlugin.PngImageFile.{_PNG_BYTES_LEFT}")
         require_used(WebPImageFile, "_decoder", _WEBP_LOADED_FRAME)
-        require_used(ImageFile, "_exclusive_fp")
         super().apply()
+        loaders.update({PngImageFile: _load_png, WebPImageFile: _load_webp})
 
-
-_DECODES = "Decodes the file in the core, unless it is known to be good and can wait, and defers its steps"
 
 PATCHES = _PluginGroup(
     [
-        Patch("PIL.PngImagePlugin.PngImageFile.load", _loading(_PNG, _load_png), _DECODES, is_addition=True),
-        Patch("PIL.WebPImagePlugin.WebPImageFile.load", _loading(_WEBP, _load_webp), _DECODES),
         Patch(
-            "PIL.WebPImagePlugin.WebPImageFile._open",
-            _open_webp,
-            "Keeps the file's bytes for `load`",
+            "PIL.WebPImagePlugin.WebPImageFile.load", _offering_webp, "Checks the file, and defers its pixels"
         ),
+        Patch("PIL.WebPImagePlugin.WebPImageFile._open", _open_webp, "Keeps the file's bytes for `load`"),
     ],
 )

@@ -15,7 +15,7 @@ from ..deferred import fetch
 from ..deferred.image import SLOT, defer, deferred_pixels, has_alpha, pixels_of, with_step
 from ..deferred.image import is_large as is_large
 from ..deferred.pixels import HAS_ALPHA, DeferredPixels
-from ..deferred.tensor import DeferredTensor, from_image
+from ..deferred.sample import DeferredSample, from_image
 from ..engines import stock
 from ..reasons import Cure, Reason
 from ..records import Declined
@@ -109,7 +109,7 @@ def _is_pillows_own(step: Step, image: Image.Image) -> bool:
 def _is_edge_padding(
     image: Image.Image, /, *args: Any, padding_mode: Any = "constant", **others: Any
 ) -> bool:
-    return image.mode == "RGBA" and (args[2] if args[2:] else padding_mode) in (
+    return image.mode == "RGBA" and (args[2] if len(args) > 2 else padding_mode) in (
         "edge",
         "reflect",
         "symmetric",
@@ -206,6 +206,6 @@ _image_to_image = _to_uint8("to_image", lambda image: from_image(image, ()).as_s
 
 @intercepting
 def to_image(original: Any, inpt: Any, *args: Any, **kwargs: Any) -> Any:
-    if isinstance(inpt, DeferredTensor) and not args and not kwargs:
+    if isinstance(inpt, DeferredSample) and not args and not kwargs:
         return inpt.as_subclass(tv_tensors.Image)
     return _image_to_image(original, inpt, *args, **kwargs)

@@ -10,8 +10,7 @@ import torchvision
 
 from .. import report
 from ..engines import Declined, selection
-from ..engines.host import engine as host
-from ..sources import jpeg_header as jpeg
+from ..engines.host.opening import Request, opened
 from .arguments import require
 from .decoding import bytes_of
 from .mechanics import Group, Patch, is_compiling, resolve, standing_in
@@ -38,7 +37,7 @@ def _decode_on_dvpp(data: Any, mode: Any, device: torch.device) -> torch.Tensor:
     engine = _dvpp(device)
     name = mode.name if isinstance(mode, Enum) else mode.upper() if isinstance(mode, str) else None
     require(name in _CHANNELS and data.dtype == torch.uint8 and data.ndim == 1 and data.is_contiguous())
-    file = host.checked(jpeg.parse(bytes_of(data), "<bytes>"))
+    file = opened(bytes_of(data), Request()).source.jpeg
     with engine.runtime.device(engine.runtime.current_device() if device.index is None else device.index):
         return engine.decode(file, _CHANNELS[name or ""] or len(file.sampling))[0]
 

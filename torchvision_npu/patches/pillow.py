@@ -1,7 +1,7 @@
 """Pillow's own objects carry records. `Image.open` stays as it is.
 
-`load()` on a JPEG file leaves `DeferredPixels` in the image, and reading `Image.im` computes them. A method
-that can record runs, unchanged, on a `_Recorder`, whose `im` does not.
+`load()` on a file leaves `DeferredPixels` in the image, and reading `Image.im` computes them. A method
+that can record runs on a `Recorder`, whose `im` does not.
 """
 
 from __future__ import annotations
@@ -9,33 +9,30 @@ from __future__ import annotations
 import functools
 import io
 import math
-from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, Callable
+from typing import Any
 
 import numpy as np
-from PIL import Image, ImageFilter, ImagePalette
+from PIL import Image, ImageEnhance, ImageFile, ImageFilter, ImagePalette  # noqa: F401  (the patches' targets)
 
-from .. import report, settings
-from ..deferred import fetch, loading
+from .. import settings
+from ..deferred import fetch
 from ..deferred import image as deferred
 from ..deferred.image import SLOT, derived, has_alpha, holders, is_large, pixels_of, repays_copy
-from ..deferred.pixels import FILTER_NAMES, HAS_ALPHA, UNUSUAL, DeferredPixels, SolidPixels, floats, ints
-from ..engines.host import engine
-from ..engines.host.pillow_memory import ALLOCATOR
+from ..deferred.pixels import HAS_ALPHA, DeferredPixels, replacing
+from ..deferred.translation import FILTER_NAMES, floats, ints
+from ..engines.host import engine, pillow_memory
 from ..records import Declined, steps
-from ..sources.pixels import PixelSource, from_array
-from . import canvases, files
+from . import files, pillow_helpers
 from .arguments import require
-from .mechanics import Group, Moved, Patch, is_compiling, is_from_script, require_attributes
+from .mechanics import Group, Moved, Patch, is_compiling, require_attributes
+from .pillow_helpers import attempting, fill_of, loaded_pixels
+from .recorder import Recorder, ThumbnailRecorder, can_record, has_new_palette, recording
 
-_LATE = (DeferredPixels, SolidPixels)
 _COEFFICIENTS = {Image.Transform.AFFINE: 6, Image.Transform.PERSPECTIVE: 8}
 _CONVERTS_TO = (None, "RGB", "L", "RGBA", "LA", "RGBa", "La")
 _RESIZE_OPTIONS = [frozenset(("size", "resample", "box", "reducing_gap")[given:]) for given in range(5)]
 _MOST_SKIPPED = 6  # a nearest resize that keeps fewer than one pixel in this many is done before a copy is
-
-_jpeg_class: type | None = None  # its module is imported with the patches
 
 
 def _im(original: Any) -> property:
@@ -43,145 +40,31 @@ def _im(original: Any) -> property:
     ordinary = type(Image.core.new("L", (1, 1)))
 
     def get(self: Any) -> Any:
-        state = self.__dict__
-        pixels = state.get(SLOT)
-        if type(pixels) is ordinary:
-            return pixels
-        if type(pixels) in _LATE:
-            pixels = state[SLOT] = pixels.compute()
-        return original.__get__(self) if original else pixels
+        pixels = self.__dict__.get(SLOT)
+        while type(pixels) is DeferredPixels:
+            deferred.replace_pixels(self, pixels, pixels.compute())
+            pixels = self.__dict__.get(SLOT)
+        return original.__get__(self) if original and type(pixels) is not ordinary else pixels
 
     def set(self: Any, pixels: Any) -> None:
-        self.__dict__[SLOT] = pixels
-        if type(pixels) in _LATE:
+        with replacing:
+            self.__dict__[SLOT] = pixels
+        if type(pixels) is DeferredPixels:
             holders.add(self)
 
     return property(get, set)
 
 
-def _has_new_palette(image: Any) -> bool:
-    """Loading gives it to the C object."""
-    return bool(image.palette and image.palette.dirty)
-
-
 def _load(original: Any) -> Any:
     @functools.wraps(original)
     def load(self: Any) -> Any:
-        pixels = self.__dict__.get(SLOT)
-        if type(pixels) in _LATE and pixels.computed is None and not _has_new_palette(self):
+        if files.is_unread(self) and self.tile and self.fp and not is_compiling():
+            files.offer(self)
+        if (pixels := pixels_of(self)) and not has_new_palette(self):
             return pixels.pixel_access(self.readonly)
         return original(self)
 
     return load
-
-
-def _is_unread_jpeg(image: Any) -> bool:
-    return (
-        type(image) is _jpeg_class
-        and image.__dict__.get(SLOT) is None
-        and settings.backend() == "npu"
-        and deferred.is_supported
-    )
-
-
-def _load_jpeg(original: Any) -> Any:
-    def load(self: Any, *args: Any, **kwargs: Any) -> Any:
-        stock_load = original.__get__(self) if original else super(_jpeg_class, self).load  # type: ignore[arg-type]
-        if args or kwargs or is_compiling() or not (_is_unread_jpeg(self) and self.tile and self.fp):
-            return stock_load(*args, **kwargs)
-        self.map = None
-        try:
-            self.im = loading.read_opened(self)
-        except Declined as declined:
-            reason = declined.reason
-        else:
-            self.tile, self.readonly = [], 0
-            self.__exit__(None, None, None)  # closes the file if Pillow opened it
-            return stock_load()
-        with report.declined("decode", reason):
-            return stock_load()
-
-    assert _jpeg_class
-    return functools.update_wrapper(load, _jpeg_class.load)  # type: ignore[attr-defined]
-
-
-class _Recorder(Image.Image):
-    """The same image, sharing all its attributes, except that `im` leaves the pixels deferred."""
-
-    __slots__ = ("image",)
-
-    def __init__(self, image: Image.Image) -> None:
-        self.image, self.__dict__ = image, image.__dict__
-
-    def load(self) -> Any:
-        if type(self.__dict__.get(SLOT)) not in _LATE or _has_new_palette(self):
-            self.image.load()
-
-    @property
-    def im(self) -> Any:
-        pixels: Any = self.__dict__.get(SLOT)
-        return pixels if type(pixels) in _LATE and pixels.computed is None else self.image.im
-
-    @im.setter
-    def im(self, pixels: Any) -> None:
-        self.image.im = pixels
-
-    def reduce(self, *args: Any, **kwargs: Any) -> Any:
-        """`resize` calls it for a `reducing_gap`, and goes on with the result's `im`."""
-        reduced = Image.Image.reduce(self.image, *args, **kwargs)  # JPEG 2000's own can be a number
-        with suppress(Declined):
-            reduced = deferred.defer(reduced) if is_large(reduced.size) else reduced
-        return _Recorder(reduced)
-
-
-class _ThumbnailRecorder(_Recorder):
-    """`thumbnail` drafts the file, resizes, and takes the result's `im`."""
-
-    __slots__ = ()
-
-    def draft(self, *args: Any) -> Any:
-        return self.image.draft(*args)
-
-    def resize(self, *args: Any, **kwargs: Any) -> Any:
-        return _Recorder(self.image.resize(*args, **kwargs))
-
-
-def _can_record(image: Any) -> bool:
-    """A user's subclass has to see the image itself."""
-    if type(image.__dict__.get(SLOT)) in _LATE:
-        kind = type(image)
-        return (kind is Image.Image or kind is _jpeg_class or kind in files.classes) and not is_compiling()
-    return (_is_unread_jpeg(image) or files.is_unread(image)) and not is_compiling()
-
-
-def _has_effects(argument: Any) -> bool:
-    """Whether Pillow's use of it cannot be repeated unseen."""
-    return isinstance(argument, Iterator) or (callable(argument) and not isinstance(argument, type))
-
-
-def _recording(
-    accepts: Callable[..., object] | None = None, recorder: type[_Recorder] = _Recorder
-) -> Callable[[Any], Any]:
-    """`accepts` rules out arguments that would show the recorder, or its pixels, to code that is not ours."""
-
-    def make(original: Any) -> Any:
-        @functools.wraps(original)
-        def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-            if _can_record(self) and (accepts is None or accepts(*args, **kwargs)):
-                try:
-                    return original(recorder(self), *args, **kwargs)
-                except TypeError as error:
-                    # Another release may call its C code in a way that deferred pixels do not answer.
-                    is_seen = is_from_script(error) or any(map(_has_effects, (*args, *kwargs.values())))
-                    if is_seen and not any(kind.__name__ in str(error) for kind in _LATE):
-                        raise
-                with report.declined(original.__name__, UNUSUAL):
-                    return original(self, *args, **kwargs)
-            return original(self, *args, **kwargs)
-
-        return method
-
-    return make
 
 
 def _stand_in_for_resize(
@@ -200,7 +83,7 @@ def _stand_in_for_resize(
     elif has_alpha(image):
         is_worthwhile = True  # in place of Pillow's premultiplied copy
     elif max((right - left) / width, (bottom - top) / height) >= 2 * gap:
-        return _Recorder(image) if type(image).__module__.startswith("PIL.") else image
+        return Recorder(image) if type(image).__module__.startswith("PIL.") else image
     else:
         is_worthwhile = repays_copy(image)
     return deferred.defer(image) if is_worthwhile else image
@@ -210,35 +93,35 @@ def _is_large_and_ordinary(image: Any) -> bool:
     return (
         not is_compiling()
         and is_large(image.size)
-        and not _can_record(image)
+        and not can_record(image)
         and image.mode in deferred.MODES
         and settings.backend() == "npu"
     )
 
 
 def _resize(original: Any) -> Any:
-    recording = _recording()(original)
+    recorded = recording()(original)
 
     @functools.wraps(original)
     def resize(self: Any, *args: Any, **kwargs: Any) -> Any:
         if _is_large_and_ordinary(self) and len(args) < 5 and _RESIZE_OPTIONS[len(args)].issuperset(kwargs):
             with suppress(Declined):
                 self = _stand_in_for_resize(self, *args, **kwargs)
-        return recording(self, *args, **kwargs)
+        return recorded(self, *args, **kwargs)
 
     return resize
 
 
 def _reduce(original: Any) -> Any:
     """Without alpha to premultiply, Pillow reduces an ordinary image as soon as it could be copied."""
-    recording = _recording()(original)
+    recorded = recording()(original)
 
     @functools.wraps(original)
     def reduce(self: Any, *args: Any, **kwargs: Any) -> Any:
         if has_alpha(self) and len(args) == 1 and not kwargs and _is_large_and_ordinary(self):
             with suppress(Declined):
                 self = deferred.defer(self)
-        return recording(self, *args, **kwargs)
+        return recorded(self, *args, **kwargs)
 
     return reduce
 
@@ -253,8 +136,7 @@ def _fromarray(original: Any) -> Any:
         if is_worthwhile and obj.dtype == np.uint8 and settings.backend() == "npu":
             with suppress(Declined):
                 require((args, kwargs) in (((), {}), ((None,), {}), ((), {"mode": None})))
-                engine.require_core()
-                return derived(Image.Image(), deferred.of_source(PixelSource(from_array(obj))))
+                return derived(Image.Image(), deferred.of_source(pillow_memory.copy_of_array(obj)))
         return original(obj, *args, **kwargs)
 
     return fromarray
@@ -273,59 +155,8 @@ def _is_known_filter(*args: Any, filter: Any = None, **options: Any) -> bool:
     return filter is ImageFilter.SMOOTH or type(filter) in (ImageFilter.GaussianBlur, ImageFilter.SMOOTH)
 
 
-def _attempting(operation: str, attempt: Callable[..., Any]) -> Callable[[Any], Any]:
-    """For calls that hand the pixels to Pillow's C code, and so cannot run on a recorder."""
-
-    def make(original: Any) -> Any:
-        @functools.wraps(original)
-        def method(*args: Any, **kwargs: Any) -> Any:
-            if is_compiling() or not any(map(_is_deferrable, args[:2])):
-                return original(*args, **kwargs)
-            try:
-                return attempt(*args, **kwargs)
-            except TypeError as error:
-                if is_from_script(error):
-                    raise
-                reason = UNUSUAL  # the arguments do not fit, which Pillow will say better
-            except Declined as declined:
-                reason = declined.reason
-            with report.declined(operation, reason):
-                return original(*args, **kwargs)
-
-        return method
-
-    return make
-
-
-def _is_deferrable(value: Any) -> bool:
-    return isinstance(value, Image.Image) and _can_record(value)
-
-
-def _loaded_pixels(image: Image.Image) -> DeferredPixels:
-    image.load()
-    pixels = pixels_of(image)
-    if pixels is None:
-        raise Declined("other code has needed the pixels")
-    return pixels
-
-
-def _levels(color: Any, mode: str) -> tuple[int, int, int]:
-    levels = (0, 0, 0) if color is None else color
-    if mode != "RGB" and color is not None:
-        level = color[0] if type(color) is tuple and len(color) == 1 and mode == "L" else color
-        require(type(level) is int and 0 <= level < 256)
-        return level, level, level
-    if not (
-        type(levels) is tuple and len(levels) == 3 and all(type(v) is int and 0 <= v < 256 for v in levels)
-    ):
-        try:
-            return Image.new("RGB", (1, 1), color).getpixel((0, 0))  # type: ignore[return-value]
-        except (ValueError, OverflowError, SystemError):
-            raise Declined(UNUSUAL) from None
-    return levels
-
-
 def _transform(
+    original: Any,
     self: Any,
     size: Any,
     method: Any,
@@ -341,14 +172,10 @@ def _transform(
     require(min(width, height) > 0 and isinstance(method, int) and method in _COEFFICIENTS)
     require(isinstance(resample, int) and resample in (0, 2, 3))
     matrix = floats(data, _COEFFICIENTS[method])
-    step = steps.Warp(height, width, matrix, FILTER_NAMES[resample], _levels(fillcolor, self.mode))
-    return derived(self, _loaded_pixels(self).then((step,)))
-
-
-def _blend(im1: Any, im2: Any, alpha: Any) -> Image.Image:
-    if type(im1) is not Image.Image or not _is_deferrable(im2):
-        raise Declined("a blend of two pictures")
-    return derived(im1, _loaded_pixels(im2).blended_with(vars(im1).get(SLOT), alpha))
+    require(self.mode != "P" or fillcolor is None or type(fillcolor) is int)  # an index, and no colour
+    color = fill_of("RGB" if self.mode == "RGB" else "L", 0 if fillcolor is None else fillcolor)
+    step = steps.Warp(height, width, matrix, FILTER_NAMES[resample], *color)
+    return derived(self, loaded_pixels(self).then((step,)))
 
 
 def _tobytes(original: Any) -> Any:
@@ -356,7 +183,7 @@ def _tobytes(original: Any) -> Any:
 
     @functools.wraps(original)
     def tobytes(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if not args and not kwargs and _can_record(self):
+        if not args and not kwargs and can_record(self):
             self.load()
             if (pixels := pixels_of(self)) and (pixels.mode, pixels.size) == (self.mode, self.size):
                 return pixels.packed_bytes() or original(self)
@@ -365,20 +192,17 @@ def _tobytes(original: Any) -> Any:
     return tobytes
 
 
-def _jpeg_plugin() -> None:
-    global _jpeg_class
-    from PIL import JpegImagePlugin
-
-    _jpeg_class = JpegImagePlugin.JpegImageFile
-
-
 def _start() -> None:
+    from PIL.JpegImagePlugin import JpegImageFile
+
     file = io.BytesIO()
     with settings.using("PIL"):
         Image.new("RGB", (8, 8)).save(file, "JPEG")
-        opened = Image.open(file)
-        require_attributes(opened, SLOT, "_new", "tile", "decoderconfig", "decodermaxblock", "applist", "fp")
+        opened = JpegImageFile(io.BytesIO(file.getvalue()))
+    names = "_new", "tile", "decoderconfig", "decodermaxblock", "applist", "fp", "_exclusive_fp"
+    require_attributes(opened, SLOT, *names)
     require_attributes(ImagePalette.ImagePalette(), "dirty")
+    files.loaders[JpegImageFile] = files.load_jpeg
     deferred.is_supported = True
 
 
@@ -389,10 +213,10 @@ def _stop() -> None:
 
 class _PillowGroup(Group):
     def apply(self) -> None:
-        _jpeg_plugin()
         if SLOT not in vars(Image.Image()):
             raise Moved(f"PIL.Image.Image.{SLOT}")
-        super().apply()
+        if engine.has_core:
+            super().apply()
 
 
 _IMAGE, _RECORDS = "PIL.Image.Image", "Records a step on a deferred image"
@@ -401,31 +225,25 @@ _READS = "Runs a deferred image's record, and leaves it ready for more steps"
 DEFERRAL = _PillowGroup(
     [
         Patch(f"{_IMAGE}.im", _im, "Computes a deferred image's pixels", is_addition=True),
-        Patch(f"{_IMAGE}.load", _load, "Leaves a deferred image deferred"),
-        Patch(
-            "PIL.JpegImagePlugin.JpegImageFile.load",
-            _load_jpeg,
-            "Reads and checks a JPEG file, and defers its decoding",
-            is_addition=True,
-        ),
+        Patch(f"{_IMAGE}.load", _load, "Reads and checks a JPEG or PNG file, and defers its pixels"),
+        Patch("PIL.ImageFile.ImageFile.load", files.noting_declined, "Times a file that is left to Pillow"),
         *(
-            Patch(f"{_IMAGE}.{name}", _recording(), _RECORDS)
+            Patch(f"{_IMAGE}.{name}", recording(), _RECORDS)
             for name in ("copy", "crop", "transpose", "split", "getchannel")
         ),
         Patch(f"{_IMAGE}.resize", _resize, f"{_RECORDS}, or on a copy of a large ordinary one"),
         Patch(f"{_IMAGE}.reduce", _reduce, f"{_RECORDS}, or on a copy of a large one with alpha"),
-        Patch(f"{_IMAGE}.thumbnail", _recording(recorder=_ThumbnailRecorder), _RECORDS),
+        Patch(f"{_IMAGE}.thumbnail", recording(recorder=ThumbnailRecorder), _RECORDS),
         Patch("PIL.Image.fromarray", _fromarray, "Copies a large RGB array into a deferred image"),
-        Patch(f"{_IMAGE}.convert", _recording(_is_plain_conversion), _RECORDS),
-        Patch(f"{_IMAGE}.point", _recording(_is_table), _RECORDS),
-        Patch(f"{_IMAGE}.filter", _recording(_is_known_filter), _RECORDS),
-        Patch(f"{_IMAGE}.transform", _attempting("warp", _transform), _RECORDS),
-        Patch("PIL.Image.blend", _attempting("blend", _blend), _RECORDS),
-        *canvases.PATCHES,
-        Patch(f"{_IMAGE}.histogram", _recording(), _READS),
+        Patch(f"{_IMAGE}.convert", recording(_is_plain_conversion), _RECORDS),
+        Patch(f"{_IMAGE}.point", recording(_is_table), _RECORDS),
+        Patch(f"{_IMAGE}.filter", recording(_is_known_filter), _RECORDS),
+        Patch(f"{_IMAGE}.transform", attempting("warp", _transform), _RECORDS),
+        *pillow_helpers.PATCHES,
+        Patch(f"{_IMAGE}.histogram", recording(), _READS),
         Patch(f"{_IMAGE}.tobytes", _tobytes, _READS),
     ],
-    needs=("PIL.Image.core.new", "PIL.Image.core.fill", "PIL.ImageFilter.SMOOTH.filterargs", ALLOCATOR),
+    needs=("PIL.Image.core.new", "PIL.ImageFilter.SMOOTH.filterargs", *pillow_memory.NEEDS),
     start=_start,
     stop=_stop,
 )

@@ -8,8 +8,8 @@ from typing import Any, Callable
 import torch
 from torchvision import tv_tensors
 
-from ..deferred import unfilled
-from ..deferred.unfilled import UnfilledTensor, computed
+from ..deferred import tensor as deferred
+from ..deferred.tensor import DeferredTensor, computed
 from .mechanics import Group, Patch, standing_in
 
 
@@ -40,7 +40,7 @@ def _wrap(original: Any) -> Any:
     """Stock code would cast real data to the deferred class."""
 
     def wrap_like(wrappee: Any, *, like: Any, **kwargs: Any) -> Any:
-        if isinstance(like, UnfilledTensor) and isinstance(like, tv_tensors.Image):
+        if isinstance(like, DeferredTensor) and isinstance(like, tv_tensors.Image):
             return wrappee.as_subclass(tv_tensors.Image)
         return original(computed(wrappee), like=like, **kwargs)
 
@@ -48,12 +48,12 @@ def _wrap(original: Any) -> Any:
 
 
 def _start() -> None:
-    unfilled.is_supported = True
+    deferred.is_supported = True
 
 
 def _stop() -> None:
-    unfilled.is_supported = False
-    unfilled.compute_all()
+    deferred.is_supported = False
+    deferred.compute_all()
 
 
 _PURPOSE = "Computes a deferred tensor first"

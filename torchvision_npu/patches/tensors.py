@@ -10,12 +10,13 @@ from torchvision import tv_tensors
 from torchvision.transforms.v2 import functional as v2
 
 from .. import report, settings
-from ..deferred.tensor import pending, with_steps
-from ..deferred.unfilled import UnfilledTensor, computed
+from ..deferred.sample import pending, with_steps
+from ..deferred.tensor import DeferredTensor, computed
 from ..engines import Declined, selection, stock
 from ..engines.host import engine as host
-from ..engines.host.tensor.kernels import TENSOR_KERNELS
-from ..records.steps import Api, Crop, Resize, Steps, ToTensor
+from ..engines.host import samples
+from ..engines.host.tensor.kernels import TENSOR_KERNELS, applied
+from ..records.steps import TORCH, Api, Crop, Resize, Steps, ToTensor
 from . import arguments
 from .mechanics import intercepting
 
@@ -36,9 +37,15 @@ _HOST_KERNELS = {step.operation: kernel for step, kernel in TENSOR_KERNELS.items
 
 
 def _run_on_host(tensor: torch.Tensor, steps: Steps) -> torch.Tensor:
+    host.require_core()
     for step in steps:
-        tensor = host.run_on_tensor(tensor, step)
+        tensor = applied(tensor, step)
     return tensor
+
+
+def _translated(translator: arguments.Translator, subject: Any, args: Any, kwargs: Any) -> Steps:
+    steps = arguments.translate(translator, subject, args, kwargs)
+    return tuple(step if step.arithmetic == TORCH else step.replace(arithmetic=TORCH) for step in steps)
 
 
 def is_in_mode() -> bool:
@@ -139,14 +146,14 @@ def dispatching(operation: str, translator: arguments.Translator, api: Api) -> C
                 return original(computed(tensor), *args, **kwargs)
             cls = torch.Tensor  # only v2 keeps an Image an Image
         try:
-            if isinstance(tensor, UnfilledTensor):
+            if isinstance(tensor, DeferredTensor):
                 with suppress(Declined):
                     if pending(tensor):
-                        return with_steps(tensor, arguments.translate(translator, tensor, args, kwargs), cls)
+                        return with_steps(tensor, _translated(translator, tensor, args, kwargs), cls)
                 return handle(original, computed(tensor), *args, **kwargs)
             if runner := _runner_for(tensor, on_host):
                 plain = _plain(tensor)
-                if steps := arguments.translate(translator, plain, args, kwargs):
+                if steps := _translated(translator, plain, args, kwargs):
                     return _run(runner, plain, steps, cls)
         except Declined as declined:
             reason = declined.reason
@@ -168,7 +175,7 @@ def resizing_masks(translator: arguments.Translator) -> Callable[[Any], Any]:
         planes = plain[None] if plain.ndim == 2 else plain
         try:
             if planes.is_cpu and _runner_for(planes, "resize"):
-                steps = arguments.translate(translator, tuple(planes.shape[-2:]), args, kwargs)
+                steps = _translated(translator, tuple(planes.shape[-2:]), args, kwargs)
                 if steps and isinstance(steps[-1], Resize):
                     result = _run_on_host(planes, steps)
                     return (result if planes is plain else result[0]).as_subclass(tv_tensors.Mask)
@@ -189,7 +196,7 @@ def five_crop(original: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
     if runner is None:
         return original(tensor, *args, **kwargs)
     try:
-        crops = arguments.translate(arguments.of_size(arguments.five_crop), tensor, args, kwargs)
+        crops = _translated(arguments.of_size(arguments.five_crop), tensor, args, kwargs)
         return tuple(_run(runner, tensor, (crop,), type(tensor)) for crop in crops)
     except Declined as declined:
         reason = declined.reason
@@ -212,9 +219,9 @@ def to_tensor(tensor: torch.Tensor) -> torch.Tensor:
         if runner := _runner_for(tensor, step.operation):
             return _run(runner, tensor, (step,), torch.Tensor)
         if tensor.is_cpu and tensor.numel():
+            host.require_core()
             out = torch.empty(tensor.shape, dtype=step.dtype, device="cpu")
-            images = computed(tensor).contiguous().view(-1, *tensor.shape[-3:])
-            host.expand(images, (step,), out.view(images.shape))
+            samples.expand(computed(tensor), (step,), out)
             return out
     except Declined as declined:
         reason = declined.reason

@@ -1,15 +1,15 @@
 """The vocabulary: what one transform call does, as a small frozen value that an engine can run.
 
-Sizes are (height, width). A step recorded from a PIL image keeps Pillow's meaning, and one recorded
-from a tensor keeps torchvision's tensor meaning; the two differ for most operations. `api` tells which
-of torchvision's two sets of functionals was called, where they round differently.
+Sizes are (height, width). A step recorded from a PIL image has Pillow's arithmetic, and one recorded from a
+tensor has torch's; the two differ for most operations. `api` tells which of torchvision's two sets of
+functionals was called, where they round differently.
 """
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
 
 if TYPE_CHECKING:
     import numpy as np
@@ -18,29 +18,39 @@ if TYPE_CHECKING:
 Size = tuple[int, int]
 Api = Literal["v1", "v2"]
 Color = tuple[float, float, float]
+StepT = TypeVar("StepT", bound="Step")
 
+PILLOW, TORCH = "Pillow", "torch"
 _BICUBIC_GAIN = 1.6  # the sum of its weights' magnitudes, over both axes
 
 
+@dataclass(frozen=True, eq=False)
 class Step:
     """Each trait permits a shortcut, so a step that declares none is merely slow."""
 
+    arithmetic: str = field(default=PILLOW, init=False)
+    has_alpha: bool = field(default=False, init=False)  # its picture's fourth byte is alpha, and not spare
+    rounding: Any = field(default=None, init=False, compare=False)  # the installed torch's, once it is known
+
     operation: ClassVar[str]  # the name in profiles
     selects_pixels: ClassVar[bool] = False  # it drops or reorders pixels, and changes none
+    is_pointwise: ClassVar[bool] = False  # it changes each pixel in a way that no other pixel decides
     converts_values: ClassVar[bool] = False  # a tensor's value depends only on the old one and its channel
     commutes_with_flip: ClassVar[bool] = False
     flipped_axis: ClassVar[int | None] = None
-    handles_alpha: ClassVar[bool] = False  # it gives the fourth byte its meaning, where that is alpha
+    handles_alpha: ClassVar[bool] = False
     is_recorded_on_tensors: ClassVar[bool] = False  # a deferred tensor stays deferred through it
+
+    def replace(self: StepT, **changes: Any) -> StepT:
+        """`dataclasses.replace` would reset the fields above."""
+        step = object.__new__(type(self))
+        vars(step).update(vars(self), **changes)
+        return step
 
     @property
     def keeps_values(self) -> bool:
         """Whether it never mixes or changes values, and so suits a palette's indices."""
         return self.selects_pixels or getattr(self, "interpolation", None) == "nearest"
-
-    @property
-    def carries_alpha(self) -> bool:
-        return self.selects_pixels or self.handles_alpha
 
     def size_after(self, size: Size) -> Size:
         return size
@@ -70,7 +80,7 @@ class Crop(_Resizing):
     """The box lies inside the image."""
 
     operation = "crop"
-    selects_pixels = is_recorded_on_tensors = True
+    selects_pixels = is_recorded_on_tensors = handles_alpha = True
     top: int
     left: int
 
@@ -82,9 +92,7 @@ class Resize(_Resizing):
     interpolation: str  # a value of torchvision's InterpolationMode
     antialias: bool = True
     api: Api = "v1"
-    reads_view: bool = (
-        False  # on stock its tensor has gaps between the rows, which decides the result's strides
-    )
+    reads_view: bool = False  # stock's tensor has gaps between its rows, which decide the result's strides
 
     def error_after(self, error: float) -> float:
         if self.interpolation == "nearest":
@@ -117,7 +125,7 @@ class Reduce(Step):
 
 @dataclass(frozen=True)
 class _Flip(Step):
-    selects_pixels = commutes_with_flip = is_recorded_on_tensors = True
+    selects_pixels = commutes_with_flip = is_recorded_on_tensors = handles_alpha = True
 
 
 class HorizontalFlip(_Flip):
@@ -135,7 +143,7 @@ class Transpose(Step):
     """Swaps rows and columns. With a flip it makes a quarter turn."""
 
     operation = "transpose"
-    selects_pixels = True
+    selects_pixels = handles_alpha = True
 
     def size_after(self, size: Size) -> Size:
         return size[1], size[0]
@@ -144,16 +152,14 @@ class Transpose(Step):
 @dataclass(frozen=True)
 class Pad(Step):
     operation = "pad"
+    handles_alpha = True
     left: int
     top: int
     right: int
     bottom: int
     mode: str
-    fill: tuple[float, ...]  # a `Color`, and then any alpha
-
-    @property
-    def carries_alpha(self) -> bool:
-        return self.mode != "constant" or len(self.fill) == 4
+    fill: Color
+    fill_alpha: int = 255  # or the spare byte
 
     def size_after(self, size: Size) -> Size:
         return size[0] + self.top + self.bottom, size[1] + self.left + self.right
@@ -170,6 +176,7 @@ class Warp(_Resizing):
     matrix: tuple[float, ...]  # 6 coefficients, or 8 for a perspective
     interpolation: str
     fill: Color
+    fill_alpha: int = 255  # the spare byte
 
 
 @dataclass(frozen=True)
@@ -186,6 +193,7 @@ class _Adjustment(_Recoloring):
 
 class Brightness(_Adjustment):
     operation = "adjust_brightness"
+    is_pointwise = True
 
     def error_after(self, error: float) -> float:
         return math.ceil(error * self.factor) + 1
@@ -214,14 +222,6 @@ class Sharpness(_Adjustment):
 
 
 @dataclass(frozen=True)
-class ContrastAround(_Adjustment):
-    """`Contrast`, where the mean gray has been measured already."""
-
-    operation = "adjust_contrast"
-    level: int
-
-
-@dataclass(frozen=True)
 class Grayscale(_Recoloring):
     operation = "rgb_to_grayscale"
     channels: int
@@ -242,9 +242,10 @@ class GrayToRgb(_Recoloring):
 
 @dataclass(frozen=True)
 class ConvertAlpha(_Recoloring):
-    """Pillow's `convert`, to a mode with alpha from another of four bytes."""
+    """Pillow's `convert` between two modes of four bytes."""
 
     operation = "convert"
+    is_pointwise = True
     before: str
     after: str
 
@@ -252,6 +253,7 @@ class ConvertAlpha(_Recoloring):
 @dataclass(frozen=True)
 class Band(_Recoloring):
     operation = "getchannel"
+    is_pointwise = True
     byte: int  # of a pixel's four
 
     def channels_after(self, channels: int) -> int:
@@ -261,29 +263,16 @@ class Band(_Recoloring):
 @dataclass(frozen=True)
 class ApplyPalette(_Recoloring):
     operation = "apply_palette"
+    is_pointwise = True
     colors: bytes  # 256, of four bytes each
 
     def channels_after(self, channels: int) -> int:
         return 3
 
 
-@dataclass(frozen=True)
-class _OnBackground(_Recoloring):
-    handles_alpha = True
-    color: tuple[int, ...]  # four bytes
-
-
-class AlphaComposite(_OnBackground):
-    operation = "alpha_composite"
-
-
-class Paste(_OnBackground):
-    """With its own alpha as the mask."""
-
-    operation = "paste"
-
-
 class _Thresholding(_Recoloring):
+    is_pointwise = True
+
     def error_after(self, error: float) -> float:
         """One level in can be any number out."""
         return math.inf if error else 0
@@ -311,6 +300,7 @@ class LookUp(_Thresholding):
 
 class Invert(_Recoloring):
     operation = "invert"
+    is_pointwise = True
 
     def error_after(self, error: float) -> float:
         return error
@@ -345,8 +335,8 @@ class BoxBlur(_Recoloring):
     radius: tuple[float, float]  # (x, y)
 
 
-@dataclass(frozen=True)
 class _Conversion(Step):
+    arithmetic = TORCH
     converts_values = commutes_with_flip = is_recorded_on_tensors = True
 
 
@@ -377,12 +367,12 @@ class Normalize(_Conversion):
     mean: tuple[float, ...]  # one for each channel
     std: tuple[float, ...]
     inplace: bool = False
-    api: Api = field(default="v2", compare=False)  # they differ only in the strides of a single channel
+    api: Api = "v2"  # they differ only in the strides of a single channel
 
 
 @dataclass(frozen=True, eq=False)
 class Erase(Step):
-    operation = "erase"
+    operation, arithmetic = "erase", TORCH
     is_recorded_on_tensors = True
     top: int
     left: int

@@ -1,4 +1,4 @@
-"""A file that only decoding can vouch for. It becomes a record's source once it is known to decode."""
+"""A file that only decoding can check. It becomes a record's source once it is known to decode."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from .. import report, settings
 from ..native import DEPTHS, core
 from ..reasons import Cure, Reason
 from ..records import Declined
-from ..records.source import Instructions, Region, Source
-from .pixels import from_pillow
+from ..records.source import Reading, Region, Source
+from .pixels import PixelSource
 
 PIXEL_SIZES = {"RGB": 3, "RGBA": 4, "LA": 4, "L": 1, "P": 1}  # of each mode, in the cache
 FAULTY = "the file is damaged, cut short or laid out unusually"
@@ -52,18 +52,12 @@ class FileSource(Source):
             raise Declined(FAULTY) from None
         return image
 
-    def picture_from_pillow(self) -> core.Picture:
-        with settings.using("PIL"), report.declined("decode", self.why_pillow):
-            image = self.with_pillow()
-            return from_pillow(image)
+    def from_pillow(self) -> PixelSource:
+        with settings.using("PIL"), report.declined("decode", self.why_pillow or FAULTY):
+            return PixelSource.of(self.with_pillow())
 
-    def read(self, region: Region, shrink: int) -> Instructions:
+    def read(self, region: Region, shrink: int = 1) -> Reading:
         if self.why_pillow:
-            self.operations = ()
-            return ("pixels", self.picture_from_pillow()), ("crop", *region)
-        self.operations = ("decode",)
-        return (("decode", self.data, DEPTHS[self.channels], 1, False, *region),)
-
-    def recover(self, status: int) -> None:
-        self.why_pillow = FAULTY
-        self.picture = self.picture_from_pillow()
+            return self.from_pillow().read(region)
+        decoding = "decode", self.data, DEPTHS[self.channels], 1, False, *region
+        return Reading((decoding,), ("decode",), lambda status: self.from_pillow())

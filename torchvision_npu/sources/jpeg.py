@@ -2,26 +2,47 @@
 
 from __future__ import annotations
 
-from .. import report
+import io
+
+from PIL import Image
+
+from .. import report, settings
 from ..native import DEPTHS
-from ..records.source import Instructions, Region, Source
-from .jpeg_header import DAMAGED, Jpeg, decode_with_pillow
-from .pixels import from_pillow
+from ..records.source import Reading, Region, Source
+from .errors import naming_errors
+from .jpeg_header import Jpeg
+from .pixels import PixelSource
+
+DAMAGED = "the JPEG's data is damaged"
 
 
 class JpegSource(Source):
-    is_file, can_shrink, operations = True, True, ("decode",)
+    """After Pillow's `draft` it has a `scale`, or only the brightness of a colour file."""
 
-    def __init__(self, jpeg: Jpeg, channels: int = 3) -> None:
-        self.jpeg, self.channels, self.size, self.nbytes = jpeg, channels, jpeg.size, len(jpeg.data)
+    is_file = True
+
+    def __init__(self, file: Jpeg, channels: int = 3, scale: int = 1) -> None:
+        self._file, self._scale, self.channels, self.nbytes = file, scale, channels, len(file.data)
+        self.size = -(-file.size[0] // scale), -(-file.size[1] // scale)
+        if scale == 1 and channels >= file.channels:  # a device and the cache know only the full picture
+            self.jpeg, self.can_shrink = file, True
 
     def in_color(self) -> Source:
-        return JpegSource(self.jpeg)
+        return JpegSource(self._file)
 
-    def read(self, region: Region, shrink: int) -> Instructions:
-        is_whole = region[:1:-1] == self.size
-        return (("decode", self.jpeg.data, DEPTHS[self.channels], shrink, is_whole, *region),)
+    def read(self, region: Region, shrink: int = 1) -> Reading:
+        how = DEPTHS[self.channels], self._scale * shrink, region == self.whole
+        return Reading((("decode", self._file.data, *how, *region),), ("decode",), self._from_pillow)
 
-    def recover(self, status: int) -> None:
+    def with_pillow(self) -> Image.Image:
+        """Leaves out Pillow's reading of the header, whose warnings were given when the file was opened."""
+        mode, data = "RGB" if self.channels == 3 else "L", self._file.data
+        try:
+            return Image.frombytes(mode, self.size[::-1], data, "jpeg", mode, "", self._scale, 0)
+        except ValueError:
+            with naming_errors(self._file.name), settings.using("PIL"):  # for its error
+                return Image.open(io.BytesIO(data)).convert("RGB").convert(mode)
+
+    def _from_pillow(self, status: int) -> Source:
         with report.declined("decode", DAMAGED):
-            self.picture, self.can_shrink = from_pillow(decode_with_pillow(self.jpeg, self.channels)), False
+            return PixelSource.of(self.with_pillow())

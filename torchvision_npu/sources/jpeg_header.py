@@ -2,22 +2,15 @@
 
 from __future__ import annotations
 
-import io
 import re
-import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from PIL import Image, UnidentifiedImageError
-
-from .. import settings
 from ..records import Declined
 from ..records.steps import Size
+from . import exif
 
 SIGNATURE = b"\xff\xd8\xff"
 NOT_JPEG = "not a JPEG file"
-DAMAGED = "the JPEG's data is damaged"
 END_OF_IMAGE = b"\xff\xd9"
 _BASELINE_FRAME = 0xC0
 _PROGRESSIVE_FRAME = 0xC2
@@ -26,7 +19,6 @@ _START_OF_SCAN = 0xDA
 _HUFFMAN_TABLES = 0xC4
 _TABLES = _HUFFMAN_TABLES, 0xDB
 _APP0, _APP1, _APP14 = 0xE0, 0xE1, 0xEE
-_ORIENTATION_TAG, _SHORT = 0x0112, 3
 # Huffman and quantisation tables, the restart interval, comments, and application data.
 _SKIPPED = frozenset((0xC4, 0xDB, 0xDD, 0xFE, *range(0xE0, 0xF0)))
 _MARKER_IN_SCAN = re.compile(rb"\xff[^\x00\xd0-\xd7]")
@@ -45,13 +37,13 @@ class Jpeg:
     is_progressive: bool
 
     def find_end(self) -> int | None:
-        """Only the core can vouch for a progressive file."""
+        """For a build without the core, which alone can check a progressive file."""
         marker = not self.is_progressive and _MARKER_IN_SCAN.search(self.data, self.scan_start)
         return marker.end() if marker and marker.group() == END_OF_IMAGE else None
 
     def cut_at(self, end: int) -> Jpeg:
         """Cameras append data after the picture, even further pictures."""
-        return replace(self, data=self.data[:end]) if self.data[end : end + 1] else self
+        return replace(self, data=self.data[:end]) if end < len(self.data) else self
 
     @property
     def metadata(self) -> bytes:
@@ -60,10 +52,8 @@ class Jpeg:
         The other markers stand between them, since an ICC profile counts only before the frame's.
         """
         return b"".join(
-            [
-                self.data[start - 4 : end if marker >= _APP0 else start - 2]
-                for marker, start, end in self.segments
-            ]
+            self.data[start - 4 : end if marker >= _APP0 else start - 2]
+            for marker, start, end in self.segments
         )
 
     @property
@@ -111,26 +101,11 @@ class Jpeg:
     @property
     def may_be_turned(self) -> bool:
         """By torchvision or TorchCodec, which look for an orientation in any APP1 segment."""
-        return not all(_is_upright(it[6:]) for it in self._contents(_APP1) if it[6:8] in (b"II", b"MM"))
+        return not all(exif.is_upright(it[6:]) for it in self._contents(_APP1) if it[6:8] in (b"II", b"MM"))
 
     @property
     def is_upright(self) -> bool:
-        return all(map(_is_upright, self._contents(_APP1, b"Exif\0\0")))
-
-
-def _is_upright(tiff: bytes) -> bool:
-    """EXIF data that cannot be read counts as rotated."""
-    order = ">" if tiff.startswith(b"MM") else "<"
-    try:
-        (directory,) = struct.unpack_from(f"{order}I", tiff, 4)
-        (count,) = struct.unpack_from(f"{order}H", tiff, directory)
-        for index in range(count):
-            tag, kind, _, value = struct.unpack_from(f"{order}HHIH", tiff, directory + 2 + 12 * index)
-            if tag == _ORIENTATION_TAG:
-                return kind == _SHORT and value < 2
-    except struct.error:
-        return False
-    return True
+        return all(map(exif.is_upright, self._contents(_APP1, b"Exif\0\0")))
 
 
 def parse(data: bytes, name: str) -> Jpeg:
@@ -142,12 +117,12 @@ def parse(data: bytes, name: str) -> Jpeg:
     while at + 4 <= length and data[at] == 0xFF:
         marker, start, size = data[at + 1], at + 4, data[at + 2] << 8 | data[at + 3]
         at += 2 + size if size > 2 else 4
-        segments += ((marker, start, at),)
+        segments.append((marker, start, at))
         if marker in _SKIPPED:
             continue
         if marker in _FRAMES and not frame:
             frame, is_progressive = data[start:at], marker == _PROGRESSIVE_FRAME
-        elif marker == _START_OF_SCAN and frame[5:] and at < length:
+        elif marker == _START_OF_SCAN and len(frame) > 5 and at < length:
             sides = frame[1] << 8 | frame[2], frame[3] << 8 | frame[4]
             if frame[0] != 8 or frame[5] not in (1, 3):
                 raise Declined("a JPEG that is not 8-bit gray or three-channel")
@@ -157,26 +132,3 @@ def parse(data: bytes, name: str) -> Jpeg:
         else:
             break
     raise Declined("neither a progressive nor a single-scan baseline JPEG")
-
-
-@contextmanager
-def naming_errors(name: str) -> Iterator[None]:
-    """Pillow's errors keep their types, and name the file."""
-    try:
-        yield
-    except UnidentifiedImageError:
-        raise UnidentifiedImageError(f"cannot identify image file {name!r}") from None
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        if len(error.args) == 1:
-            error.args = (f"{error.args[0]}: {name!r}",)
-        raise
-
-
-def decode_with_pillow(jpeg: Jpeg, channels: int = 3) -> Image.Image:
-    """Leaves out Pillow's reading of the header, whose warnings were given when the file was opened."""
-    mode = "RGB" if channels == 3 else "L"
-    try:
-        return Image.frombytes(mode, jpeg.size[::-1], jpeg.data, "jpeg", mode, "")
-    except ValueError:
-        with naming_errors(jpeg.name), settings.using("PIL"):  # for its error
-            return Image.open(io.BytesIO(jpeg.data)).convert("RGB").convert(mode)

@@ -1,64 +1,64 @@
-"""Pixels that are in memory."""
+"""Pixels that are in the core's memory, or in Pillow's."""
 
 from __future__ import annotations
 
 from contextlib import suppress
 
-import numpy as np
 from PIL import Image
 
 from ..native import DEPTHS, core
 from ..records import Declined
-from ..records.source import Instruction, Instructions, Region, Source
+from ..records.source import Reading, Region, Source
+
+
+def require_sides(size: tuple[int, ...]) -> None:
+    if not 0 < min(size) <= max(size) <= core.LONGEST_SIDE:
+        raise Declined("the image is empty or too long")
+
+
+def _depth(image: Image.Image) -> int:
+    return 1 if image.mode in ("L", "P") else 4
 
 
 class PixelSource(Source):
+    """Any alpha is in the fourth byte."""
+
     def __init__(self, picture: core.Picture) -> None:
         width, height = picture.size
         self.picture, self.size, self.channels = picture, (height, width), picture.channels
         self.nbytes = DEPTHS[self.channels] * width * height
 
+    def read(self, region: Region, shrink: int = 1) -> Reading:
+        return Reading((("pixels", self.picture), ("crop", *region)))
 
-def picture_from(instructions: Instructions) -> core.Picture | None:
-    """None if their read fails."""
-    (outcome,), _ = core.run(((*instructions, ("picture",)),))
-    return outcome[0] if isinstance(outcome, list) else None
+    @classmethod
+    def of(cls, image: Image.Image) -> PixelSource:
+        """For a loaded image that nobody will change."""
+        return cls.lent_by(image) or cls.copy_of(image, (0, 0, *image.size))
 
+    @classmethod
+    def lent_by(cls, image: Image.Image) -> PixelSource | None:
+        """From Pillow 11.2, an image that owns one block of unpadded rows lends it."""
+        require_sides(image.size)
+        with suppress(AttributeError, ValueError):
+            if not image.readonly and Image.core.get_alignment() <= _depth(image):
+                return cls(core.borrow(image.im.__arrow_c_array__(), *image.size, _depth(image)))
+        return None
 
-def _made(size: tuple[int, ...], *instructions: Instruction) -> core.Picture:
-    if not (0 < size[0] <= core.LONGEST_SIDE and 0 < size[1] <= core.LONGEST_SIDE):
-        raise Declined("the image is empty or too long")
-    return picture_from(instructions)  # type: ignore[return-value]
-
-
-def from_array(array: np.ndarray) -> core.Picture:
-    """A copy of uint8 [H, W, 3], with any strides."""
-    return _made(array.shape, ("array", array.ctypes.data, *array.shape, *array.strides))
-
-
-def from_pillow(image: Image.Image, region: Region | None = None) -> core.Picture:
-    """A copy of a loaded image, or of a region in it. Any alpha is in the fourth byte."""
-    size, depth = image.size, 1 if image.mode in ("L", "P") else 4
-    left, top, width, height = region = region or (0, 0, *size)
-    try:
-        # From Pillow 11.2, an image that owns one block of unpadded rows lends it, which spares two copies.
-        is_dense = not image.readonly and Image.core.get_alignment() <= depth and width and height
-        lent = core.borrow(image.im.__arrow_c_array__(), *size, depth) if is_dense else None
-    except (AttributeError, ValueError):
-        lent = None
-    if lent:
-        return _made(size, ("pixels", lent), ("crop", *region))
-    if not 0 < min(size) <= max(size) <= core.LONGEST_SIDE:
-        raise Declined("the image is empty or too long")
-    if len(image.mode) % 2 == 0 and hasattr(Image, "fromarrow"):  # one copy, where `tobytes` makes two
-        with suppress(AttributeError):
-            block = Image.core.new_block(image.mode, (width, height))
-            block.paste(image.im, (-left, -top, size[0] - left, size[1] - top))
-            return core.borrow(block.__arrow_c_array__(), width, height, depth)
-    if len(image.mode) == 2:
-        gray, alpha = image.split()
-        image = Image.merge("RGBA", (gray, gray, gray, alpha))
-    part = image.crop((left, top, left + width, top + height)) if (width, height) != size else image
-    return core.Picture(
-        part.tobytes("raw", "RGBX" if image.mode == "RGB" else image.mode), width, height, depth
-    )
+    @classmethod
+    def copy_of(cls, image: Image.Image, region: Region) -> PixelSource:
+        left, top, width, height = region
+        if image.mode in ("RGBA", "LA") and hasattr(
+            Image, "fromarrow"
+        ):  # one copy, where `tobytes` makes two
+            with suppress(AttributeError, MemoryError):  # a block holds under 2 GiB
+                block = Image.core.new_block(image.mode, (width, height))
+                block.paste(image.im, (-left, -top, image.width - left, image.height - top))
+                return cls(core.borrow(block.__arrow_c_array__(), width, height, 4))
+        if len(image.mode) == 2:
+            gray, alpha = image.split()
+            image = Image.merge("RGBA", (gray, gray, gray, alpha))
+        if (width, height) != image.size:
+            image = image.crop((left, top, left + width, top + height))
+        rows = image.tobytes("raw", "RGBX" if image.mode == "RGB" else image.mode)
+        return cls(core.Picture(rows, width, height, _depth(image)))

@@ -8,8 +8,13 @@ import numpy as np
 import torch
 
 from ..engines import stock
-from ..engines.host.threads import available
-from ..native import MISSING, core
+from ..engines.host.run import run_alone
+from ..engines.host.threads import available, spread
+from ..native import MISSING
+from ..records import steps
+from ..records.destination import Destination
+from ..records.program import Program
+from ..sources.tensor import TensorSource
 
 
 class Orientation(NamedTuple):
@@ -29,20 +34,16 @@ def orientation_of(frame: Any) -> Orientation:
     return Orientation(c < 0, b < 0, True) if abs(b) > abs(a) else Orientation(d < 0, a < 0)
 
 
-def _with_core(frames: torch.Tensor, way: Orientation) -> None:
-    """A frame is read, flipped by its strides, before anything is stored over it."""
-    _, height, width, _ = frames.shape
-    size, down, across = frames[0].nbytes, 3 * width * (-1) ** way.flips_rows, 3 * (-1) ** way.flips_columns
-    first = max(0, -down * (height - 1)) + max(0, -across * (width - 1))
-    programs = tuple(
-        (
-            ("array", start + first, height, width, 3, down, across, 1),
-            *[("transpose",)] * way.transposes,
-            ("store_interleaved", start, size),
-        )
-        for start in range(frames.data_ptr(), frames.data_ptr() + frames.nbytes, size)
-    )
-    core.run(programs, available())
+def _with_core(frames: torch.Tensor, way: Orientation, result: torch.Tensor) -> None:
+    """The core loads a frame before it stores anything over it."""
+    every = steps.VerticalFlip(), steps.HorizontalFlip(), steps.Transpose()
+    wanted = tuple(step for step, is_wanted in zip(every, way) if is_wanted)
+
+    def turn(index: int) -> None:
+        source = TensorSource(frames[index].permute(2, 0, 1))
+        run_alone(Program(source, wanted), Destination.of(result[index].permute(2, 0, 1)))
+
+    spread(turn, range(len(frames)), available())
 
 
 def turned(frames: torch.Tensor, way: Orientation, planar: bool = False) -> torch.Tensor:
@@ -54,7 +55,7 @@ def turned(frames: torch.Tensor, way: Orientation, planar: bool = False) -> torc
         shape[rows], shape[rows + 1] = shape[rows + 1], shape[rows]
     result = frames.view(shape)
     if frames.is_cpu and frames.numel() and not (planar or MISSING):
-        _with_core(frames, way)
+        _with_core(frames, way, result)
         return result
     flipped = [rows - 1] * way.flips_rows + [rows] * way.flips_columns
     for frame, place in zip(frames, result):

@@ -14,7 +14,8 @@ from PIL import Image
 
 from ... import report, settings
 from ...records.steps import Crop, Steps
-from ...sources.jpeg_header import DAMAGED, END_OF_IMAGE, Jpeg
+from ...sources.jpeg import DAMAGED
+from ...sources.jpeg_header import END_OF_IMAGE, Jpeg
 from .. import CANNOT_CHECK, DAMAGE_AND_CURE, Compressed, Declined, Launch, Planner, Unusable
 from ..host import engine as host
 from . import binding, cann, environment, limits, planning, runtime, table

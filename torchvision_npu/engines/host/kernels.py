@@ -1,4 +1,4 @@
-"""One row for each image step that the host engine runs. It declines every step without a row."""
+"""One row for each step with Pillow's arithmetic that the host engine runs. It declines any other."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from torchvision.transforms import functional as F
 
 from ...native import FILTERS, core
 from ...records import steps
-from ...records.program import PREMULTIPLY, axis_of_box
+from ...records.geometry import axis_of_box
 from ...records.source import Instruction
 from ...records.steps import Size, Step, Steps
 
@@ -21,13 +21,14 @@ _PAD_MODES = ("constant", "edge", "reflect", "symmetric")
 _NEGLIGIBLE_WEIGHT = 1e-4
 _LARGEST_BLOCK = 256  # as in the core, whose numbers these are too:
 ALPHA_CONVERSIONS = {
-    ("RGBA", "RGBa"): PREMULTIPLY,
-    ("LA", "La"): PREMULTIPLY,
+    ("RGBA", "RGBa"): ("convert", 0),
+    ("LA", "La"): ("convert", 0),
     ("RGBa", "RGBA"): ("convert", 1),
     ("La", "LA"): ("convert", 2),
     ("RGB", "RGBA"): ("convert", 3),
     ("LA", "RGBA"): ("convert", 4),
     ("RGBA", "LA"): ("convert", 5),
+    ("RGBA", "RGB"): (),  # the fourth byte merely becomes spare
 }
 
 
@@ -39,11 +40,12 @@ class Limit(NamedTuple):
 class Kernel(NamedTuple):
     with_pillow: Callable[[Image.Image, Any], Image.Image]  # stock's way, for the self-check
     examples: Steps  # what the self-check tries, on a 48x40 picture
-    instruction: Callable[[Any], Instruction] | None = None  # None if the compiler folds the step as geometry
-    is_pointwise: bool = False  # it changes each pixel alone, in a way that no other pixel decides
+    instruction: Callable[[Any], Instruction] = lambda step: ()  # none if the compiler folds it as geometry
     limits: tuple[Limit, ...] = ()
     bound: int = 0  # the most levels from stock's result
     modes: Callable[[Any], tuple[str, ...]] = lambda step: ("RGB",)  # of the pictures for an example
+    # What Pillow leaves in an RGB pixel's spare byte, unless the instruction does the same.
+    spare: Callable[[Any], int | None] = lambda step: None
 
 
 @lru_cache(maxsize=512)
@@ -63,7 +65,15 @@ def _gaussian_weights(size: int, sigma: float) -> bytes:
 
 def _warp(step: steps.Warp) -> Instruction:
     size, matrix = (step.width, step.height), (*step.matrix, 0, 0)[:8]
-    return "warp", *size, len(step.matrix) == 8, FILTERS[step.interpolation], *step.fill, *matrix
+    return (
+        "warp",
+        *size,
+        len(step.matrix) == 8,
+        FILTERS[step.interpolation],
+        *step.fill,
+        step.fill_alpha,
+        *matrix,
+    )
 
 
 def _warp_with_pillow(image: Image.Image, step: steps.Warp) -> Image.Image:
@@ -81,24 +91,6 @@ def _with_palette(image: Image.Image, step: steps.ApplyPalette) -> Image.Image:
     image = image.copy()
     image.putpalette(step.colors, "RGBA")
     return image.convert("RGBA")
-
-
-def _composited(image: Image.Image, step: steps.AlphaComposite) -> Image.Image:
-    return Image.alpha_composite(Image.new("RGBA", image.size, step.color), image)
-
-
-def _pasted(image: Image.Image, step: steps.Paste) -> Image.Image:
-    return Image.composite(image, Image.new("RGBA", image.size, step.color), image)
-
-
-def _on_background(kind: Any, with_pillow: Callable[[Image.Image, Any], Image.Image]) -> Kernel:
-    return Kernel(
-        with_pillow,
-        tuple(kind((250, 3, 99, alpha)) for alpha in (255, 77, 0)),
-        lambda step: (step.operation, *step.color),
-        is_pointwise=True,
-        modes=lambda step: ("RGBA",),
-    )
 
 
 def _gray_too(step: Step) -> tuple[str, ...]:
@@ -125,11 +117,11 @@ def _transposing(method: Image.Transpose, step: Step) -> Kernel:
     return Kernel(lambda image, step: image.transpose(method), (step,))
 
 
-def _enhancing(enhancer: Any, kind: Callable[[float], Step], *instruction: Any, **others: Any) -> Kernel:
+def _enhancing(enhancer: Any, kind: type[Any], **others: Any) -> Kernel:
     return Kernel(
         lambda image, step: enhancer(image).enhance(step.factor),
         (kind(0.6), kind(1.3)),
-        lambda step: (*instruction, step.factor),
+        lambda step: (step.operation, step.factor),
         **others,
     )
 
@@ -155,48 +147,48 @@ KERNELS: dict[type[Step], Kernel] = {
         tuple(steps.Resize(*size, name) for name in FILTERS for size in _SIZES),
         limits=(_SIZE_FITS, _NOT_TALL),
         modes=lambda step: ("RGB", "L", "RGBa", "La") if step.interpolation == "bicubic" else ("RGB", "L"),
+        spare=lambda step: 0,
     ),
     steps.ResizeBox: Kernel(
         _resize_with_pillow,
         tuple(steps.ResizeBox(17, 45, name, (2.3, 4.1, 41.7, 38)) for name in ("nearest", "bicubic")),
         limits=(_SIZE_FITS, _NOT_TALL, Limit("the box is empty or leaves the image", _box_is_inside)),
         modes=_gray_too,
+        spare=lambda step: 0,
     ),
     steps.Reduce: Kernel(
         lambda image, step: image.reduce((step.across, step.down)),
         tuple(map(steps.Reduce, (1, 1, 2, 3, 2, 3, 4, 5, 7), (2, 3, 1, 1, 2, 3, 4, 5, 9))),
-        lambda step: ("reduce", step.across, step.down, False),
+        lambda step: ("reduce", step.across, step.down),
         limits=(Limit("a very large factor", lambda step, size: step.across * step.down <= _LARGEST_BLOCK),),
         modes=lambda step: ("RGB", "L", "RGBa") if step.across == step.down else ("RGB", "L"),
+        spare=lambda step: 0,
     ),
     steps.ConvertAlpha: Kernel(
         lambda image, step: image.convert(step.after),
         tuple(steps.ConvertAlpha(*modes) for modes in ALPHA_CONVERSIONS),
         lambda step: ALPHA_CONVERSIONS[step.before, step.after],
-        is_pointwise=True,
         modes=lambda step: (step.before,),
+        spare=lambda step: 255 if step.after == "RGB" else None,
     ),
     steps.Band: Kernel(
         lambda image, step: image.getchannel(step.byte),
         (steps.Band(0), steps.Band(3)),
         lambda step: ("getchannel", step.byte),
-        is_pointwise=True,
         modes=lambda step: ("RGBA",),
     ),
     steps.ApplyPalette: Kernel(
         _with_palette,
         (steps.ApplyPalette(bytes(value * value % 251 for value in range(1024))),),
         lambda step: ("apply_palette", step.colors),
-        is_pointwise=True,
         modes=lambda step: ("L",),
     ),
-    steps.AlphaComposite: _on_background(steps.AlphaComposite, _composited),
-    steps.Paste: _on_background(steps.Paste, _pasted),
     steps.Pad: Kernel(
         lambda image, step: F.pad(image, _sides(step), step.fill, step.mode),
         (steps.Pad(1, 2, 3, 4, "constant", (5, 6, 7)),),
-        lambda step: ("pad", *_sides(step), _PAD_MODES.index(step.mode), *(*step.fill, 255)[:4]),
+        lambda step: ("pad", *_sides(step), _PAD_MODES.index(step.mode), *step.fill, step.fill_alpha),
         limits=(_FITS, Limit("the reflection is larger than the image", _reflection_fits)),
+        spare=lambda step: None if step.mode == "constant" else 255,
     ),
     steps.Warp: Kernel(
         _warp_with_pillow,
@@ -208,21 +200,17 @@ KERNELS: dict[type[Step], Kernel] = {
         _warp,
         modes=_gray_too,
         limits=(_FITS,),
+        spare=lambda step: None if step.keeps_values else step.fill_alpha,
     ),
-    steps.Brightness: _enhancing(ImageEnhance.Brightness, steps.Brightness, "blend", 0, is_pointwise=True),
-    steps.Contrast: _enhancing(ImageEnhance.Contrast, steps.Contrast, "adjust_contrast"),
-    steps.ContrastAround: Kernel(
-        lambda image, step: Image.blend(Image.new("RGB", image.size, (step.level,) * 3), image, step.factor),
-        (steps.ContrastAround(1.3, 99),),
-        lambda step: ("blend", step.level, step.factor),
-        is_pointwise=True,
-    ),
-    steps.Saturation: _enhancing(ImageEnhance.Color, steps.Saturation, "adjust_saturation"),
-    steps.Sharpness: _enhancing(ImageEnhance.Sharpness, steps.Sharpness, "adjust_sharpness", modes=_gray_too),
+    steps.Brightness: _enhancing(ImageEnhance.Brightness, steps.Brightness),
+    steps.Contrast: _enhancing(ImageEnhance.Contrast, steps.Contrast),
+    steps.Saturation: _enhancing(ImageEnhance.Color, steps.Saturation),
+    steps.Sharpness: _enhancing(ImageEnhance.Sharpness, steps.Sharpness, modes=_gray_too),
     steps.Hue: Kernel(
         lambda image, step: F.adjust_hue(image, step.factor),
         (steps.Hue(0.1),),
         lambda step: ("adjust_hue", int(step.factor * 255) % 256),
+        spare=lambda step: 0,
     ),
     steps.Grayscale: Kernel(
         lambda image, step: image.convert("L").convert("RGB" if step.channels == 3 else "L"),
@@ -236,25 +224,21 @@ KERNELS: dict[type[Step], Kernel] = {
         lambda image, step: ImageOps.posterize(image, step.bits),
         (steps.Posterize(3),),
         lambda step: _pillow_tables(ImageOps.posterize, step.bits),
-        is_pointwise=True,
     ),
     steps.Solarize: Kernel(
         lambda image, step: ImageOps.solarize(image, step.threshold),
         (steps.Solarize(99),),
         lambda step: _pillow_tables(ImageOps.solarize, step.threshold),
-        is_pointwise=True,
     ),
     steps.Invert: Kernel(
         lambda image, step: ImageOps.invert(image),
         (steps.Invert(),),
         lambda step: _pillow_tables(ImageOps.invert),
-        is_pointwise=True,
     ),
     steps.LookUp: Kernel(
         lambda image, step: image.point(list(step.tables)),
         (steps.LookUp(bytes(value * value % 251 for value in range(768))),),
         lambda step: ("point", step.tables),
-        is_pointwise=True,
     ),
     steps.Autocontrast: Kernel(
         lambda image, step: ImageOps.autocontrast(image),
@@ -275,6 +259,7 @@ KERNELS: dict[type[Step], Kernel] = {
             ),
         ),
         bound=1,
+        spare=lambda step: 255,
     ),
     steps.BoxBlur: Kernel(
         lambda image, step: image.filter(ImageFilter.GaussianBlur(step.radius[0])),

@@ -1,4 +1,4 @@
-"""Pillow core images whose memory the C core can fill directly."""
+"""Pillow's C objects as destinations, and as sources."""
 
 from __future__ import annotations
 
@@ -7,30 +7,79 @@ import mmap
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
 
 from ...native import core
+from ...records.destination import Destination
+from ...records.program import Program
+from ...records.steps import Crop
+from ...sources.pixels import PixelSource
+from ...sources.tensor import TensorSource
+from .run import run_alone
 
-Memory = tuple[int, int]  # address, size in bytes
 _MOVED_AT_ONCE = 1 << 22
+_LARGEST_BLOCK = 2**31 - 1  # in bytes; Pillow keeps a larger image in several
 _HAS_ARROW = hasattr(Image, "fromarrow")  # from Pillow 11.2
-ALLOCATOR = "PIL.Image.core.new_block" if _HAS_ARROW else "PIL.Image.core.map_buffer"
+NEEDS = "PIL.Image.core.map_buffer", *["PIL.Image.core.new_block"] * _HAS_ARROW
 
 
-def allocate(mode: str, size: tuple[int, int]) -> tuple[Any, Memory]:
-    """A writable value for `Image.im`, and its dense rows, which live as long as it does."""
-    if _HAS_ARROW:
-        # A mapped buffer would spare clearing the block, but some releases crash on exporting one to Arrow.
-        image = Image.core.new_block(mode, size)
-        return image, core.lent_memory(image.__arrow_c_array__())
-    rows = np.empty(size[0] * size[1] * (4 if mode[1:] else 1), np.uint8)
-    return Image.core.map_buffer(rows, size, "raw", 0, (mode, 0, 1)), (rows.ctypes.data, rows.size)
+def _depth(mode: str) -> int:
+    return 1 if len(mode) == 1 else 4
+
+
+def _mapped(rows: Any, mode: str, size: tuple[int, int]) -> Any:
+    return Image.core.map_buffer(rows, size, "raw", 0, (mode, 0, 1))
+
+
+class PillowMemory:
+    """A writable value for `Image.im`, without a palette, once its destination has been filled."""
+
+    def __init__(self, mode: str, size: tuple[int, int]) -> None:
+        (width, height), depth = size, _depth(mode)
+        self._mode, self._size = mode, size
+        if width * height * depth > _LARGEST_BLOCK:
+            self._memory: Any = mmap.mmap(-1, width * height * depth, mmap.MAP_PRIVATE)
+            address = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
+        elif _HAS_ARROW:
+            # A mapped buffer would spare clearing the block, but some releases crash on exporting one.
+            self._memory = Image.core.new_block(mode, size)
+            address, _ = core.lent_memory(self._memory.__arrow_c_array__())
+        else:
+            rows = np.empty(width * height * depth, np.uint8)
+            self._memory, address = _mapped(rows, mode, size), rows.ctypes.data
+        self.destination = Destination(
+            address, torch.uint8, (depth, height, width), (1, width * depth, depth)
+        )
+
+    def filled(self) -> Any:
+        is_ours = isinstance(self._memory, mmap.mmap)
+        return moved_from(self._memory, self._mode, self._size) if is_ours else self._memory
 
 
 def moved_from(rows: mmap.mmap, mode: str, size: tuple[int, int]) -> Any:
     """A value for `Image.im`. Each page of `rows` is given back once it is copied."""
-    image, (address, count) = allocate(mode, size)
-    for at in range(0, count, _MOVED_AT_ONCE):
-        ctypes.memmove(address + at, rows[at : at + _MOVED_AT_ONCE], min(_MOVED_AT_ONCE, count - at))
-        rows.madvise(mmap.MADV_DONTNEED, at, _MOVED_AT_ONCE)
+    (width, height), image = size, Image.core.new(mode, size)
+    row = width * _depth(mode)
+    band = max(1, _MOVED_AT_ONCE // row)
+    for top in range(0, height, band):
+        bottom = min(top + band, height)
+        image.paste(
+            _mapped(rows[top * row : bottom * row], mode, (width, bottom - top)), (0, top, width, bottom)
+        )
+        rows.madvise(mmap.MADV_DONTNEED, 0, bottom * row // mmap.PAGESIZE * mmap.PAGESIZE)
     return image
+
+
+def snapshot(image: Image.Image, box: Crop | None = None) -> PixelSource:
+    """A copy of a loaded image, or of a box in it."""
+    if lent := PixelSource.lent_by(image):
+        return PixelSource(run_alone(Program(lent, (box,) if box else ())))
+    return PixelSource.copy_of(
+        image, (box.left, box.top, box.width, box.height) if box else (0, 0, *image.size)
+    )
+
+
+def copy_of_array(array: np.ndarray) -> PixelSource:
+    """Of uint8 [H, W, 3]."""
+    return PixelSource(run_alone(Program(TensorSource(array.transpose(2, 0, 1)))))

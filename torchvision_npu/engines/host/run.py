@@ -1,40 +1,50 @@
-"""The one way from records to pixels on the host: they are compiled, and run in one call to the core."""
+"""The one way to pixels on the host. No other file has the core compute any."""
 
 from __future__ import annotations
 
 import os
-import threading
-import weakref
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import Any, Callable
+from typing import Any, NamedTuple
 
 from torch.utils.data import get_worker_info
 
 from ... import report
-from ...cache import HIT, MISS
+from ...cache import HIT, MISS, Cache, Entry
 from ...native import core
-from ...records.program import Program, compiled
-from ...records.source import Instruction, Instructions, Region, Source
-from ...records.steps import Steps
-from .kernels import KERNELS
-
-# A source, its image steps, the instruction that stores the result, and the tensor steps in that store.
-Job = tuple[Source, Steps, Instruction, Steps]
-_Members = list[tuple[int, Program]]  # jobs, by their number, that share one reading of a source
-
-AS_PICTURE = ("picture",)
+from ...records import Declined
+from ...records.destination import Destination
+from ...records.program import Program
+from ...records.source import Instructions, Reading, Region, Source
+from ...sources.file import FAULTY
+from ...sources.pixels import PixelSource
+from .instructions import Spelled, spelled
 
 
-class _Latest(threading.local):
-    """Only a thread's latest file keeps its decoded pixels, so that images held in a list stay small."""
+class Job(NamedTuple):
+    """Steps with torch's arithmetic are in `per_value`, or have a kernel in `tensor/kernels.py`."""
 
-    source: Callable[[], Source | None] = staticmethod(lambda: None)  # a weak reference
-    # A multi-crop transform finishes one crop before it asks for the next. The file before foretells that.
-    was_read_again = False
+    program: Program
+    destination: Destination | None = None  # without one, the result is a picture of the core's
 
 
-_latest = _Latest()
+class _Group:
+    """The jobs that share one reading of a source, as one program of the core's."""
+
+    def __init__(self, source: Source, shrink: int, members: dict[int, Spelled]) -> None:
+        self.source, self.numbers = source, list(members)
+        self.keeps_picture = source.keeps_picture and source.is_file and shrink == 1
+        first, *others = members.values()
+        if not (others or self.keeps_picture):
+            self.reading = source.read(first.region, shrink)
+            self.instructions = self.reading.instructions + first.instructions
+            return
+        shared = source.whole if self.keeps_picture else _union([it.region for it in members.values()])
+        self.reading = source.read(shared, shrink)
+        instructions = [*self.reading.instructions, *[("picture",)] * self.keeps_picture, ("mark",)]
+        for (left, top, width, height), _, own in members.values():
+            instructions += ("recall",), ("crop", left - shared[0], top - shared[1], width, height), *own
+        self.instructions = tuple(instructions)
 
 
 def _union(regions: list[Region]) -> Region:
@@ -42,89 +52,104 @@ def _union(regions: list[Region]) -> Region:
     return left, top, max(x + w for x, _, w, _ in regions) - left, max(y + h for _, y, _, h in regions) - top
 
 
-def _assembled(jobs: Sequence[Job], members: _Members, picture: Any, keeps_whole: bool) -> Instructions:
-    number, (region, shrink, instructions) = members[0]
-    source, _, store, _ = jobs[number]
-    if picture:
-        return ("pixels", picture), ("crop", *region), *instructions, store
-    if not (members[1:] or keeps_whole):
-        return *source.read(region, shrink), *instructions, store
-    shared = (0, 0, *source.size[::-1]) if keeps_whole else _union([program[0] for _, program in members])
-    program = [*source.read(shared, shrink), *[AS_PICTURE] * keeps_whole, ("mark",)]
-    for number, ((left, top, width, height), _, instructions) in members:
-        crop = "crop", left - shared[0], top - shared[1], width, height
-        program += ("recall",), crop, *instructions, jobs[number][2]
-    return tuple(program)
+def _grouped(jobs: Sequence[Job]) -> list[_Group]:
+    """Pixels in memory are read by each job alone, so that threads can share the jobs out."""
+    groups: list[_Group] = []
+    by_file: dict[tuple[Source, int], dict[int, Spelled]] = defaultdict(dict)
+    for number, (program, destination) in enumerate(jobs):
+        source, job = program.source, spelled(program, destination)
+        if not source.is_file:
+            groups.append(_Group(source, 1, {number: job}))
+        elif job.shrink == 1 and (picture := source.picture):
+            groups.append(_Group(PixelSource(picture), 1, {number: job}))
+        else:
+            by_file[source, job.shrink][number] = job
+    return groups + [_Group(source, shrink, members) for (source, shrink), members in by_file.items()]
 
 
-def _make_latest(source: Source) -> None:
-    previous = _latest.source()
-    _latest.was_read_again, _latest.source = previous is source, weakref.ref(source)
-    if previous and previous is not source:
-        previous.picture, previous.would_decode_again = None, True
-
-
-def _note(jobs: list[Job], reads: list[str], seconds: dict[str, float]) -> None:
-    calls = Counter(reads + [step.operation for job in jobs for step in job[1] + job[3]])
-    stored = next((job[3][0].operation for job in jobs if job[3]), "")
-    for instruction, operation in ("read_entry", HIT), ("write_entry", MISS), ("store_planes", stored):
+def _note(programs: list[Program], readings: list[Reading], seconds: dict[str, float]) -> None:
+    calls = Counter(name for reading in readings for name in reading.operations)
+    calls.update(step.operation for it in programs for step in it.pixel_steps + it.per_value)
+    converting = next((it.per_value[0].operation for it in programs if it.per_value), "")
+    for instruction, operation in ("read_entry", HIT), ("write_entry", MISS), ("look_up", converting):
         seconds[operation] = seconds.get(instruction, 0.0)
     report.note_all([(name, "host", "", count, seconds.get(name, 0.0)) for name, count in calls.items()])
 
 
-def run(jobs: Sequence[Job], threads: int = 1, may_keep: bool = True) -> list[Any]:
-    """Gives each job's picture, if its store is `AS_PICTURE`. A file with several jobs is read once."""
-    if not jobs:
-        return []
-    groups: dict[Any, _Members] = defaultdict(list)
-    pictures = [job[0].picture for job in jobs]  # read once, since another thread may set or drop one
-    for number, (source, steps, _, _) in enumerate(jobs):
-        program = compiled(source, steps, KERNELS)
-        key = number if pictures[number] and program[1] == 1 else (source, program[1])
-        groups[key] += ((number, program),)
-    only = next(iter(groups)) if may_keep and len(groups) == 1 else None
-    is_alone = type(only) is tuple and only[1] == 1 and jobs[0][1]
-    keeps_whole = bool(is_alone) and (
-        jobs[0][0].has_many_crops or _latest.was_read_again or _latest.source() is jobs[0][0]
-    )
-    programs = tuple(
-        [
-            _assembled(jobs, members, type(key) is int and pictures[key], keeps_whole)
-            for key, members in groups.items()
-        ]
-    )
-    if threads == 1 < len(programs) and [
-        key for key in groups if type(key) is tuple and MISS in key[0].operations
-    ]:
-        threads += (
-            get_worker_info() is None and len(os.sched_getaffinity(0)) > 1
-        )  # a spare core fills the cache
-    outcomes, seconds = core.run(programs, threads)
+def _has_spare_core_to_fill_cache(groups: list[_Group]) -> bool:
+    fills = any(MISS in group.reading.operations for group in groups)
+    return fills and get_worker_info() is None and len(os.sched_getaffinity(0)) > 1
+
+
+def run(jobs: Sequence[Job], threads: int = 1) -> list[Any]:
+    """Gives each job's picture, or None. A file is read once, and in another way if that fails."""
+    groups = _grouped(jobs)
+    if threads == 1 and len(groups) > 1 and _has_spare_core_to_fill_cache(groups):
+        threads = 2
+    outcomes, seconds = core.run(tuple(group.instructions for group in groups), threads)
 
     results: list[Any] = [None] * len(jobs)
-    done: list[Job] = []
-    reads: list[str] = []
-    failed: list[int] = []
-    for (key, members), outcome in zip(groups.items(), outcomes):
-        source = jobs[members[0][0]][0]
-        if type(outcome) is int:
-            source.recover(outcome)
-            failed += [number for number, _ in members]
+    done: list[_Group] = []
+    retried: dict[int, Job] = {}
+    fallbacks: list[tuple[_Group, Source]] = []
+    for group, outcome in zip(groups, outcomes):
+        group.source.was_read = True
+        if isinstance(outcome, int):
+            assert group.reading.fallback
+            fallback = group.reading.fallback(outcome)
+            fallback.keeps_picture = group.keeps_picture
+            fallbacks.append((group, fallback))
+            for number in group.numbers:
+                retried[number] = Job(
+                    jobs[number].program._replace(source=fallback), jobs[number].destination
+                )
             continue
-        if type(key) is tuple:
-            reads += source.operations
-            if only:
-                _make_latest(source)
-                if keeps_whole:
-                    source.picture = outcome.pop(0)
-            else:
-                source.would_decode_again = True
-        for number, _ in members:
-            done += (jobs[number],)
-            results[number] = outcome.pop(0) if jobs[number][2] is AS_PICTURE else None
+        done.append(group)
+        if group.keeps_picture:
+            group.source.picture = outcome.pop(0)
+        for number in group.numbers:
+            if jobs[number].destination is None:
+                results[number] = outcome.pop(0)
     if done and report.is_listening():
-        _note(done, reads, seconds)
-    if failed:
-        for number, result in zip(failed, run([jobs[number] for number in failed], threads, bool(only))):
+        programs = [jobs[number].program for group in done for number in group.numbers]
+        _note(programs, [group.reading for group in done], seconds)
+    if retried:
+        for number, result in zip(retried, run(list(retried.values()), threads)):
             results[number] = result
+    for group, fallback in fallbacks:
+        if group.keeps_picture:
+            group.source.picture = fallback.picture
+            if fallback.is_file:  # the source may hold it, and only the source is told to let go
+                fallback.picture = None
     return results
+
+
+def run_alone(program: Program, destination: Destination | None = None) -> Any:
+    """The same for one job, which declines if its reading fails. The caller notes it in the profile."""
+    source = program.source
+    region, shrink, instructions = spelled(program, destination)
+    repeats: Instructions = ()
+    if destination and source.leading_axes:
+        size, axes = destination.dtype.itemsize, zip(source.leading_axes, destination.strides)
+        repeats = tuple(("repeat", count, before, after * size) for (count, before), after in axes)
+    (outcome,), _ = core.run((repeats + source.read(region, shrink).instructions + instructions,))
+    if isinstance(outcome, int):
+        raise Declined(FAULTY)
+    return outcome[0] if outcome else None
+
+
+def whole_picture(source: Source) -> core.Picture | None:
+    """None if the core cannot read it."""
+    try:
+        return run_alone(Program(source))
+    except Declined:
+        return None
+
+
+def fill_entry(cache: Cache, entry: Entry, source: PixelSource) -> None:
+    """For an entry that has been reserved."""
+    (outcome,), seconds = core.run(((*source.read(source.whole).instructions, cache.writing(entry)),))
+    if isinstance(outcome, int):
+        cache.abandon(entry, outcome)
+    else:
+        report.note_all([(MISS, "host", "", 1, seconds["write_entry"])])

@@ -17,17 +17,28 @@ from PIL import Image, features
 
 from ... import report, settings
 from ...native import MISSING, core
-from ...sources.drafted_jpeg import DraftedJpegSource
+from ...records import Declined
+from ...records.program import Program
+from ...records.source import Source
+from ...records.steps import Crop, Step
 from ...sources.file import FileSource
 from ...sources.jpeg import JpegSource
 from ...sources.jpeg_header import Jpeg, parse
-from ...sources.pixels import PixelSource, from_pillow, picture_from
+from ...sources.pixels import PixelSource
 from ...sources.png import PngSource
 from ...sources.webp import WebpSource
 from .kernels import KERNELS
-from .run import AS_PICTURE, run
+from .run import run_alone
 
 DECODE, DECODE_440, DECODE_PROGRESSIVE = "decode", "decode of 4:4:0", "decode of progressive JPEG"
+_BOX = Crop(15, 20, 18, 19)
+
+
+def _after(source: Source, step: Step) -> core.Picture | None:
+    try:
+        return run_alone(Program(source, (step,)))
+    except Declined:
+        return None
 
 
 def _levels_between(picture: core.Picture | None, image: Image.Image) -> float:
@@ -58,12 +69,16 @@ def _noise() -> Image.Image:
     return Image.frombytes("RGB", (48, 40), levels)
 
 
+def _for_mode(step: Step, mode: str) -> Step:
+    return step.replace(has_alpha=step.handles_alpha and mode not in ("RGB", "L"))
+
+
 def _example(mode: str) -> tuple[Image.Image, PixelSource]:
     if mode in ("RGB", "L"):
         image = _noise().convert(mode)
     else:
         image = Image.frombytes(mode, (48, 40), random.Random(0).randbytes(48 * 40 * len(mode)))
-    return image, PixelSource(from_pillow(image))
+    return image, PixelSource.of(image)
 
 
 @cache
@@ -79,8 +94,8 @@ def example_files(progressive: bool = False) -> list[Jpeg]:
 
 
 def _decodes_alike(jpeg: Jpeg) -> bool:
-    region = picture_from(JpegSource(jpeg, jpeg.channels).read((19, 18, 20, 15), 1))
-    return not _levels_between(region, Image.open(io.BytesIO(jpeg.data)).crop((19, 18, 39, 33)))
+    source = JpegSource(jpeg, jpeg.channels)
+    return not _levels_between(_after(source, _BOX), source.with_pillow().crop((19, 18, 39, 33)))
 
 
 @cache
@@ -96,7 +111,7 @@ def withdrawn() -> frozenset[str]:
             for kernel in KERNELS.values()
             for step in kernel.examples
             for image, source in map(example, kernel.modes(step))
-            if _levels_between(run([(source, (step,), AS_PICTURE, ())])[0], kernel.with_pillow(image, step))
+            if _levels_between(_after(source, _for_mode(step, image.mode)), kernel.with_pillow(image, step))
             > kernel.bound
         }
         *files, file_440 = example_files()
@@ -113,11 +128,11 @@ def withdrawn() -> frozenset[str]:
 def drafts_alike(has_440_chroma: bool) -> bool:
     """Apart from the rest, so that only those who draft wait for it."""
     files = [file for file in example_files() if file.has_440_chroma == has_440_chroma]
-    kinds = ("RGB", 2), ("RGB", 4), ("RGB", 8), ("L", 1), ("L", 2)
+    kinds = (3, 2), (3, 4), (3, 8), (1, 1), (1, 2)  # channels and scale
     with settings.using("PIL"):
         return not any(
-            _levels_between(picture_from(draft.read((2, 1, 3, 4), 1)), draft.with_pillow().crop((2, 1, 5, 5)))
-            for draft in (DraftedJpegSource(file, *kind) for file in files for kind in kinds)
+            _levels_between(_after(draft, Crop(4, 3, 1, 2)), draft.with_pillow().crop((2, 1, 5, 5)))
+            for draft in (JpegSource(file, *kind) for file in files for kind in kinds)
         )
 
 
@@ -151,10 +166,9 @@ def examples_of(format: str) -> list[FileSource]:
 
 
 def _file_decodes_alike(file: FileSource) -> bool:
-    expected = file.picture_from_pillow()
-    whole, region = file.with_core(), picture_from(file.read((19, 18, 20, 15), 1))
-    part = picture_from((("pixels", expected), ("crop", 19, 18, 20, 15)))
-    return all(a and b and a.tobytes() == b.tobytes() for a, b in ((whole, expected), (region, part)))
+    expected = file.from_pillow()
+    pairs = (file.with_core(), expected.picture), (_after(file, _BOX), _after(expected, _BOX))
+    return all(ours and stock and ours.tobytes() == stock.tobytes() for ours, stock in pairs)
 
 
 @cache

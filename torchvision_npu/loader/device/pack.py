@@ -7,16 +7,15 @@ that the host has computed, flip masks, and the constants of steps.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeVar, Union
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Union
 
 import numpy as np
 import torch
 
 from ...engines import Compressed, Launch, stock
-from ...records import steps
-from ...records.record import Record
-from ...records.steps import Erase, Step, Steps
+from ...records.program import Program
+from ...records.steps import Erase, Step, Steps, StepT
 from ...sources.jpeg_header import Jpeg, parse
 from ..host import batch as host_batch
 from ..record_batch import RecordBatch
@@ -27,8 +26,7 @@ from .plan import Operation, SamplePlan, TorchStep
 _ALIGNMENT = 64  # DVPP needs 32
 _IN_PAYLOAD = np.empty(0, np.float32)
 
-_Item = Union[Record, torch.Tensor]
-StepT = TypeVar("StepT", bound=Step)
+_Item = Union[Program, torch.Tensor]
 
 
 class PayloadSlice(NamedTuple):
@@ -47,7 +45,7 @@ class PayloadSlice(NamedTuple):
 class PackedSample(NamedTuple):
     number: int
     operations: list[Operation]  # for the device
-    steps: tuple[Steps, Steps]  # its record's, for the host
+    steps: tuple[Steps, Steps]  # its program's pixel steps and per-sample steps, for the host
 
 
 class PackedFile(NamedTuple):
@@ -120,12 +118,12 @@ class _Packer:
         if constant and step not in self.packed.constants:
             value = self.add_constant(constant.make(step))
             if isinstance(step, Erase):  # its value may be as large as the image, so it is sent only once
-                step = replace(step, value=_IN_PAYLOAD)
+                step = step.replace(value=_IN_PAYLOAD)
             self.packed.constants[step] = value
         return step
 
-    def add_sample(self, sample: int, record: Record) -> None:
-        jpeg = record.source.jpeg
+    def add_sample(self, sample: int, program: Program) -> None:
+        jpeg = program.source.jpeg
         assert jpeg
         if id(jpeg) not in self.files:
             data = memoryview(jpeg.data)
@@ -137,7 +135,9 @@ class _Packer:
             for each in self.plans[sample].operations
         ]
         self.packed.operators.update(each.operator for each in operations if isinstance(each, Launch))
-        self.files[id(jpeg)].samples.append(PackedSample(sample, operations, record[1:]))
+        self.files[id(jpeg)].samples.append(
+            PackedSample(sample, operations, (program.pixel_steps, program.per_sample))
+        )
 
     def add_flips(self, decoded: list[int]) -> list[tuple[int, PayloadSlice | None]]:
         flips: list[tuple[int, PayloadSlice | None]] = []
@@ -164,11 +164,9 @@ class _Packer:
         alike: dict[tuple[torch.dtype, Steps], tuple[int, dict[int, _Item]]] = {}
         layout = BatchLayout((len(batch.items), *batch.shape), batch.dtype, batch.cls, [], [], [])
         for position, item in enumerate(batch.items):
-            if isinstance(item, Record):
-                per_sample, per_value, erasures = item.stages()
-                layout.erasures.extend((position, self.with_constants_placed(step)) for step in erasures)
-                kind = steps.dtype_after(per_sample, torch.uint8), per_value
-                item = item._replace(tensor_steps=per_sample)
+            if isinstance(item, Program):
+                layout.erasures.extend((position, self.with_constants_placed(step)) for step in item.erasures)
+                kind, item = (item.dtype_before_tail, item.per_value), item.without_tail()
                 if first + position in self.plans:
                     self.add_sample(first + position, item)
             else:
@@ -196,7 +194,7 @@ def can_pack(batches: list[RecordBatch]) -> bool:
         step.dtype_after(torch.uint8) is torch.float64
         for batch in batches
         for item in batch.items
-        if isinstance(item, Record)
+        if isinstance(item, Program)
         for step in item.tensor_steps
     )
 

@@ -14,12 +14,13 @@ from typing import Callable, NamedTuple
 import torch
 
 from ... import report, settings
-from ...engines import CANNOT_CHECK, Declined, DeviceEngine, Planner
+from ...engines import Declined, DeviceEngine, Planner
 from ...engines.host import engine as host
 from ...engines.host.threads import available, spread
-from ...records.record import Record
+from ...records.program import Program
 from ...records.steps import Size, Steps
-from ...sources.jpeg_header import DAMAGED, Jpeg
+from ...sources.jpeg import DAMAGED
+from ...sources.jpeg_header import Jpeg
 from .plan import SamplePlan, plan_sample
 
 # In nanoseconds. `benchmarks/placement.py` measures the first four: these are for one Zen 3 core and ImageNet
@@ -90,52 +91,50 @@ class _Placement:
         self.plans: dict[int, SamplePlan] = {}
         self.left_on_host: dict[int, str] = {}  # with the reason
 
-    def _plan(self, jpeg: Jpeg, record: Record) -> SamplePlan:
-        return plan_sample(record, jpeg.size, self.destination.plan, self.destination.is_fast)
+    def _plan(self, program: Program) -> SamplePlan:
+        return plan_sample(program, self.destination.plan, self.destination.is_fast)
 
-    def _require_a_win(self, jpeg: Jpeg, records: Mapping[int, Record], workers: float) -> None:
-        if not host.has_core:
-            raise Declined(CANNOT_CHECK)
-        crops = [record.image_steps + record.stages().per_sample for record in records.values()]
+    def _require_a_win(self, jpeg: Jpeg, programs: Mapping[int, Program], workers: float) -> None:
+        crops = [program.pixel_steps + program.per_sample for program in programs.values()]
         if not device_wins(len(jpeg.data), jpeg.size, crops, workers, self.destination.streams):
             raise Declined(f"{self.destination.situation}, the host is quicker for files of this size")
 
-    def offer(self, jpeg: Jpeg, records: Mapping[int, Record]) -> None:
+    def offer(self, jpeg: Jpeg, programs: Mapping[int, Program]) -> None:
         try:
             if self.destination.workers is None:
                 self.destination.require_decodable(jpeg)
-                for sample, record in records.items():
+                for sample, program in programs.items():
                     try:
-                        self.plans[sample] = self._plan(jpeg, record)
+                        self.plans[sample] = self._plan(program)
                     except Declined as declined:
                         self.left_on_host[sample] = declined.reason
             else:  # all of its crops or none, because one would make the host decode the file anyway
-                self._require_a_win(jpeg, records, self.destination.workers)
+                self._require_a_win(jpeg, programs, self.destination.workers)
                 self.destination.require_decodable(jpeg)
-                self.plans.update({sample: self._plan(jpeg, record) for sample, record in records.items()})
+                self.plans.update({sample: self._plan(program) for sample, program in programs.items()})
         except Declined as declined:
-            self.left_on_host.update(dict.fromkeys(records, declined.reason))
+            self.left_on_host.update(dict.fromkeys(programs, declined.reason))
 
-    def withdraw_if_damaged(self, file: tuple[Jpeg, Mapping[int, Record]]) -> None:
+    def withdraw_if_damaged(self, file: tuple[Jpeg, Mapping[int, Program]]) -> None:
         """Stock finishes a job despite such a file, and a device fault would end it."""
-        jpeg, records = file
-        if any(sample in self.plans for sample in records) and host.is_damaged(jpeg):
-            for sample in records:
+        jpeg, programs = file
+        if any(sample in self.plans for sample in programs) and host.is_damaged(jpeg):
+            for sample in programs:
                 self.plans.pop(sample, None)
                 self.left_on_host[sample] = DAMAGED
 
 
 def place(
-    samples: Sequence[Record | torch.Tensor], destination: Destination, threads: int
+    samples: Sequence[Program | torch.Tensor], destination: Destination, threads: int
 ) -> dict[int, SamplePlan]:
     """A plan for each sample that the device is to compute, by the sample's number."""
     if destination.why_host:
         report.note("sample", "host", reason=destination.why_host, calls=len(samples))
         return {}
     placement = _Placement(destination)
-    files: dict[int, tuple[Jpeg, dict[int, Record]]] = {}
+    files: dict[int, tuple[Jpeg, dict[int, Program]]] = {}
     for number, sample in enumerate(samples):
-        if isinstance(sample, Record) and (jpeg := sample.source.jpeg):
+        if isinstance(sample, Program) and (jpeg := sample.source.jpeg):
             files.setdefault(id(jpeg), (jpeg, {}))[1][number] = sample
         else:
             placement.left_on_host[number] = "it is no baseline JPEG, or other code needed its pixels"

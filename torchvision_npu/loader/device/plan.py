@@ -1,21 +1,20 @@
 """Works out, in the worker, exactly what the training thread will launch for one sample.
 
-A device has only the tensor meaning of a step, and steps recorded from a PIL image have Pillow's. Each
+A device has only torch's arithmetic, and steps recorded from a PIL image have Pillow's. Each
 restatement may be a level or two off, and a later step may magnify that, so the worst case is tracked.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple, Union
 
 import torch
 
 from ...engines import Declined, Launch, Planner, stock
-from ...records.program import is_vertical_first
-from ...records.record import Record
-from ...records.steps import Crop, Resize, Size, Solarize, Step, Steps
+from ...records.geometry import is_vertical_first
+from ...records.program import Program, without_last_flips
+from ...records.steps import PILLOW, Crop, Resize, Size, Solarize, Step, Steps
 
 MOST_LEVELS = 4  # from the stock pipeline, under `match`
 
@@ -37,55 +36,41 @@ class SamplePlan(NamedTuple):
 def _resizes(step: Resize, size: Size, in_two_passes: bool, vertical_first: bool) -> Steps:
     """On uint8, Pillow and v2 clip bicubic's overshoot between the passes, which shows at every hard edge."""
     if step.api != "v1":  # v1 gives torch floats in every mode, and not every device resizes uint8
-        step = replace(step, api="v1")
+        step = step.replace(api="v1")
     if in_two_passes and step.interpolation == "bicubic" and step.height != size[0] and step.width != size[1]:
-        return replace(step, width=size[1]) if vertical_first else replace(step, height=size[0]), step
+        return step.replace(width=size[1]) if vertical_first else step.replace(height=size[0]), step
     return (step,)
 
 
-def _with_tensor_meaning(step: Step, size: Size, is_fast: bool) -> Steps:
+def _with_torchs_arithmetic(step: Step, size: Size, is_fast: bool) -> Steps:
     if isinstance(step, Solarize):  # torch refuses a threshold above 255, and wraps a negative one round
-        return () if step.threshold > 255 else (replace(step, threshold=max(step.threshold, 0)),)
+        return () if step.threshold > 255 else (step.replace(threshold=max(step.threshold, 0)),)
     if not isinstance(step, Resize):
         return (step,)
     if step.interpolation == "nearest":
-        return (replace(step, interpolation="nearest-exact"),)
+        return (step.replace(interpolation="nearest-exact"),)
     return _resizes(step, size, not is_fast, is_vertical_first(size, step.size_after(size)))
 
 
-def _restated(size: Size, image_steps: Steps, tensor_steps: Steps, is_fast: bool) -> Steps:
+def _restated(program: Program, is_fast: bool) -> Steps:
+    folded = [step for stage in program.stages() for step in (*stage.geometry.steps(), *stage.following)]
     restated: list[Step] = []
-    error, is_uint8 = 0.0, True
-    for step in image_steps:
-        stock.require_runnable_on_device(step, size)
-        if not is_fast and (error := step.error_after(error)) > MOST_LEVELS:
-            raise Declined(
-                f"{step.operation} on a device could be over {MOST_LEVELS} levels from Pillow's result"
-            )
-        restated += _with_tensor_meaning(step, size, is_fast)
-        size = step.size_after(size)
-    for step in tensor_steps:
+    size, error, is_uint8 = program.source.size, 0.0, True
+    for step in *folded, *program.per_sample:
         stock.require_runnable_on_device(step, size)
         is_uint8 &= step.dtype_after(torch.uint8) == torch.uint8
-        if isinstance(step, Resize):
+        if step.arithmetic == PILLOW:
+            if not is_fast and (error := step.error_after(error)) > MOST_LEVELS:
+                raise Declined(
+                    f"{step.operation} on a device could be over {MOST_LEVELS} levels from Pillow's result"
+                )
+            restated += _with_torchs_arithmetic(step, size, is_fast)
+        elif isinstance(step, Resize):
             restated += _resizes(step, size, is_uint8 and step.api == "v2" and not is_fast, False)
         else:
             restated.append(step)
         size = step.size_after(size)
     return tuple(restated)
-
-
-def _without_last_flips(steps: Steps) -> tuple[Steps, set[int]]:
-    kept: list[Step] = []
-    axes: set[int] = set()
-    can_move = True
-    for step in reversed(steps):
-        if can_move and step.flipped_axis:
-            axes ^= {step.flipped_axis}
-        else:
-            can_move &= step.commutes_with_flip
-            kept.append(step)
-    return tuple(reversed(kept)), axes
 
 
 def _operations(steps: Steps, size: Size, plan: Planner) -> Iterator[Operation]:
@@ -112,9 +97,7 @@ def _operations(steps: Steps, size: Size, plan: Planner) -> Iterator[Operation]:
             dtype = step.dtype_after(dtype)
 
 
-def plan_sample(record: Record, size: Size, plan: Planner, is_fast: bool) -> SamplePlan:
+def plan_sample(program: Program, plan: Planner, is_fast: bool) -> SamplePlan:
     """From the decoded file to the steps that the whole batch shares. Declines what the host has to do."""
-    steps, axes = _without_last_flips(
-        _restated(size, record.image_steps, record.stages().per_sample, is_fast)
-    )
-    return SamplePlan(list(_operations(steps, size, plan)), axes)
+    steps, axes = without_last_flips(_restated(program, is_fast))
+    return SamplePlan(list(_operations(steps, program.source.size, plan)), axes)

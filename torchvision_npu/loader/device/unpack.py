@@ -6,7 +6,7 @@ import torch
 
 from ... import report
 from ...engines import stock
-from ...records.record import Record
+from ...records.program import Program
 from ...records.steps import Erase
 from ...sources.jpeg import JpegSource
 from ..host import batch as host_batch
@@ -23,13 +23,13 @@ class Unpacker:
 
     def _decode(self) -> dict[int, torch.Tensor]:
         """For all fields at once, so that a file with many crops is decoded once."""
-        records: dict[int, Record] = {}
+        programs: dict[int, Program] = {}
         for file in self.packed.files:
             source = JpegSource(self.packed.jpeg(file))
-            records.update({each.number: Record(source, *each.steps) for each in file.samples})
+            programs.update({each.number: Program(source, *each.steps) for each in file.samples})
         jobs = {
             id(group): (
-                [records[number] for number in group.decoded],
+                [programs[number] for number in group.decoded],
                 torch.empty((len(group.decoded), *layout.shape[1:]), dtype=group.dtype, device="cpu"),
             )
             for layout in self.packed.layouts
@@ -37,8 +37,8 @@ class Unpacker:
             if group.decoded
         }
         host_batch.fill(list(jobs.values()))
-        if records:
-            report.note("sample", "host", reason=_NOT_BUILT, calls=len(records))
+        if programs:
+            report.note("sample", "host", reason=_NOT_BUILT, calls=len(programs))
         return {key: out for key, (_, out) in jobs.items()}
 
     def _pixels(self, group: SampleGroup) -> torch.Tensor:

@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils.data import get_worker_info
 
-from ...engines.host import engine
-from ...engines.host.tensor import tables
+from ...engines.host import samples
 from ...engines.host.threads import available, spread
-from ...records.record import Record, Stages, record_of
-from ...records.steps import Steps, dtype_after
+from ...records.program import Program
+from ...records.steps import Steps
 from ..record_batch import RecordBatch
 from ..segments import Lease
 from . import recycling
@@ -50,7 +49,7 @@ def expand(pixels: torch.Tensor, per_value: Steps, out: torch.Tensor) -> None:
     """Runs steps that convert values on a whole batch, and leaves `pixels` as they are."""
     count = max(1, min(available(), out.numel() // _VALUES_PER_THREAD))
     parts = list(zip(pixels.chunk(count), out.chunk(count)))
-    spread(lambda part: engine.expand(part[0], per_value, part[1]), parts, count)
+    spread(lambda part: samples.expand(part[0], per_value, part[1]), parts, count)
 
 
 def _pixels_in(segment: torch.Tensor, expansion: _Expansion) -> torch.Tensor:
@@ -64,43 +63,35 @@ def _expanded(segment: torch.Tensor, expansion: _Expansion) -> torch.Tensor:
     expand(_pixels_in(segment, expansion), expansion.per_value, out)
     for index, erasures in enumerate(expansion.erasures):
         if erasures:
-            tables.erase(out[index], erasures)
+            samples.erase(out[index], erasures)
     return out
 
 
-def _shorten(batch: RecordBatch, pinned: bool, offset: int) -> tuple[list[Record], _Expansion] | None:
+def _shorten(batch: RecordBatch, pinned: bool, offset: int) -> tuple[list[Program], _Expansion] | None:
     """Possible when every sample is uint8 until the same last steps."""
-    records = [item for item in batch.items if isinstance(item, Record)]
-    if not engine.has_core or len(records) < len(batch.items) or batch.cls is not torch.Tensor:
+    programs = [item for item in batch.items if isinstance(item, Program)]
+    if len(programs) < len(batch.items) or batch.cls is not torch.Tensor:
         return None
-    stages: list[Stages] = []
-    for before, record in zip([None, *records], records):
-        stages += (stages[-1] if before and before[2] == record[2] else record.stages(),)
-    per_value = stages[0].per_value
+    per_value = programs[0].per_value
     if not per_value or any(
-        stage.per_value != per_value or dtype_after(stage.per_sample, torch.uint8) != torch.uint8
-        for stage in {id(stage): stage for stage in stages}.values()
+        it.per_value != per_value or it.dtype_before_tail != torch.uint8 for it in programs
     ):
         return None
-    shortened = [
-        record_of((record[0], record[1], stage.per_sample)) for record, stage in zip(records, stages)
-    ]
-    shape = len(records), *batch.shape
-    return shortened, _Expansion(
-        offset, shape, batch.dtype, per_value, [stage.erasures for stage in stages], pinned
-    )
+    shape, erasures = (len(programs), *batch.shape), [program.erasures for program in programs]
+    expansion = _Expansion(offset, shape, batch.dtype, per_value, erasures, pinned)
+    return [program.without_tail() for program in programs], expansion
 
 
-def fill(jobs: Sequence[tuple[Sequence[Record | torch.Tensor], torch.Tensor]]) -> None:
+def fill(jobs: Sequence[tuple[Sequence[Program | torch.Tensor], torch.Tensor]]) -> None:
     """The batches of one multi-crop sample run together, so that each file is decoded once."""
-    records: list[engine.Item] = []
+    places: list[samples.Place] = []
     for items, out in jobs:
-        for place, item in enumerate(items):
-            if type(item) is Record:
-                records += ((item, out, place),)
+        for index, item in enumerate(items):
+            if isinstance(item, Program):
+                places.append((item, out, index))
             else:
-                out[place].copy_(item)  # type: ignore[arg-type]
-    engine.write(records, threads())
+                out[index].copy_(item)
+    samples.write(places, threads())
 
 
 def threads() -> int:

@@ -13,7 +13,7 @@
 #define UNLOCKED(work) Py_BEGIN_ALLOW_THREADS work; Py_END_ALLOW_THREADS
 #define FUNCTION(name) {#name, core_##name, METH_VARARGS, NULL}
 
-/* Tensors come as (address, size in bytes), because torch's headers would tie the build to one release. */
+/* From Python, (address, size in bytes). */
 typedef struct {
     uint8_t *address;
     size_t size;
@@ -28,7 +28,7 @@ static inline int parse_memory(PyObject *object, void *address) {
 
 extern PyType_Spec picture_spec;
 extern PyTypeObject *picture_type;
-extern PyMethodDef picture_functions[], tensor_functions[], file_functions[];
+extern PyMethodDef picture_functions[], file_functions[];
 
 int add_run(PyObject *module);
 const Picture *picture_of(PyObject *object); /* or NULL, with an error */

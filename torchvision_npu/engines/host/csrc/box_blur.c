@@ -98,7 +98,7 @@ bool box_blur(const Picture *in, float x_sigma, float y_sigma, const Picture *ou
             in = &spare;
         }
         if (y_radius != 0) blur_thrice(in, y_radius, &spare, scratch, out);
-        else store_pixels(in, out->bytes);
+        else store_pixels(in, KEEP_SPARE, out->bytes);
     }
     free(spare.bytes), free(scratch);
     return allocated;

@@ -10,14 +10,17 @@ void map_values(const Picture *in, const uint8_t *tables, const Picture *out) {
         for (int y = 0; y < in->height; y++) look_up(bytes_of(in, y), in->width, tables, 1, bytes_of(out, y));
         return;
     }
-    uint32_t reds[256], greens[256], blues[256];
-    for (int i = 0; i < 256; i++)
-        reds[i] = rgb(tables[i], 0, 0), greens[i] = rgb(0, tables[256 + i], 0), blues[i] = rgb(0, 0, tables[512 + i]);
-    FOR_EACH_PIXEL(reds[red(pixel)] | greens[green(pixel)] | blues[blue(pixel)])
+    uint32_t placed[RGBX][256];
+    for (int byte = 0; byte < RGBX; byte++)
+        for (int i = 0; i < 256; i++) placed[byte][i] = (uint32_t)tables[256 * byte + i] << 8 * byte;
+    FOR_EACH_PIXEL(placed[0][red(pixel)] | placed[1][green(pixel)] | placed[2][blue(pixel)] | placed[3][alpha(pixel)])
 }
 
-void blend_tables(int base, float factor, uint8_t *tables) {
-    for (int i = 0; i < 256; i++) tables[i] = tables[256 + i] = tables[512 + i] = (uint8_t)blend(base, i, factor);
+void blend_tables(int base, int spare_base, float factor, uint8_t *tables) {
+    for (int i = 0; i < 256; i++) {
+        tables[i] = tables[256 + i] = tables[512 + i] = (uint8_t)blend(base, i, factor);
+        tables[768 + i] = (uint8_t)blend(spare_base, i, factor);
+    }
 }
 
 void count_values(const Picture *in, int64_t counts[3][256]) {
@@ -93,7 +96,8 @@ VECTORISED(change_depth, (const Picture *in, const Picture *out), (in, out))
 
 INLINE uint32_t saturated(uint32_t pixel, float factor) {
     int gray = luma(pixel);
-    return rgb(blend(gray, red(pixel), factor), blend(gray, green(pixel), factor), blend(gray, blue(pixel), factor));
+    const uint32_t color = rgb(blend(gray, red(pixel), factor), blend(gray, green(pixel), factor), blend(gray, blue(pixel), factor));
+    return with_alpha(color, blend(255, alpha(pixel), factor));
 }
 
 INLINE void saturate_body(const Picture *in, float factor, const Picture *out) {

@@ -66,7 +66,8 @@ INLINE void sharpen_body(const Picture *in, float factor, const Picture *out) {
         for (ptrdiff_t d = in->depth, i = d, end = row_size(in) - d; i < end; i++) {
             uint16_t sum = up[i - d] + up[i] + up[i + d] + at[i - d] + 5 * at[i] + at[i + d] + down[i - d] + down[i] +
                            down[i + d] + 6;
-            result[i] = (uint8_t)blend(sum / 13, at[i], factor);
+            const int is_spare = (d == RGBX) & ((i & 3) == 3); /* which the filter leaves at 0 */
+            result[i] = (uint8_t)blend(pick(is_spare, 0, sum / 13), at[i], factor);
         }
     }
 }

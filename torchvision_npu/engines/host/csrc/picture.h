@@ -21,6 +21,13 @@ typedef struct {
     ptrdiff_t stride; /* in bytes; negative when flipped */
 } Picture;
 
+/* One image of a tensor, or a destination. Strides are in bytes, and may be negative. */
+typedef struct {
+    uint8_t *bytes;
+    int item_size, channels, height, width;
+    ptrdiff_t plane, row, pixel;
+} Array;
+
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
 
@@ -40,6 +47,11 @@ INLINE Picture part_of(const Picture *picture, int left, int top, int width, int
 INLINE Picture upside_down(const Picture *picture) {
     return (Picture){bytes_of(picture, picture->height - 1), picture->width, picture->height, picture->depth, -picture->stride};
 }
+INLINE bool is_planar(const Array *array) { return array->pixel == array->item_size; }
+INLINE bool is_interleaved(const Array *array) {
+    return array->pixel == array->channels * array->item_size && (array->channels == 1 || array->plane == array->item_size);
+}
+INLINE bool has_dense_rows(const Array *array) { return array->row == array->width * array->pixel; }
 INLINE uint32_t pixel_at(const uint8_t *row, ptrdiff_t x, int depth) {
     uint32_t pixel = 0;
     memcpy(&pixel, row + x * depth, depth);
@@ -51,6 +63,8 @@ INLINE int larger(int a, int b) { return a > b ? a : b; }
 INLINE int red(uint32_t pixel) { return pixel & 255; }
 INLINE int green(uint32_t pixel) { return (pixel >> 8) & 255; }
 INLINE int blue(uint32_t pixel) { return (pixel >> 16) & 255; }
+INLINE int alpha(uint32_t pixel) { return pixel >> 24; } /* or the spare byte */
+INLINE uint32_t with_alpha(uint32_t color, uint32_t alpha) { return (color & 0x00FFFFFFu) | alpha << 24; }
 INLINE uint32_t rgb(int r, int g, int b) { return (uint32_t)(r | g << 8 | b << 16) | 0xFF000000u; }
 INLINE int luma(uint32_t pixel) { return (red(pixel) * 19595 + green(pixel) * 38470 + blue(pixel) * 7471 + 32768) >> 16; }
 INLINE int clamp(int value, int low, int high) { return value < low ? low : value > high ? high : value; }
@@ -117,13 +131,10 @@ bool resample(const Picture *in, const Axis *x, const Axis *y, int filter, bool 
 #define LARGEST_BLOCK 256 /* in pixels, whose sum then fits 16 bits */
 bool reduce(const Picture *in, int across, int down, bool premultiplies, const Picture *out);
 
-/* alpha.c, of RGBX. `base` is a background's colour, with its alpha. */
+/* alpha.c, of RGBX. */
 enum { PREMULTIPLY, UNPREMULTIPLY, UNPREMULTIPLY_GRAY, MAKE_OPAQUE, SPREAD_GRAY, MAKE_GRAY, CONVERSION_COUNT };
 void convert_alpha(const Picture *in, int conversion, const Picture *out);
-void composite_on(const Picture *in, uint32_t base, const Picture *out);
-void paste_on(const Picture *in, uint32_t base, const Picture *out); /* through its own alpha */
-void take_band(const Picture *in, int band, const Picture *out);     /* to GRAY */
-void store_with_alpha(const Picture *in, int pixel_size, uint8_t *out); /* 2 or 4 bytes; 4 may be in place */
+void take_band(const Picture *in, int band, const Picture *out); /* to GRAY */
 
 /* tensor_resize.c. A tensor's images, or its planes, where a pixel's depth is its 1 or 3 channels. */
 typedef struct {
@@ -151,10 +162,10 @@ void list_grays(const Picture *in, bool fused, float *out);
 void mix_with_gray(const Picture *in, Mix mix, const Picture *out);
 void shift_hue(const Picture *in, float shift, const Picture *out);
 
-/* color.c. Tables hold 256 entries for each of three channels, of which a gray picture uses the first. */
+/* color.c. Tables hold 256 entries for each of a pixel's four bytes. A gray picture uses the first. */
 void change_depth(const Picture *in, const Picture *out); /* from GRAY to RGBX, or back by luma */
 void map_values(const Picture *in, const uint8_t *tables, const Picture *out);
-void blend_tables(int base, float factor, uint8_t *tables);
+void blend_tables(int base, int spare_base, float factor, uint8_t *tables);
 void count_values(const Picture *in, int64_t counts[3][256]);
 void stretch_tables(const Picture *in, uint8_t *tables);
 void equalize_tables(const Picture *in, uint8_t *tables);
@@ -188,13 +199,15 @@ typedef struct {
 } Strides;
 void load_pixels(const uint8_t *in, Strides strides, const Picture *out);
 
-/* store.c. `item_size` is 1, 2, 4 or 8, the width of a table entry and of an output value. */
-void store_pixels(const Picture *in, uint8_t *out); /* dense rows, with 255 in the spare byte; may be in place */
-void store_interleaved(const Picture *in, uint8_t *out);
-void store_planes(const Picture *in, const void *tables, int item_size, void *out); /* NULL tables: as they are */
+/* store.c. A table has 256 entries, each the size of a result. */
+enum { KEEP_SPARE = -1 };
+void store_pixels(const Picture *in, int spare, uint8_t *out); /* as dense rows; may be in place */
+void store_interleaved(const Picture *in, uint8_t *out);       /* as dense rows, without the spare byte */
 void look_up(const uint8_t *in, size_t count, const void *table, int item_size, void *out);
-void scale_bytes(const uint8_t *in, size_t count, float factor, bool divides, float *out);
-void normalize(const float *in, size_t count, float mean, float std, float *out);
-/* For channels-last values. `pairs` holds each channel's mean and standard deviation. */
+/* The first channels of `in`, as many as `out` has. With NULL tables they stay bytes. */
+void store_values(const Array *in, const uint8_t *tables, const Array *out);
+
+/* tensor_values.c. Both arrays are planar, or both interleaved. `pairs` has each channel's mean and deviation. */
 #define MOST_INTERLEAVED 4
-void normalize_interleaved(const float *in, size_t count, const float *pairs, int channels, float *out);
+void scale_bytes(const Array *in, float factor, bool divides, const Array *out);
+void normalize(const Array *in, const float *pairs, const Array *out); /* may be in place */

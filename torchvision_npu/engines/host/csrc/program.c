@@ -11,6 +11,8 @@
 
 struct Machine {
     Picture now, marked;
+    Array array; /* in place of `now`, until an operation needs a picture */
+    ptrdiff_t source_offset, destination_offset; /* of the image that `repeat` has come to */
     void *memory, *marked_memory; /* what it has to free */
     size_t memory_size;
     uint8_t tables[TABLES_SIZE]; /* a run of per-value steps waits here, to cost one pass or none */
@@ -23,36 +25,50 @@ struct Machine {
     if (!(condition)) return INVALID
 #define IN (&m->now)
 
-OPERATION(store_pixels);
-OPERATION(store_interleaved);
-OPERATION(store_with_alpha);
+OPERATION(store);
+static int run_to_end(Machine *m);
 
 static int channels_of(const Picture *picture) { return picture->depth == GRAY ? 1 : 3; }
 static size_t area_of(const Picture *picture) { return (size_t)picture->width * picture->height; }
-static uint8_t *address(const Argument *a) { return (uint8_t *)(uintptr_t)a->l; }
-static bool holds(const Argument *memory, size_t size) { return memory[0].l && (size_t)memory[1].l == size; }
-static uint32_t color(const Argument *a) { return rgb(a[0].i & 255, a[1].i & 255, a[2].i & 255); }
-static uint32_t color_with_alpha(const Argument *a) { return color(a) ^ (uint32_t)(~a[3].i & 255) << 24; }
+static uint32_t color(const Argument *a) { return with_alpha(rgb(a[0].i & 255, a[1].i & 255, a[2].i & 255), a[3].i & 255); }
 
 static int become(Machine *m, Picture picture, void *memory) {
     free(m->memory);
     m->now = picture, m->memory = memory, m->memory_size = area_of(&picture) * picture.depth;
+    m->array.bytes = NULL;
     return DONE;
 }
 
-/* The next instruction's memory, if it is such a store and would only copy. */
-static uint8_t *destination(const Machine *m, int (*store)(Machine *, const Argument *), size_t size) {
+/* An address, since torch's headers would tie the build to one release; an item's size; a shape; and strides. */
+static bool parse_array(const Argument *a, ptrdiff_t offset, Array *array) {
+    *array = (Array){(uint8_t *)(uintptr_t)(a[0].l + offset), a[1].i, a[2].i, a[3].i, a[4].i, a[5].l, a[6].l, a[7].l};
+    return a[0].l && is_item_size(array->item_size) && is_side(array->channels) && is_side(array->height) && is_side(array->width);
+}
+
+static bool parse_destination(const Machine *m, const Argument *a, int width, int height, Array *out) {
+    return parse_array(a, m->destination_offset, out) && out->width == width && out->height == height;
+}
+
+/* Whether the next instruction would only copy a result of that size, and where to. */
+static bool is_stored_next(const Machine *m, int width, int height, Array *out) {
     const Instruction *next = m->at + 1;
-    const bool fits = next < m->end && OPERATIONS[next->operation].run == store && holds(next->arguments, size);
-    return fits && !m->has_tables && address(next->arguments) != m->now.bytes ? address(next->arguments) : NULL;
+    return next < m->end && OPERATIONS[next->operation].run == run_store && !m->has_tables &&
+           parse_destination(m, next->arguments, width, height, out) && out->bytes != m->now.bytes && out->bytes != m->array.bytes;
+}
+
+static bool is_dense_picture(const Array *array) { return array->item_size == 1 && is_interleaved(array) && has_dense_rows(array); }
+
+/* Where to make a picture so that it is stored already, or NULL. */
+static uint8_t *final_place(const Machine *m, int width, int height, int depth) {
+    Array out;
+    return is_stored_next(m, width, height, &out) && is_dense_picture(&out) && out.channels == depth ? out.bytes : NULL;
 }
 
 /* Ends an operation with a new picture, which `work` fills as `out`. Work that allocates reports to `allocated`. */
 #define RETURN_FILLED(width, height, work) RETURN_FILLED_AT_DEPTH(width, height, IN->depth, work)
 #define RETURN_FILLED_AT_DEPTH(width, height, depth, work)                                   \
     NEEDS(is_side(width) && is_side(height));                                                \
-    uint8_t *direct = destination(m, run_store_pixels, (size_t)(width) * (height) * (depth)); \
-    if (!direct && (depth) == RGBX) direct = destination(m, run_store_with_alpha, (size_t)(width) * (height) * RGBX); \
+    uint8_t *direct = final_place(m, width, height, depth);                                  \
     const Picture made = direct ? dense(direct, width, height, depth) : allocate_picture(width, height, depth); \
     const Picture *out = &made;                                                              \
     bool allocated = made.bytes;                                                             \
@@ -65,11 +81,31 @@ static uint8_t *destination(const Machine *m, int (*store)(Machine *, const Argu
 
 OPERATION(pixels) { return become(m, *a[0].p, NULL); }
 
-/* The address of the first value, since strides may be negative; height, width, channels; and their strides. */
 OPERATION(array) {
-    NEEDS(a[0].l && (a[3].i == 1 || a[3].i == 3));
-    const int depth = a[3].i == 1 ? GRAY : RGBX;
-    RETURN_FILLED_AT_DEPTH(a[2].i, a[1].i, depth, load_pixels(address(a), (Strides){a[4].l, a[5].l, a[6].l}, out));
+    become(m, (Picture){0}, NULL);
+    return parse_array(a, m->source_offset, &m->array) ? DONE : INVALID;
+}
+
+static int load_array(Machine *m) {
+    const Array in = m->array;
+    NEEDS(in.item_size == 1 && (in.channels == 1 || in.channels == 3));
+    const Picture out = allocate_picture(in.width, in.height, in.channels == 1 ? GRAY : RGBX);
+    if (out.bytes) load_pixels(in.bytes, (Strides){in.row, in.pixel, in.plane}, &out);
+    become(m, out, out.bytes);
+    return out.bytes ? DONE : NO_MEMORY;
+}
+
+/* Runs the rest of the program for each image along a leading axis: their number, and both strides. */
+OPERATION(repeat) {
+    Instruction *const first = m->at + 1;
+    const ptrdiff_t source = m->source_offset, destination = m->destination_offset;
+    int status = DONE;
+    for (long long i = 0; i < a[0].l && status == DONE; i++) {
+        m->at = first, m->source_offset = source + i * a[1].l, m->destination_offset = destination + i * a[2].l;
+        status = run_to_end(m);
+    }
+    m->at = m->end - 1;
+    return status;
 }
 
 static int decode_png_or_webp(Machine *m, const Argument *file, int depth, Region region) {
@@ -88,14 +124,13 @@ OPERATION(decode) {
     NEEDS(is_depth(depth) && (shrink == 1 || shrink == 2 || shrink == 4 || shrink == 8));
     if (a[0].size && a[0].bytes[0] != 0xFF && shrink == 1) return decode_png_or_webp(m, a, depth, region);
     char message[JMSG_LENGTH_MAX];
-    const size_t area = (size_t)region.width * region.height;
-    int pixel_size = depth;
-    uint8_t *direct = destination(m, run_store_pixels, area * depth);
-    if (!direct) direct = destination(m, run_store_interleaved, area * (pixel_size = depth == GRAY ? 1 : 3));
-    if (direct && a[3].i && shrink == 1) {
-        m->at++;
-        become(m, (Picture){0}, NULL);
-        return decode_into(a[0].bytes, a[0].size, pixel_size, direct, area * pixel_size, message) ? DONE : UNREADABLE;
+    Array out;
+    if (a[3].i && shrink == 1 && is_stored_next(m, region.width, region.height, &out) && is_dense_picture(&out) &&
+        (out.channels == depth || (out.channels == 3 && depth == RGBX))) {
+        /* Pixels of three bytes make no picture, so their store is skipped. Any other finds them in place. */
+        become(m, out.channels == depth ? dense(out.bytes, out.width, out.height, depth) : (Picture){0}, NULL);
+        m->at += out.channels != depth;
+        return decode_into(a[0].bytes, a[0].size, out.channels, out.bytes, out.row * out.height, message) ? DONE : UNREADABLE;
     }
     Picture picture = {0};
     void *memory = NULL;
@@ -134,7 +169,6 @@ OPERATION(mark) {
 
 OPERATION(recall) {
     NEEDS(m->marked.bytes);
-    m->has_tables = false;
     return become(m, m->marked, NULL);
 }
 
@@ -181,16 +215,16 @@ OPERATION(reduce) {
     RETURN_FILLED((IN->width - 1) / across + 1, (IN->height - 1) / down + 1, allocated = reduce(IN, across, down, a[2].i, out));
 }
 
-/* Left, top, right, bottom, the mode, and the fill with its alpha. */
+/* Left, top, right, bottom, the mode, and the fill's four bytes. */
 OPERATION(pad) {
     NEEDS((a[0].i | a[1].i | a[2].i | a[3].i | a[4].i) >= 0 && a[4].i < PAD_MODE_COUNT);
-    RETURN_FILLED(IN->width + a[0].i + a[2].i, IN->height + a[1].i + a[3].i, pad(IN, a[0].i, a[1].i, a[4].i, color_with_alpha(a + 5), out));
+    RETURN_FILLED(IN->width + a[0].i + a[2].i, IN->height + a[1].i + a[3].i, pad(IN, a[0].i, a[1].i, a[4].i, color(a + 5), out));
 }
 
-/* Width, height, whether it is a perspective, the filter, the fill, and the matrix. */
+/* Width, height, whether it is a perspective, the filter, the fill's four bytes, and the matrix. */
 OPERATION(warp) {
     double matrix[8];
-    for (int i = 0; i < 8; i++) matrix[i] = a[7 + i].f;
+    for (int i = 0; i < 8; i++) matrix[i] = a[8 + i].f;
     NEEDS(a[3].i == NEAREST || a[3].i == BILINEAR || a[3].i == BICUBIC);
     RETURN_FILLED(a[0].i, a[1].i, allocated = warp(IN, matrix, a[2].i, a[3].i, color(a + 4), out));
 }
@@ -205,20 +239,25 @@ static int add_tables(Machine *m, const uint8_t *tables) {
 
 static int apply_tables(Machine *m) { RETURN_CHANGED((m->has_tables = false, map_values(IN, m->tables, out))); }
 
-#define RETURN_TABLES(work)      \
-    uint8_t tables[TABLES_SIZE]; \
-    work;                        \
+#define RETURN_TABLES(work)            \
+    uint8_t tables[TABLES_SIZE] = {0}; \
+    work;                              \
     return add_tables(m, tables)
 
-OPERATION(point) { return a[0].size == TABLES_SIZE ? add_tables(m, a[0].bytes) : INVALID; }
-OPERATION(blend) { RETURN_TABLES(blend_tables(a[0].i & 255, (float)a[1].f, tables)); }
+/* Like Pillow's, it leaves 0 in the spare byte. */
+OPERATION(point) {
+    NEEDS(a[0].size == 3 * 256);
+    RETURN_TABLES(memcpy(tables, a[0].bytes, a[0].size));
+}
+
+OPERATION(adjust_brightness) { RETURN_TABLES(blend_tables(0, 0, (float)a[0].f, tables)); }
 OPERATION(autocontrast) { RETURN_TABLES(stretch_tables(IN, tables)); }
 OPERATION(equalize) { RETURN_TABLES(equalize_tables(IN, tables)); }
 
 OPERATION(adjust_contrast) {
     uint64_t sum;
     sum_luma(IN, &sum);
-    RETURN_TABLES(blend_tables((int)((double)sum / (double)area_of(IN) + 0.5), (float)a[0].f, tables));
+    RETURN_TABLES(blend_tables((int)((double)sum / (double)area_of(IN) + 0.5), 255, (float)a[0].f, tables));
 }
 
 /* Colour and filters */
@@ -238,13 +277,6 @@ OPERATION(adjust_saturation) { RETURN_RECOLORED(saturate(IN, (float)a[0].f, out)
 OPERATION(adjust_hue) { RETURN_RECOLORED(turn_hue(IN, a[0].i & 255, out)); }
 OPERATION(adjust_sharpness) { RETURN_CHANGED(sharpen(IN, (float)a[0].f, out)); }
 
-/* These two have torch's results. */
-OPERATION(mix_with_gray) { RETURN_RECOLORED(mix_with_gray(IN, (Mix){(float)a[0].f, (float)a[1].f, (float)a[2].f, a[3].i}, out)); }
-OPERATION(shift_hue) {
-    NEEDS(fabs(a[0].f) <= 1);
-    RETURN_RECOLORED(shift_hue(IN, (float)a[0].f, out));
-}
-
 OPERATION(gaussian_blur) {
     const ptrdiff_t x = (ptrdiff_t)(a[0].size / sizeof(float)) - 1, y = (ptrdiff_t)(a[1].size / sizeof(float)) - 1;
     NEEDS(x >= 0 && x < IN->width && y >= 0 && y < IN->height);
@@ -263,14 +295,10 @@ OPERATION(convert) {
     RETURN_CHANGED(convert_alpha(IN, a[0].i, out));
 }
 
-OPERATION(alpha_composite) {
-    NEEDS(IN->depth == RGBX);
-    RETURN_CHANGED(composite_on(IN, color_with_alpha(a), out));
-}
-
-OPERATION(paste) {
-    NEEDS(IN->depth == RGBX);
-    RETURN_CHANGED(paste_on(IN, color_with_alpha(a), out));
+OPERATION(set_spare) {
+    if (IN->depth == GRAY) return DONE;
+    if (m->memory && IN->stride == row_size(IN)) return store_pixels(IN, a[0].i & 255, IN->bytes), DONE;
+    RETURN_CHANGED(store_pixels(IN, a[0].i & 255, out->bytes));
 }
 
 OPERATION(getchannel) {
@@ -286,39 +314,107 @@ OPERATION(apply_palette) {
                            for (int y = 0; y < IN->height; y++) look_up(bytes_of(IN, y), IN->width, colors, RGBX, bytes_of(out, y)));
 }
 
-/* Storing. Memory comes as an address and a size, because torch's headers would tie the build to one release. */
+/* With torch's arithmetic */
 
-OPERATION(store_pixels) {
-    NEEDS(holds(a, area_of(IN) * IN->depth));
-    return store_pixels(IN, address(a)), DONE;
+OPERATION(mix_with_gray) { RETURN_RECOLORED(mix_with_gray(IN, (Mix){(float)a[0].f, (float)a[1].f, (float)a[2].f, a[3].i}, out)); }
+
+OPERATION(shift_hue) {
+    NEEDS(fabs(a[0].f) <= 1);
+    RETURN_RECOLORED(shift_hue(IN, (float)a[0].f, out));
 }
 
-/* Four bytes for each pixel, or gray and alpha. */
-OPERATION(store_with_alpha) {
-    const int pixel_size = holds(a, area_of(IN) * RGBX) ? RGBX : 2;
-    NEEDS(IN->depth == RGBX && holds(a, area_of(IN) * pixel_size));
-    return store_with_alpha(IN, pixel_size, address(a)), DONE;
+static bool lie_alike(const Array *in, const Array *out) {
+    const bool are_interleaved = is_interleaved(in) && is_interleaved(out) && in->channels <= MOST_INTERLEAVED;
+    return in->bytes && in->channels == out->channels && (are_interleaved || (is_planar(in) && is_planar(out)));
 }
 
-OPERATION(store_interleaved) {
-    NEEDS(holds(a, area_of(IN) * channels_of(IN)));
-    return store_interleaved(IN, address(a)), DONE;
+static Planes planes_of(const Array *array) {
+    const int depth = is_planar(array) ? 1 : array->channels;
+    return (Planes){{array->bytes, array->width * array->item_size, array->height, depth, array->row}, array->channels / depth, array->plane};
 }
 
-/* Through a table for each channel, if any. Those that wait are folded into them. */
-OPERATION(store_planes) {
-    const size_t entries = channels_of(IN) * 256, item_size = a[2].size ? a[2].size / entries : 1;
-    NEEDS(is_item_size(item_size) && holds(a, area_of(IN) * channels_of(IN) * item_size));
+/* Width, height, the filter, and an `Arithmetic`. If floats are stored next, they are not rounded. */
+OPERATION(resize_tensor) {
+    const Array in = m->array;
+    const int width = a[0].i, height = a[1].i, filter = a[2].i, single = a[3].i;
+    NEEDS(lie_alike(&in, &in) && in.item_size == 1 && (is_planar(&in) || in.channels == 3) && is_side(width) && is_side(height));
+    NEEDS((filter == NEAREST || filter == BILINEAR || filter == BICUBIC || (filter == LANCZOS && !single)) && a[5].i >= 0);
+    Array out;
+    void *memory = NULL;
+    if (!(is_stored_next(m, width, height, &out) && lie_alike(&in, &out))) {
+        const ptrdiff_t row = width * in.pixel;
+        memory = malloc((size_t)in.channels * height * width);
+        out = (Array){memory, 1, in.channels, height, width, is_planar(&in) ? row * height : 1, row, in.pixel};
+    }
+    NEEDS(out.item_size == 1 || (out.item_size == sizeof(float) && single && filter != NEAREST));
+    const Planes from = planes_of(&in), to = planes_of(&out);
+    const bool allocated = out.bytes && resize_tensor(&from, filter, (Arithmetic){single, a[4].i, a[5].i, out.item_size > 1}, &to);
+    become(m, (Picture){0}, memory);
+    m->array = out;
+    return allocated ? DONE : NO_MEMORY;
+}
+
+/* Storing. The first arguments are the destination. */
+
+/* The picture's bytes for that many channels. Of two, the second is alpha. */
+static bool view_picture(const Picture *picture, int channels, Array *view) {
+    *view = (Array){picture->bytes, 1, channels == 2 ? 2 : picture->depth, picture->height, picture->width,
+                    channels == 2 ? 3 : 1, picture->stride, picture->depth};
+    return channels <= RGBX && (channels == 1) == (picture->depth == GRAY);
+}
+
+/* Then what to put in the spare byte of dense pixels of four bytes, or KEEP_SPARE. */
+OPERATION(store) {
+    Array in, out;
+    int status = DONE;
+    NEEDS(parse_array(a, m->destination_offset, &out));
+    if (m->array.bytes == out.bytes) return DONE;
+    if (m->array.bytes && (status = load_array(m))) return status;
+    NEEDS(out.item_size == 1 && out.width == IN->width && out.height == IN->height);
+    const bool is_dense = is_dense_picture(&out) && out.channels != 2;
+    if (m->has_tables && (is_dense || out.channels == 2) && (status = apply_tables(m))) return status;
+    NEEDS(view_picture(IN, out.channels, &in));
+    if (!is_dense) store_values(&in, m->has_tables ? m->tables : NULL, &out);
+    else if (out.channels == 3) store_interleaved(IN, out.bytes);
+    else store_pixels(IN, a[8].i == KEEP_SPARE ? KEEP_SPARE : a[8].i & 255, out.bytes);
+    return DONE;
+}
+
+/* Then a table for each channel. Those that wait are folded into them. */
+OPERATION(look_up) {
+    Array in = m->array, out;
+    NEEDS(in.bytes ? in.item_size == 1 && in.channels == a[2].i : view_picture(IN, a[2].i, &in));
+    NEEDS(parse_destination(m, a, in.width, in.height, &out) && a[8].size == (size_t)256 * out.channels * out.item_size);
     uint64_t folded[TABLES_SIZE];
-    const void *tables = !m->has_tables ? (a[2].size ? a[2].bytes : NULL) : a[2].size ? (void *)folded : m->tables;
-    for (size_t at = 0; tables == folded && at < entries; at += 256)
-        look_up(m->tables + at, 256, a[2].bytes + at * item_size, (int)item_size, (uint8_t *)folded + at * item_size);
-    return store_planes(IN, tables, (int)item_size, address(a)), DONE;
+    for (ptrdiff_t c = 0, size = 256 * out.item_size; m->has_tables && c < out.channels; c++)
+        look_up(m->tables + 256 * c * in.plane, 256, a[8].bytes + c * size, out.item_size, (uint8_t *)folded + c * size);
+    return store_values(&in, m->has_tables ? (uint8_t *)folded : a[8].bytes, &out), DONE;
 }
 
+static bool parse_floats_like_array(const Machine *m, const Argument *a, Array *out) {
+    return parse_destination(m, a, m->array.width, m->array.height, out) && out->item_size == sizeof(float) && lie_alike(&m->array, out);
+}
+
+/* Then a factor, and whether to divide by it. */
+OPERATION(scale_bytes) {
+    Array out;
+    NEEDS(parse_floats_like_array(m, a, &out) && m->array.item_size == 1);
+    return scale_bytes(&m->array, (float)a[8].f, a[9].i, &out), DONE;
+}
+
+/* Then each channel's mean and standard deviation. */
+OPERATION(normalize) {
+    Array out;
+    NEEDS(parse_floats_like_array(m, a, &out) && m->array.item_size == sizeof(float) && a[8].size == 2 * sizeof(float) * out.channels);
+    return normalize(&m->array, (const float *)a[8].bytes, &out), DONE;
+}
+
+/* Then whether multiply-adds are fused. */
 OPERATION(store_grays) {
-    NEEDS(IN->depth == RGBX && holds(a, area_of(IN) * sizeof(float)));
-    return list_grays(IN, a[2].i, (float *)address(a)), DONE;
+    Array out;
+    NEEDS(IN->depth == RGBX && parse_destination(m, a, IN->width, IN->height, &out));
+    NEEDS(out.channels == 1 && out.item_size == sizeof(float) && is_planar(&out) && has_dense_rows(&out));
+    return list_grays(IN, a[8].i, (float *)out.bytes), DONE;
 }
 
 /* The entry, then its time of modification in nanoseconds. */
@@ -331,6 +427,7 @@ OPERATION(write_entry) {
 
 /* Gives the picture to the caller, in memory that holds little else. The program may go on with it. */
 OPERATION(picture) {
+    NEEDS(!m->at->memory); /* which a `repeat` would lose */
     if (!m->memory || area_of(IN) * IN->depth < m->memory_size - m->memory_size / 8) {
         const Picture copy = allocate_picture(IN->width, IN->height, IN->depth);
         if (!copy.bytes) return NO_MEMORY;
@@ -343,21 +440,23 @@ OPERATION(picture) {
 
 #define ENTRY "bbbliii"
 #define AXIS "iiffiii"
-#define ROW(name, signature, reads_values) {#name, signature, run_##name, reads_values}
-enum { READS = 5 }; /* the first rows need no picture */
+#define ARRAY "liiiilll"
+#define ROW(name, signature, traits) {#name, signature, run_##name, traits}
 const Operation OPERATIONS[] = {
-    ROW(pixels, "p", true), ROW(array, "liiilll", true), ROW(decode, "biiiiiii", true),
-    ROW(read_entry, ENTRY "iiii", true), ROW(recall, "", false), ROW(mark, "", true),
-    ROW(crop, "iiii", false), ROW(vflip, "", false), ROW(hflip, "", false), ROW(transpose, "", false),
-    ROW(resize, AXIS AXIS "iiii", true), ROW(pad, "iiiiiiiii", true), ROW(warp, "iiiiiiiffffffff", true),
-    ROW(point, "b", false), ROW(blend, "if", false), ROW(autocontrast, "", true), ROW(equalize, "", true),
-    ROW(adjust_contrast, "f", true), ROW(channels, "i", true), ROW(adjust_saturation, "f", true),
-    ROW(adjust_hue, "i", true), ROW(adjust_sharpness, "f", true), ROW(mix_with_gray, "fffi", true),
-    ROW(shift_hue, "f", true), ROW(gaussian_blur, "bb", true), ROW(box_blur, "ff", true),
-    ROW(reduce, "iii", true), ROW(convert, "i", true), ROW(alpha_composite, "iiii", true), ROW(paste, "iiii", true),
-    ROW(getchannel, "i", true), ROW(apply_palette, "b", true), ROW(store_with_alpha, "ll", true),
-    ROW(store_pixels, "ll", true), ROW(store_interleaved, "ll", true), ROW(store_planes, "llb", false),
-    ROW(store_grays, "lli", true), ROW(write_entry, ENTRY "l", true), ROW(picture, "", true),
+    ROW(pixels, "p", READS), ROW(array, ARRAY, READS), ROW(decode, "biiiiiii", READS),
+    ROW(read_entry, ENTRY "iiii", READS), ROW(repeat, "lll", READS), ROW(recall, "", READS), ROW(mark, "", 0),
+    ROW(crop, "iiii", TABLES_MAY_WAIT), ROW(vflip, "", TABLES_MAY_WAIT), ROW(hflip, "", TABLES_MAY_WAIT),
+    ROW(transpose, "", TABLES_MAY_WAIT), ROW(resize, AXIS AXIS "iiii", 0), ROW(reduce, "iii", 0),
+    ROW(pad, "iiiiiiiii", 0), ROW(warp, "iiiiiiiiffffffff", 0),
+    ROW(point, "b", TABLES_MAY_WAIT), ROW(adjust_brightness, "f", TABLES_MAY_WAIT), ROW(autocontrast, "", 0),
+    ROW(equalize, "", 0), ROW(adjust_contrast, "f", 0), ROW(channels, "i", 0), ROW(adjust_saturation, "f", 0),
+    ROW(adjust_hue, "i", 0), ROW(adjust_sharpness, "f", 0), ROW(box_blur, "ff", 0),
+    ROW(gaussian_blur, "bb", 0),
+    ROW(convert, "i", 0), ROW(set_spare, "i", 0), ROW(getchannel, "i", 0), ROW(apply_palette, "b", 0),
+    ROW(mix_with_gray, "fffi", 0), ROW(shift_hue, "f", 0), ROW(resize_tensor, "iiiiii", TAKES_ARRAY),
+    ROW(store, ARRAY "i", TAKES_ARRAY | TABLES_MAY_WAIT), ROW(look_up, ARRAY "b", TAKES_ARRAY | TABLES_MAY_WAIT),
+    ROW(scale_bytes, ARRAY "fi", TAKES_ARRAY), ROW(normalize, ARRAY "b", TAKES_ARRAY),
+    ROW(store_grays, ARRAY "i", 0), ROW(write_entry, ENTRY "l", 0), ROW(picture, "", 0),
     {NULL},
 };
 
@@ -367,17 +466,28 @@ static double now(void) {
     return time.tv_sec + time.tv_nsec * 1e-9;
 }
 
+static int prepare(Machine *m, int traits) {
+    if (traits & READS) return m->has_tables = false, DONE;
+    if (m->array.bytes) return traits & TAKES_ARRAY ? DONE : load_array(m);
+    NEEDS(m->now.bytes);
+    return m->has_tables && !(traits & TABLES_MAY_WAIT) ? apply_tables(m) : DONE;
+}
+
+static int run_to_end(Machine *m) {
+    int status = DONE;
+    for (double started = now(), ended; status == DONE && m->at < m->end; m->at++, started = ended) {
+        Instruction *instruction = m->at;
+        const Operation *operation = &OPERATIONS[instruction->operation];
+        status = prepare(m, operation->traits);
+        if (status == DONE) status = operation->run(m, instruction->arguments);
+        instruction->seconds += (ended = now()) - started;
+    }
+    return status;
+}
+
 static int run_program(const Program *program) {
     Machine m = {.at = program->first, .end = program->end};
-    int status = DONE;
-    for (double started = now(), ended; status == DONE && m.at < m.end; m.at++, started = ended) {
-        Instruction *instruction = m.at;
-        const Operation *operation = &OPERATIONS[instruction->operation];
-        if (instruction->operation >= READS && !m.now.bytes) status = INVALID;
-        else if (m.has_tables && operation->reads_values) status = apply_tables(&m);
-        if (status == DONE) status = operation->run(&m, instruction->arguments);
-        instruction->seconds = (ended = now()) - started;
-    }
+    const int status = run_to_end(&m);
     free(m.memory), free(m.marked_memory);
     return status;
 }

@@ -4,7 +4,7 @@
 #include "picture.h"
 
 #define LONGEST_SIDE (1 << 20)
-#define TABLES_SIZE (3 * 256)
+#define TABLES_SIZE (RGBX * 256)
 
 INLINE bool is_side(long long length) { return length >= 1 && length <= LONGEST_SIDE; }
 INLINE bool is_item_size(size_t size) { return size == 1 || size == 2 || size == 4 || size == 8; }
@@ -41,10 +41,13 @@ typedef struct {
 
 typedef struct Machine Machine;
 
+/* Before any other operation, an array is loaded as a picture, and the tables that wait are applied. */
+enum { READS = 1, TAKES_ARRAY = 2, TABLES_MAY_WAIT = 4 };
+
 typedef struct {
     const char *name, *signature;
     int (*run)(Machine *, const Argument *);
-    bool reads_values; /* so the tables that wait have to be applied first */
+    int traits;
 } Operation;
 
 extern const Operation OPERATIONS[]; /* up to one with no name */

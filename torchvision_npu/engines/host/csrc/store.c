@@ -1,4 +1,4 @@
-/* Writes pictures into tensors' memory, and the per-value arithmetic that goes with it. */
+/* Writes pictures into their destinations, through tables if there are any. */
 #include <string.h>
 
 #include "picture.h"
@@ -23,7 +23,7 @@ AVX2 static ptrdiff_t drop_spare_bytes(const uint8_t *row, ptrdiff_t count, uint
 #endif
 
 void store_interleaved(const Picture *in, uint8_t *restrict out) {
-    if (in->depth == GRAY) return store_pixels(in, out);
+    if (in->depth == GRAY) return store_pixels(in, KEEP_SPARE, out);
     for (int y = 0; y < in->height; y++, out += 3 * (size_t)in->width) {
         const uint8_t *restrict row = bytes_of(in, y);
         for (ptrdiff_t end = in->width, x = vectors_enabled ? drop_spare_bytes(row, end, out) : 0; x < end; x++)
@@ -31,15 +31,19 @@ void store_interleaved(const Picture *in, uint8_t *restrict out) {
     }
 }
 
-INLINE void store_pixels_body(const Picture *in, uint8_t *out) {
+INLINE void store_pixels_body(const Picture *in, int spare, uint8_t *out) {
+    const ptrdiff_t end = in->width;
     for (int y = 0; y < in->height; y++, out += row_size(in)) {
         const uint8_t *row = bytes_of(in, y);
-        if (in->depth == GRAY) memmove(out, row, in->width);
-        else if (row == out) for (ptrdiff_t x = 0, end = in->width; x < end; x++) put_pixel(out, x, pixel_at(out, x, RGBX) | rgb(0, 0, 0), RGBX);
-        else for (ptrdiff_t x = 0, end = in->width; x < end; x++) put_pixel(out, x, pixel_at(row, x, RGBX) | rgb(0, 0, 0), RGBX);
+        if (in->depth == GRAY || spare == KEEP_SPARE) {
+            if (row != out) memmove(out, row, row_size(in));
+            continue;
+        }
+#pragma GCC ivdep
+        for (ptrdiff_t x = 0; x < end; x++) put_pixel(out, x, with_alpha(pixel_at(row, x, RGBX), spare), RGBX);
     }
 }
-VECTORISED(store_pixels, (const Picture *in, uint8_t *out), (in, out))
+VECTORISED(store_pixels, (const Picture *in, int spare, uint8_t *out), (in, spare, out))
 
 INLINE void split_channels_body(const uint8_t *restrict row, ptrdiff_t count, uint8_t *restrict r, uint8_t *restrict g,
                                 uint8_t *restrict b) {
@@ -76,54 +80,46 @@ void look_up(const uint8_t *restrict in, size_t count, const void *restrict tabl
     }
 }
 
-void store_planes(const Picture *in, const void *tables, int item_size, void *out) {
-    enum { RUN = 512 };
-    uint8_t run[3][RUN], *planes = out;
-    const size_t plane = (size_t)in->width * in->height * item_size;
-    if (in->depth == GRAY && !tables) return store_pixels(in, out);
-    for (int y = 0; y < in->height; y++) {
-        if (in->depth == GRAY) {
-            look_up(bytes_of(in, y), in->width, tables, item_size, planes + (size_t)y * in->width * item_size);
-            continue;
-        }
-        for (int x = 0; x < in->width; x += RUN) {
-            const uint8_t *from = (const uint8_t *)(row_of(in, y) + x);
-            uint8_t *to = planes + ((size_t)y * in->width + x) * item_size;
-            int count = clamp(in->width - x, 1, RUN);
-            if (!tables) {
-                split_channels(from, count, to, to + plane, to + 2 * plane);
+INLINE void copy_values_body(const uint8_t *restrict in, ptrdiff_t in_step, ptrdiff_t count, int item_size,
+                             uint8_t *restrict out, ptrdiff_t out_step) {
+    /* The constants let the compiler vectorise. */
+    if (item_size == 1 && in_step == RGBX && out_step == 1) for (ptrdiff_t x = 0; x < count; x++) out[x] = in[x * RGBX];
+    else if (item_size == 1) for (ptrdiff_t x = 0; x < count; x++) out[x * out_step] = in[x * in_step];
+    else for (ptrdiff_t x = 0; x < count; x++) memcpy(out + x * out_step, in + x * in_step, item_size);
+}
+VECTORISED(copy_values, (const uint8_t *in, ptrdiff_t in_step, ptrdiff_t count, int item_size, uint8_t *out, ptrdiff_t out_step),
+           (in, in_step, count, item_size, out, out_step))
+
+enum { RUN = 512 }; /* pixels at a time, so that their values stay in the processor's cache */
+
+/* Of one channel. */
+static void store_run(const uint8_t *in, ptrdiff_t step, int count, const uint8_t *table, const Array *out, uint8_t *to) {
+    if (!table) return copy_values(in, step, count, 1, to, out->pixel);
+    uint8_t gathered[RUN];
+    uint64_t results[RUN];
+    if (step != 1) copy_values(in, step, count, 1, gathered, 1), in = gathered;
+    look_up(in, count, table, out->item_size, is_planar(out) ? to : (uint8_t *)results);
+    if (!is_planar(out)) copy_values((uint8_t *)results, out->item_size, count, out->item_size, to, out->pixel);
+}
+
+void store_values(const Array *in, const uint8_t *tables, const Array *out) {
+    const bool is_rgbx = in->channels == RGBX && is_interleaved(in) && out->channels == 3;
+    const int rows = has_dense_rows(in) && has_dense_rows(out) ? 1 : in->height;
+    const ptrdiff_t length = (ptrdiff_t)in->width * (in->height / rows), table_size = 256 * out->item_size;
+    uint8_t split[3][RUN];
+    for (int y = 0; y < rows; y++) {
+        for (ptrdiff_t x = 0; x < length; x += RUN) {
+            const uint8_t *from = in->bytes + y * in->row + x * in->pixel;
+            uint8_t *to = out->bytes + y * out->row + x * out->pixel;
+            const int count = length - x < RUN ? (int)(length - x) : RUN;
+            if (is_rgbx && !tables && is_planar(out)) {
+                split_channels(from, count, to, to + out->plane, to + 2 * out->plane);
                 continue;
             }
-            split_channels(from, count, run[0], run[1], run[2]);
-            for (int c = 0; c < 3; c++)
-                look_up(run[c], count, (const uint8_t *)tables + c * 256 * item_size, item_size, to + c * plane);
+            if (is_rgbx) split_channels(from, count, split[0], split[1], split[2]);
+            for (int c = 0; c < out->channels; c++)
+                store_run(is_rgbx ? split[c] : from + c * in->plane, is_rgbx ? 1 : in->pixel, count,
+                          tables ? tables + c * table_size : NULL, out, to + c * out->plane);
         }
     }
 }
-
-INLINE void scale_bytes_body(const uint8_t *restrict in, size_t count, float factor, bool divides, float *restrict out) {
-    if (divides) for (size_t i = 0; i < count; i++) out[i] = in[i] / factor;
-    else for (size_t i = 0; i < count; i++) out[i] = in[i] * factor;
-}
-VECTORISED(scale_bytes, (const uint8_t *in, size_t count, float factor, bool divides, float *out),
-           (in, count, factor, divides, out))
-
-/* `out` may be `in`. A true division, as in torchvision: a reciprocal would differ in the last bit. */
-INLINE void normalize_body(const float *in, size_t count, float mean, float std, float *out) {
-#pragma GCC ivdep
-    for (size_t i = 0; i < count; i++) out[i] = (in[i] - mean) / std;
-}
-VECTORISED(normalize, (const float *in, size_t count, float mean, float std, float *out), (in, count, mean, std, out))
-
-INLINE void normalize_interleaved_body(const float *in, size_t count, const float *pairs, int channels, float *out) {
-    enum { RUN = 96 }; /* whole vectors, and whole pixels of 1 to MOST_INTERLEAVED channels */
-    float means[RUN], stds[RUN];
-    for (int i = 0; i < RUN; i++) means[i] = pairs[i % channels * 2], stds[i] = pairs[i % channels * 2 + 1];
-    for (size_t at = 0; at < count; at += RUN) {
-        size_t length = count - at < RUN ? count - at : RUN;
-#pragma GCC ivdep
-        for (size_t i = 0; i < length; i++) out[at + i] = (in[at + i] - means[i]) / stds[i];
-    }
-}
-VECTORISED(normalize_interleaved, (const float *in, size_t count, const float *pairs, int channels, float *out),
-           (in, count, pairs, channels, out))

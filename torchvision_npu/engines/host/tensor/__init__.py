@@ -1,1 +1,1 @@
-"""Kernels for CPU tensors, with torchvision's tensor meaning."""
+"""Kernels for CPU tensors, with torch's arithmetic."""

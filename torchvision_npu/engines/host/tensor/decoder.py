@@ -16,12 +16,14 @@ from .... import report
 from ....native import core
 from ....reasons import Cure, Reason
 from ....records import Declined
-from ....records.source import Instructions
+from ....records.destination import Destination
+from ....records.program import Program
+from ....records.steps import GrayToRgb
 from ....sources import jpeg_header
 from ....sources.file import FAULTY, missing
-from ....sources.jpeg import JpegSource
 from .. import selfcheck
-from .pictures import memory
+from ..opening import Request, opened
+from ..run import run_alone
 
 StockDecoder = Callable[[torch.Tensor, int], Any]  # from a file and an `ImageReadMode`'s value
 
@@ -32,16 +34,16 @@ _TURNED = "the EXIF orientation is to be applied"
 _EXIF_AS_TEXT = b"Raw profile type"  # as ImageMagick stores it
 _UNCHANGED = 0
 _CHANNELS = {1: 1, 3: 3, 4: 4}  # of the modes GRAY, RGB and RGB_ALPHA
-# By a PNG's colour type: its own channels, and those that need no arithmetic.
-_PNG_CHANNELS = {0: (1, (1, 3)), 2: (3, (3,)), 4: (2, (3, 4)), 6: (4, (3, 4))}
+# By a PNG's colour type: its mode, and the numbers of channels that need no arithmetic.
+_PNG_MODES = {0: ("L", (1, 3)), 2: ("RGB", (3,)), 4: ("LA", (3, 4)), 6: ("RGBA", (3, 4))}
 _ANCILLARY = re.compile(b"[a-z][A-Za-z][A-Z][A-Za-z]")  # a chunk that libpng may skip
 _PLAIN_ZLIB = 0x78  # libpng, unlike libdeflate, holds a stream to a smaller window that it declares
 
 
 class _Plan(NamedTuple):
     kind: tuple[Any, ...]  # all that may make two decoders differ
-    shape: tuple[int, int, int]
-    read: Callable[[], Instructions]
+    request: Request
+    channels: int
 
 
 def _plan_jpeg(data: bytes, mode: int, turns: bool) -> _Plan:
@@ -51,14 +53,8 @@ def _plan_jpeg(data: bytes, mode: int, turns: bool) -> _Plan:
         raise Declined("a mode with alpha")
     if turns and jpeg.may_be_turned:
         raise Declined(_TURNED)
-
-    def read() -> Instructions:
-        if not core.check_jpeg(data):
-            raise Declined(jpeg_header.DAMAGED)
-        return JpegSource(jpeg, channels).read((0, 0, *jpeg.size[::-1]), 1)
-
     kind = jpeg.is_baseline, jpeg.is_progressive, jpeg.may_be_rgb, jpeg.frame[7::3]
-    return _Plan(kind, (*jpeg.size, channels), read)
+    return _Plan(kind, Request("JPEG", "L" if channels == 1 else "RGB"), channels)
 
 
 def _chunk_names(data: bytes, start: int, stop: int) -> Iterator[bytes]:
@@ -74,28 +70,22 @@ def _plan_png(data: bytes, mode: int, turns: bool) -> _Plan:
     if not core.LIBDEFLATE:
         raise Declined(missing("libdeflate"))
     start, end = core.find_png_stream(data)
-    if not start or data[25] not in _PNG_CHANNELS or data[start] != _PLAIN_ZLIB:
+    if not start or data[25] not in _PNG_MODES or data[start] != _PLAIN_ZLIB:
         raise Declined(_UNCOVERED_PNG)
     _, *others = *_chunk_names(data, 8, start - 8), *_chunk_names(data, end + 4, len(data))
     if others[-1:] != [b"IEND"]:
         raise Declined(FAULTY)
     if turns and (b"eXIf" in others or _EXIF_AS_TEXT in data[:start] or _EXIF_AS_TEXT in data[end:]):
         raise Declined(_TURNED)
-    own, offered = _PNG_CHANNELS[data[25]]
-    channels, (width, height) = (
-        own if mode == _UNCHANGED else _CHANNELS.get(mode),
+    own, offered = _PNG_MODES[data[25]]
+    channels, size = (
+        len(own) if mode == _UNCHANGED else _CHANNELS.get(mode, 0),
         struct.unpack(">II", data[16:24]),
     )
     is_plain = all(_ANCILLARY.fullmatch(name) and name != b"tRNS" for name in others[:-1])
-    if not is_plain or channels not in offered or max(width, height) > 1_000_000:  # libpng's limit
+    if not is_plain or channels not in offered or max(size) > 1_000_000:  # libpng's limit
         raise Declined(_UNCOVERED_PNG)
-
-    def read() -> Instructions:
-        if not (picture := core.decode_png(data)):
-            raise Declined(FAULTY)
-        return ("pixels", picture), *[("channels", 3)] * (own == 1 < channels)
-
-    return _Plan((own,), (height, width, channels), read)
+    return _Plan((own,), Request("PNG", own, size, decoder_arguments=(start, own)), channels)
 
 
 def _jpeg_examples() -> list[bytes]:
@@ -108,12 +98,16 @@ _FORMATS = {
 }
 
 
-def _decoded(plan: _Plan) -> torch.Tensor:
-    read, out = plan.read(), torch.empty(plan.shape, dtype=torch.uint8, device="cpu")
-    store = "store_with_alpha" if plan.shape[2] == 4 else "store_interleaved"
-    if core.run(((*read, (store, *memory(out))),))[0] != [[]]:
-        raise Declined(FAULTY)
-    return out.permute(2, 0, 1)
+def _decoded(data: bytes, plan: _Plan) -> torch.Tensor:
+    """A damaged file is declined, since the library's guess at its pixels may not be Pillow's."""
+    started, source = perf_counter(), opened(data, plan.request).source
+    out = torch.empty((*source.size, plan.channels), dtype=torch.uint8, device="cpu").permute(2, 0, 1)
+    run_alone(
+        Program(source, (GrayToRgb(),) if source.channels == 1 < plan.channels else ()), Destination.of(out)
+    )
+    if source.is_file:  # or opening has decoded it, and noted that
+        report.note("decode", "host", started, _WHOLE)
+    return out
 
 
 @cache
@@ -123,7 +117,8 @@ def _agreeing_kinds(stock: StockDecoder, signature: bytes, mode: int) -> frozens
     kinds = set()
     for data in examples():
         try:
-            actual = _decoded(plan := plan_of(data, mode, False))
+            with report.muted():
+                actual = _decoded(data, plan := plan_of(data, mode, False))
             expected = stock(torch.frombuffer(bytearray(data), dtype=torch.uint8), mode)
         except (RuntimeError, Declined):
             continue
@@ -142,7 +137,4 @@ def decode(data: bytes, mode: int, turns: bool, stock: StockDecoder) -> torch.Te
     plan = _FORMATS[data[:3]][0](data, mode, turns)
     if plan.kind not in _agreeing_kinds(stock, data[:3], mode):
         raise Declined("the library's own decoder may give other pixels for this kind of file")
-    started = perf_counter()
-    pixels = _decoded(plan)
-    report.note("decode", "host", started, _WHOLE)
-    return pixels
+    return _decoded(data, plan)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 import random
-from functools import cache
-from itertools import product
 from typing import NamedTuple
 
 import torch
@@ -13,74 +11,67 @@ import torch
 from ....records import Declined
 from ....records.steps import Size
 
-EXAMPLE_SIZES = (67, 41), (23, 53)  # primes, for `stride_rule`; a resize swaps them
+EXAMPLE_SIZES = (67, 41), (23, 53)  # a resize swaps them
 _MANY_CHANNELS = 4  # torch treats more alike
+_DENSE, _WITH_GAPS, _UNSQUEEZED = range(3)
+_UNUSUAL = "the tensor's shape or strides are unusual"
 
 
 class Layout(NamedTuple):
-    images: int  # 0 without a batch axis, 1, or 2 for any more
+    """A crop leaves gaps. `unsqueeze` leaves an axis whose stride follows from the next axis alone."""
+
+    leading: tuple[
+        tuple[int, int], ...
+    ]  # from the innermost: a length of 1, or 2 for any more, and a spacing
     channels: int
     is_interleaved: bool  # channels last
-    gaps: tuple[bool, bool, bool]  # after each image, plane and row, as a crop leaves
-    is_unsqueezed: bool  # one interleaved image, whose batch axis has the stride of a pixel
+    has_plane_gaps: bool = False
+    has_row_gaps: bool = False
 
 
 def layout_of(shape: tuple[int, ...], strides: tuple[int, ...]) -> Layout:
     channels, height, width = shape[-3:]
     plane, row, pixel = strides[-3:]
     is_interleaved = plane == 1 and pixel == channels and channels <= _MANY_CHANNELS
-    extent = row * height if is_interleaved else plane * channels
-    images, spacing = (min(shape[0], 2), strides[0]) if len(shape) == 4 else (0, extent)
-    is_unsqueezed = images == 1 and is_interleaved and spacing == channels
-    if is_interleaved:
-        is_known = is_unsqueezed or spacing >= extent
-    else:
-        is_known = pixel == 1 and plane >= row * height and spacing == extent
-    if not is_known or len(shape) > 4 or height < 2 or width < 2 or row < width * pixel:
-        raise Declined("the tensor's shape or strides are unusual")
-    gaps = spacing > extent, plane > row * height, row > width * pixel
-    return Layout(images, min(channels, _MANY_CHANNELS), is_interleaved, gaps, is_unsqueezed)
-
-
-@cache
-def _noise() -> torch.Tensor:
-    return torch.frombuffer(bytearray(random.Random(0).randbytes(1 << 15)), dtype=torch.uint8)
+    is_planar = pixel == 1 and plane >= row * height
+    if not (is_interleaved or is_planar) or height < 2 or width < 2 or row < width * pixel:
+        raise Declined(_UNUSUAL)
+    leading, inner, extent = [], channels * plane, max(channels * plane, row * height)
+    for length, stride in zip(shape[-4::-1], strides[-4::-1]):
+        if stride < extent and (length, stride) != (1, inner):
+            raise Declined(_UNUSUAL)
+        spacing = _DENSE if stride == extent else _WITH_GAPS if stride > extent else _UNSQUEEZED
+        leading.append((min(length, 2), spacing))
+        inner, extent = length * stride, max(extent, length * stride)
+    gaps = plane > row * height, row > width * pixel
+    return Layout(tuple(leading), min(channels, _MANY_CHANNELS), is_interleaved, *gaps)
 
 
 def example(layout: Layout, size: Size, dtype: torch.dtype = torch.uint8) -> torch.Tensor:
     """Random levels in this layout."""
-    values = _noise().to(dtype)
-    images, channels, is_interleaved, (image_gap, plane_gap, row_gap), is_unsqueezed = layout
-    pixel = channels if is_interleaved else 1
-    row = (size[1] + row_gap) * pixel
-    plane = 1 if is_interleaved else (size[0] + plane_gap) * row
-    spacing = (size[0] + image_gap) * row if is_interleaved else plane * channels
-    if not images:
-        return values.as_strided((channels, *size), (plane, row, pixel))
-    return values.as_strided(
-        (images, channels, *size), (channels if is_unsqueezed else spacing, plane, row, pixel)
-    )
+    pixel = layout.channels if layout.is_interleaved else 1
+    row = (size[1] + layout.has_row_gaps) * pixel
+    plane = 1 if layout.is_interleaved else (size[0] + layout.has_plane_gaps) * row
+    shape, strides = [layout.channels, *size], [plane, row, pixel]
+    extent = max(layout.channels * plane, row * size[0])
+    for length, spacing in layout.leading:
+        stride = (extent, extent + row, shape[0] * strides[0])[spacing]
+        shape, strides, extent = [length, *shape], [stride, *strides], max(extent, length * stride)
+    levels = torch.frombuffer(bytearray(random.Random(0).randbytes(extent)), dtype=torch.uint8)
+    return levels.to(dtype).as_strided(shape, strides)
 
 
-def is_interleaved(tensor: torch.Tensor) -> bool:
-    return tensor.stride(-1) > 1
-
-
-StrideRule = tuple[tuple[int, ...], ...]  # each stride as a product of powers of channels, height and width
+StrideRule = tuple[tuple[int, ...], ...]  # for each stride, the axes whose lengths it is the product of
 
 
 def stride_rule(dense: torch.Tensor) -> StrideRule | None:
-    """From a tensor whose height and width are different primes above its number of channels."""
-    powers = {math.prod(map(pow, dense.shape[-3:], each)): each for each in product((0, 1), repeat=3)}
-    if not powers.keys() >= set(dense.stride()):
+    order = sorted(range(dense.ndim), key=dense.stride)
+    inner = [tuple(order[:count]) for count in range(dense.ndim + 1)]
+    products = dict(zip(strides_of(dense.shape, tuple(inner)), inner))
+    if not products.keys() >= set(dense.stride()):
         return None
-    return tuple(powers[stride] for stride in dense.stride())
+    return tuple(products[stride] for stride in dense.stride())
 
 
 def strides_of(shape: tuple[int, ...], rule: StrideRule) -> list[int]:
-    channels, height, width = shape[-3:]
-    return [channels**c * height**h * width**w for c, h, w in rule]
-
-
-def empty(shape: tuple[int, ...], rule: StrideRule, dtype: torch.dtype) -> torch.Tensor:
-    return torch.empty_strided(shape, strides_of(shape, rule), dtype=dtype, device="cpu")
+    return [math.prod(shape[axis] for axis in axes) for axes in rule]

@@ -1,0 +1,131 @@
+"""`ImageOps` and `ImageEnhance`, where they would put a deferred image on a new one, or blend the two."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, Callable
+
+from PIL import Image, ImageOps
+
+from .. import report
+from ..deferred.image import derived, pixels_of
+from ..deferred.pixels import COMPUTED, DeferredPixels
+from ..deferred.translation import GRAY_AS_RGB, SMOOTH, UNUSUAL, floats, ints
+from ..records import Declined, steps
+from .arguments import require
+from .mechanics import Patch, is_compiling, is_from_script
+from .recorder import can_record
+
+# By the step that makes an enhancer's `degenerate` of its image.
+_ENHANCEMENTS: dict[steps.Step, Callable[[float], steps.Step]] = {
+    steps.Brightness(0): steps.Brightness,
+    steps.Contrast(0): steps.Contrast,
+    GRAY_AS_RGB: steps.Saturation,
+    SMOOTH: steps.Sharpness,
+}
+
+
+def is_deferrable(value: Any) -> bool:
+    return isinstance(value, Image.Image) and can_record(value)
+
+
+def attempting(operation: str, attempt: Callable[..., Any]) -> Callable[[Any], Any]:
+    """For calls that hand the pixels to Pillow's C code, and so cannot run on a recorder."""
+
+    def make(original: Any) -> Any:
+        @functools.wraps(original)
+        def function(*args: Any, **kwargs: Any) -> Any:
+            if is_compiling() or not any(map(is_deferrable, args[:2])):
+                return original(*args, **kwargs)
+            try:
+                return attempt(original, *args, **kwargs)
+            except TypeError as error:
+                if is_from_script(error):
+                    raise
+                reason = UNUSUAL  # the arguments do not fit, which Pillow will say better
+            except Declined as declined:
+                reason = declined.reason
+            with report.declined(operation, reason):
+                return original(*args, **kwargs)
+
+        return function
+
+    return make
+
+
+def loaded_pixels(image: Image.Image) -> DeferredPixels:
+    image.load()
+    if (pixels := pixels_of(image)) is None:
+        raise Declined(COMPUTED)
+    return pixels
+
+
+def fill_of(mode: str, color: Any) -> tuple[steps.Color, int]:
+    """As `Image.new` reads a colour: its three levels, and its alpha or spare byte."""
+    try:
+        dot = Image.new(mode, (1, 1), color)
+    except (ValueError, OverflowError, SystemError):
+        raise Declined(UNUSUAL) from None
+    levels = dot.tobytes("raw", "RGBX" if mode == "RGB" else mode)
+    red, green, blue = levels[:3] if len(levels) == 4 else levels[:1] * 3
+    return (red, green, blue), levels[-1]
+
+
+def _framed(image: Image.Image, sides: tuple[int, ...], color: Any) -> Image.Image:
+    """Like a new image, it has no `info`."""
+    require(image.mode in ("RGB", "L", "RGBA", "LA") and not image.palette, "the image has a palette")
+    require(min(sides) >= 0, "negative padding")
+    step = steps.Pad(sides[0], sides[1], sides[2], sides[3], "constant", *fill_of(image.mode, color))
+    return derived(Image.Image(), loaded_pixels(image).then((step,)))
+
+
+def _expand(original: Any, image: Any, border: Any = 0, fill: Any = 0) -> Image.Image:
+    require(type(border) is not tuple or len(border) in (2, 4))
+    return _framed(image, ints(ImageOps._border(border), 4), fill)
+
+
+def _pad(
+    original: Any, image: Any, size: Any, method: Any = 3, color: Any = None, centering: Any = (0.5, 0.5)
+) -> Image.Image:
+    require(type(size) is tuple and image.mode != "P")
+    room, shares = ints(size, 2), [min(max(share, 0), 1) for share in floats(centering, 2)]
+    fill_of(image.mode, color)  # declining after the resize would repeat it
+    resized = ImageOps.contain(image, size, method)
+    if resized.size == size or not pixels_of(resized):
+        return resized if resized.size == size else original(resized, size, method, color, centering)
+    across, down = room[0] - resized.width, room[1] - resized.height
+    left, top = round(across * shares[0]), round(down * shares[1])
+    return _framed(resized, (left, top, across - left, down - top), color)
+
+
+def _enhancer(step: steps.Step) -> Callable[[Any], Any]:
+    def start(original: Any, self: Any, image: Any) -> None:
+        require(image.mode in ("RGB", "L") and "transparency" not in image.info, "the image has alpha")
+        if (pixels := pixels_of(image)) is None:  # stock's `Brightness` leaves a file unread
+            return original(self, image)
+        self.image, self.degenerate = image, derived(Image.Image(), pixels.then((step,)))
+
+    return attempting(step.operation, start)
+
+
+def _blend(original: Any, im1: Any, im2: Any, alpha: Any) -> Image.Image:
+    (factor,) = floats((alpha,), 1)
+    if type(im1) is Image.Image and (base := pixels_of(im1)) and is_deferrable(im2) and factor >= 0:
+        pixels = loaded_pixels(im2)
+        record, degenerate = pixels.record(), base.record()
+        for step, enhancement in _ENHANCEMENTS.items():
+            if base.mode == pixels.mode and degenerate == record.then((step,)):
+                return derived(im1, pixels.then((enhancement(factor),)))
+    raise Declined("a blend of two pictures")
+
+
+_RECORDS = "Records a step on a deferred image"
+_DEFERS = "Defers the plain image that it blends a deferred one with"
+
+PATCHES = [
+    Patch("PIL.ImageOps.expand", attempting("pad", _expand), _RECORDS, needs=("PIL.ImageOps._border",)),
+    Patch("PIL.ImageOps.pad", attempting("pad", _pad), _RECORDS),
+    Patch("PIL.ImageEnhance.Brightness.__init__", _enhancer(steps.Brightness(0)), _DEFERS),
+    Patch("PIL.ImageEnhance.Contrast.__init__", _enhancer(steps.Contrast(0)), _DEFERS),
+    Patch("PIL.Image.blend", attempting("blend", _blend), "Records an enhancer's step on a deferred image"),
+]
