@@ -17,10 +17,12 @@ import torch
 from torchvision.transforms import RandomResizedCrop
 
 from torchvision_npu.cli import timing
-from torchvision_npu.engines.host.run import AS_PICTURE, run
+from torchvision_npu.engines.host.run import run_alone
 from torchvision_npu.loader.device import place
 from torchvision_npu.native import core
 from torchvision_npu.records import steps
+from torchvision_npu.records.program import Program
+from torchvision_npu.records.source import Source
 from torchvision_npu.sources import jpeg_header as jpeg
 from torchvision_npu.sources.jpeg import JpegSource
 from torchvision_npu.sources.pixels import PixelSource
@@ -57,8 +59,8 @@ def one_round(files):
     }
 
 
-def render(source: object, image_steps: steps.Steps) -> object:
-    return run([(source, image_steps, AS_PICTURE, ())], may_keep=False)[0]
+def render(source: Source, pixel_steps: steps.Steps) -> object:
+    return run_alone(Program(source, pixel_steps))
 
 
 def main() -> None:

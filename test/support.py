@@ -18,7 +18,7 @@ import torchvision
 from PIL import Image
 
 import torchvision_npu
-from torchvision_npu import settings
+from torchvision_npu import native, settings
 
 ROOT = Path(__file__).resolve().parents[1]
 DATA = ROOT / "Data"
@@ -111,6 +111,17 @@ def pillow(data):
 def load(data):
     """What a dataset's transform would get under the current backend."""
     return torchvision_npu.open_image(data) if torchvision.get_image_backend() == "npu" else pillow(data)
+
+
+def picture_from(instructions):
+    """Runs the core's own instructions. None if their read fails."""
+    (outcome,), _ = native.core.run(((*instructions, ("picture",)),))
+    return outcome[0] if isinstance(outcome, list) else None
+
+
+def array_arguments(array):
+    """How the core's instructions take a NumPy array, [C, H, W]."""
+    return array.ctypes.data, array.itemsize, *array.shape, *array.strides
 
 
 def python(*arguments, check=True, cwd=None, **environment):

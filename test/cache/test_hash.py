@@ -5,9 +5,9 @@ from hashlib import sha256, shake_256
 
 import numpy as np
 import pytest
+from support import array_arguments, picture_from
 
 from torchvision_npu.native import core
-from torchvision_npu.sources.pixels import from_array, picture_from
 
 KEY = shake_256(b"key").digest(4096)
 
@@ -43,7 +43,9 @@ def written(path, pixels):
     path.touch()
     entry = bytes(path), b"h" * 64, KEY, 77, width, height, pixel_size
     picture = (
-        core.Picture(pixels.tobytes(), width, height, pixel_size) if pixel_size != 3 else from_array(pixels)
+        core.Picture(pixels.tobytes(), width, height, pixel_size)
+        if pixel_size != 3
+        else picture_from([("array", *array_arguments(pixels.transpose(2, 0, 1)))])
     )
     assert core.run(((("pixels", picture), ("write_entry", *entry, 0)),))[0] == [[]]
     return entry

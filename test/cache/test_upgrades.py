@@ -59,7 +59,7 @@ def test_the_first_releases_entries_are_served(cache, run, old_files, monkeypatc
 def test_they_make_way_when_pillow_is_upgraded_too(cache, run, old_files, step):
     before = set(entries(cache))
     assert run("12.0.0", old_files[::step]) == (0, 12) and not before & set(entries(cache))
-    assert run("12.0.0", old_files) == (10, 2)  # the first two twins proved nothing yet
+    assert run("12.0.0", old_files) == (10, 2)  # the first two duplicates proved nothing yet
     assert run("12.0.0", old_files) == (12, 0)
 
 

@@ -60,10 +60,10 @@ def test_demo_without_a_folder(tmp_path, capsys):
 
 def test_demo_fails_when_samples_differ(tmp_path, capsys, monkeypatch):
     from torchvision_npu.cli import demo
-    from torchvision_npu.engines.host.tensor import tables
+    from torchvision_npu.engines.host import instructions
 
     monkeypatch.setattr(demo, "_FEWEST_IMAGES", 12)
-    monkeypatch.setattr(tables, "of", lambda *arguments: (bytes(3072), torch.float32))
+    monkeypatch.setattr(instructions, "tables_of", lambda *arguments: bytes(3072))
     assert main(["demo", str(DATA), "--output", str(tmp_path / "sheet.png")]) == 1
     assert "DO NOT MATCH" in capsys.readouterr().out
 

@@ -105,7 +105,7 @@ def test_attributes_that_users_add_survive(npu):
     assert image.label == 5
 
 
-def test_crops_taken_one_after_another_settle_at_one_decode(npu):
+def test_crops_taken_one_after_another_come_to_share_one_decode(npu):
     def two_views():
         image = torchvision_npu.open_image(DOG)
         return [F.to_tensor(F.crop(image, top, 0, 50, 50)) for top in (0, 200)]

@@ -14,7 +14,6 @@ from deferred.programs import ACTIONS, CALLS, OWNERS, Program, parameters_of
 from PIL import Image, ImageShow
 
 from torchvision_npu.deferred import image as deferred_image
-from torchvision_npu.patches import canvases
 
 ROUNDS = int(os.environ.get("TORCHVISION_NPU_TEST_ROUNDS") or 12)
 _TAKE_NO_IMAGE = """effect_mandelbrot effect_noise frombuffer frombytes fromqimage fromqpixmap
@@ -32,7 +31,7 @@ _NOT_CALLS = {
 _RECORDED = """image.convert image.copy image.crop image.point image.resize image.rotate image.transform
     image.transpose ImageOps.autocontrast ImageOps.expand ImageOps.fit ImageOps.pad ImageEnhance.Brightness
     ImageEnhance.Color ImageEnhance.Contrast ImageEnhance.Sharpness ImageFilter.GaussianBlur
-    Image.fromarray image.reduce image.split image.getchannel with_alpha on_a_canvas"""
+    Image.fromarray image.reduce image.split image.getchannel with_alpha"""
 
 
 def public_names():
@@ -83,8 +82,7 @@ def run_round(number, folder):
 
 
 def test_random_programs_see_no_difference(folder, monkeypatch):
-    for module in deferred_image, canvases:  # so that some of these images count as large
-        monkeypatch.setattr(module, "_LEAST_PIXELS", 32 * 32)
+    monkeypatch.setattr(deferred_image, "_LEAST_PIXELS", 32 * 32)  # so that some of these count as large
     monkeypatch.setattr(ImageShow, "_viewers", [_Viewer()])
     done_to_deferred, gave_deferred = set(), set()
     for number in range(ROUNDS):

@@ -111,7 +111,7 @@ def test_threads_may_read_crop_and_draw_on_one_image(npu):
 
 def test_another_thread_may_decode_the_whole_file_while_a_crop_is_being_compiled(npu, monkeypatch):
     data, box = encode(noise(200, 200)), (8, 8, 40, 40)
-    image, read, others = load(data), run._assembled, []
+    image, read, others = load(data), run._Group, []
     crops = [image.crop(box), image.crop((0, 0, 99, 99))]
 
     def after_another_thread(*args):
@@ -120,7 +120,7 @@ def test_another_thread_may_decode_the_whole_file_while_a_crop_is_being_compiled
             others.append(pool.submit(np.array, crops[1]).result())
         return read(*args)
 
-    monkeypatch.setattr(run, "_assembled", after_another_thread)
+    monkeypatch.setattr(run, "_Group", after_another_thread)
     whole = np.array(pillow(data))
     assert np.array_equal(crops[0], whole[8:40, 8:40]) and np.array_equal(others[0], whole[:99, :99])
     assert np.array_equal(image, whole)

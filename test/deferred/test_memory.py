@@ -260,3 +260,33 @@ def test_a_worker_uses_its_segments_again_and_they_end_with_the_iterator(npu):
     for _ in DataLoader(ImageFolder(DATA, CROP), 2, sampler=range(12), num_workers=1):
         seen |= segments() - before
     assert 1 <= len(seen) <= 3 and segments() <= before
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
+@pytest.mark.parametrize("collate_fn", [None, list])
+@pytest.mark.parametrize(
+    "last",
+    [
+        lambda x: x,
+        lambda x: torch.cat([x * 2 - 1]),
+        T.Resize(9, antialias=False),
+        T.Compose([T.CenterCrop(9), T.RandomErasing(1), T.RandomGrayscale(1), T.ToPILImage(), np.array]),
+    ],
+)
+def test_samples_leave_no_cycles(npu, tmp_path, format, collate_fn, last):
+    """Scripts turn the collector off, to keep their ranks in step."""
+    (tmp_path / "a").mkdir()
+    for index in range(8):
+        (tmp_path / "a" / f"{index}.jpg").write_bytes(encode(noise(200, 150, index), format))
+    steps = [T.RandomResizedCrop(64), T.RandAugment(), T.ToTensor(), last]
+    loader = DataLoader(ImageFolder(tmp_path, T.Compose(steps)), 4, collate_fn=collate_fn)
+    list(loader)
+    gc.collect()
+    gc.disable()
+    try:
+        with torchvision_npu.profile() as profile:
+            for _ in range(5):
+                list(loader)
+        assert gc.collect() < 40 <= profile.calls("decode", "host")
+    finally:
+        gc.enable()

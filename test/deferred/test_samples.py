@@ -18,7 +18,7 @@ from torch.utils.data import DataLoader, Subset
 from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
 
-from torchvision_npu.deferred import tensor as deferred
+from torchvision_npu.deferred import sample as deferred
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
@@ -215,3 +215,39 @@ def test_compiled_code_reads_the_data_of_a_subclass():
             pytest.skip("this torch cannot compile it")
     torchvision.set_image_backend("npu")
     assert job() == expected
+
+
+class Tagged(torch.Tensor):
+    pass
+
+
+class Learned(torch.nn.Parameter):
+    pass
+
+
+@pytest.mark.parametrize(
+    "cast",
+    [
+        Tagged,
+        lambda sample: torch.Tensor._make_subclass(Tagged, sample),
+        lambda sample: torch.Tensor.as_subclass(sample, Tagged),
+        lambda sample: torch.nn.Parameter(data=sample),
+        Learned,
+    ],
+)
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_a_sample_takes_a_scripts_class_and_keeps_its_memory(cast, mode):
+    was_deferred = []
+
+    def describe(sample):
+        was_deferred.append(deferred.pending(sample) is not None)
+        result = cast(sample)
+        return type(result).__name__, result.data_ptr() == sample.data_ptr(), float(result.detach().sum())
+
+    def job():
+        with mode():
+            dataset = ImageFolder(DATA, T.Compose([T.CenterCrop(32), T.ToTensor(), describe]))
+            return next(iter(DataLoader(dataset, 2)))
+
+    compare(job, ["decode"])
+    assert was_deferred == [False, False, True, True]

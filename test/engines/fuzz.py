@@ -68,6 +68,17 @@ def buffer_of(size):
 alive = []
 
 
+def array_of(item_size, channels, height, width, order=None):
+    """In memory that ends with its values. Its axes lie in any order, run either way, and may have gaps."""
+    shape, strides, size = (channels, height, width), [0, 0, 0], item_size
+    for axis in order or rng.choice(((2, 1, 0), (0, 2, 1), rng.sample(range(3), 3))):
+        is_plain = order or rng.random() < 0.7
+        step = size * (1 if is_plain else rng.choice((-1, 2)))
+        strides[axis], size = step, size + abs(step) * (shape[axis] - 1)
+    start = sum(-stride * (side - 1) for stride, side in zip(strides, shape) if stride < 0)
+    return buffer_of(size)[0] + start, item_size, *shape, *strides
+
+
 def fuzz_decoder():
     data, size, expected = damaged_jpeg(), (40, 40), None
     with contextlib.suppress(Exception):
@@ -80,13 +91,11 @@ def fuzz_decoder():
     left, top = rng.randint(0, size[0] - width), rng.randint(0, size[1] - height)
     core.check_scan(data)
     small = left // 2, top // 2, rng.randint(-1, 9), rng.randint(-1, 9)
-    store, pixel_size, depth = rng.choice(
-        (("store_pixels", 1, 1), ("store_pixels", 4, 4), ("store_interleaved", 3, 4))
-    )
+    channels, depth = rng.choice(((1, 1), (4, 4), (3, 4)))
     whole = "decode", data, depth, 1, True, 0, 0, *size
     shrunk = ("decode", data, depth, rng.choice((2, 3, 4, 8)), False, *small), ("picture",)
     with contextlib.suppress(ValueError):
-        core.run(((whole, (store, *buffer_of(size[0] * size[1] * pixel_size))), shrunk, shrunk), 2)
+        core.run(((whole, ("store", *array_of(1, channels, *size[::-1], (0, 2, 1)), -1)), shrunk, shrunk), 2)
     depth = 1 if expected and image.mode == "L" and rng.random() < 0.5 else 4
     picture = ran(("decode", data, depth, 1, False, left, top, width, height), ("channels", 3))
     if not (picture and core.check_jpeg(data)):
@@ -183,52 +192,40 @@ def resize(picture):
     return [("resize", *axes, rng.randint(-1, 6), coin(), coin(), coin())]
 
 
+def any_store(channels, height, width):
+    """Now and then it does not fit."""
+    channels, width = rng.choice((channels,) * 5 + (1, 2, 4, 5)), width + (rng.random() < 0.05)
+    item_size = rng.choice((1, 2, 3, 4, 8))
+    name, item_size, *arguments = rng.choice(
+        (
+            ("store", rng.choice((1, 1, 1, 4)), rng.choice((-1, integer()))),
+            ("look_up", item_size, bytes(256 * channels * item_size - (rng.random() < 0.05))),
+            ("scale_bytes", 4, real(), coin()),
+            ("normalize", 4, bytes(8 * rng.choice((channels, channels, 2)))),
+            ("store_grays", 4, coin()),
+        )
+    )
+    return name, *array_of(item_size, channels, height, width), *arguments
+
+
 def store(picture):
-    channels, area = picture.channels, picture.size[0] * picture.size[1]
-    count, item_size = channels * area, rng.choice((1, 2, 3, 4, 8))
-    small, large, tables = buffer_of(count), buffer_of(count * item_size), bytes(256 * channels * item_size)
-    if item_size == 4:
-        core.scale_bytes(small, real(), coin(), large)
-    with contextlib.suppress(ValueError, OverflowError):
-        core.look_up(small, rng.choice((area, integer())), tables, large, channels)
-        core.normalize(large, rng.choice((1, integer())), bytes(8 * rng.randint(0, 6)), large)
-    stores = (
-        ("store_interleaved", *small),
-        ("store_pixels", *buffer_of(len(picture.tobytes()))),
-        ("store_with_alpha", *buffer_of(rng.choice((2, 3, 4)) * area)),
-        ("store_grays", *buffer_of(4 * area), coin()),
-        ("store_planes", *large, rng.choice((None, tables))),
-    )
-    return [rng.choice((("hflip",), ("equalize",), ("vflip",))), rng.choice(stores)]
+    return [
+        rng.choice((("hflip",), ("equalize",), ("vflip",))),
+        any_store(picture.channels, *picture.size[::-1]),
+    ]
 
 
-def planes(count, channels):
-    """The buffer ends with the last value, and is now and then too short."""
-    width, height = rng.randint(1, 80), rng.randint(1, 50)
-    stride = width * channels + rng.choice((0, 0, 5))
-    spacing = stride * height + rng.choice((0, 7))
-    size = (count - 1) * spacing + (height - 1) * stride + width * channels - (rng.random() < 0.05)
-    buffer = (ctypes.c_char * max(size, 17))()
-    return buffer, ((ctypes.addressof(buffer), size), (count, height, width, channels), (spacing, stride))
-
-
-def resize_tensor(picture):
-    kind = rng.randint(1, 3), rng.choice((1, 3, 3, 1, 2))
-    (_source, before), (_out, after) = planes(*kind), planes(*kind)
-    arithmetic = rng.random() < 0.5, rng.random() < 0.5, rng.choice((0, 4, 8, integer()))
-    core.resize_tensor(
-        before, rng.choice((0, 1, 2, 2, 3, 3, integer())), arithmetic, after, rng.random() < 0.2
-    )
-    return []
-
-
-def load(picture):
-    """From dense memory whose axes lie in any order, and run either way."""
-    shape, strides, size = (*picture.size[::-1], rng.choice((1, 3))), [0, 0, 0], 1
-    for axis in rng.choice(((2, 1, 0), (1, 0, 2), rng.sample(range(3), 3))):
-        strides[axis], size = size * rng.choice((1, 1, 1, -1)), size * shape[axis]
-    start = sum(-stride * (side - 1) for stride, side in zip(strides, shape) if stride < 0)
-    return [("array", buffer_of(size)[0] + start, *shape, *strides)]
+def from_tensor(picture):
+    channels, height, width = rng.choice((1, 3, 3, 2, 6)), rng.randint(1, 50), rng.randint(1, 80)
+    program = [("repeat", rng.randint(-1, 3), 0, 0)] * rng.choice((0, 0, 1, 2))
+    program.append(("array", *array_of(rng.choice((1, 1, 1, 4)), channels, height, width)))
+    if coin():
+        height, width = rng.randint(1, 50), rng.randint(1, 80)
+        arithmetic = coin(), coin(), rng.choice((0, 4, 8, integer()))
+        program.append(
+            ("resize_tensor", width, height, rng.choice((0, 1, 2, 2, 3, 3, integer())), *arithmetic)
+        )
+    return program + [any_store(channels, height, width)] * (rng.random() < 0.8)
 
 
 def through_an_entry(picture):
@@ -257,10 +254,10 @@ ARGUMENTS = {
     "t": lambda: rng.choice((rng.randbytes(768), b"x")),
 }
 ENTRY_FILE = tempfile.NamedTemporaryFile(buffering=0)  # noqa: SIM115
-SIGNATURES = """channels:m crop:iiii vflip: hflip: transpose: box_blur:ff point:t blend:if autocontrast:
-    equalize: adjust_contrast:f adjust_saturation:f adjust_hue:i adjust_sharpness:f mix_with_gray:fffm
-    shift_hue:f gaussian_blur:ww pad:iiiimiiii warp:iimmiiiffffffff mark: recall: picture:
-    reduce:iim reduce:mmm convert:m convert:i alpha_composite:iiii paste:iiii
+SIGNATURES = """channels:m crop:iiii vflip: hflip: transpose: box_blur:ff point:t autocontrast: equalize:
+    set_spare:i adjust_brightness:f adjust_contrast:f adjust_saturation:f adjust_hue:i adjust_sharpness:f
+    mix_with_gray:fffm shift_hue:f gaussian_blur:ww pad:iiiimiiii warp:iimmiiiiffffffff
+    mark: recall: picture: reduce:iim reduce:mmm convert:m convert:i
     getchannel:m apply_palette:p""".split()  # noqa: SIM905
 
 
@@ -273,7 +270,7 @@ def fuzz_kernels():
     width, height, done = rng.randint(1, 40), rng.randint(1, 40), 0
     depth = rng.choice((1, 4))
     picture = core.Picture(rng.randbytes(depth * width * height), width, height, depth)
-    special = through_an_entry, resize_tensor, load, resize, resize, store
+    special = through_an_entry, from_tensor, from_tensor, from_tensor, resize, resize, store
     for make in rng.choices((*special, *[any_instructions] * 15), k=6):
         with contextlib.suppress(ValueError, OverflowError):
             picture = ran(("pixels", picture), *make(picture)) or picture

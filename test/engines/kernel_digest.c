@@ -138,14 +138,10 @@ static void same_size_case(int kind) {
         shift_hue(&in, factor / 3 - 0.5f, &out);
         break;
     case 13: {
-        const uint32_t base = in.bytes[0] * 0x01030507u | (width & 1 ? rgb(0, 0, 0) : 0);
         const Picture band = dense(bytes, width, height, GRAY);
         for (int conversion = 0; conversion < CONVERSION_COUNT; conversion++)
             convert_alpha(&in, conversion, &out), add_bytes(out.bytes, row_size(&out) * height);
-        composite_on(&in, base, &out), add_bytes(out.bytes, row_size(&out) * height);
-        paste_on(&in, base, &out), add_bytes(out.bytes, row_size(&out) * height);
         take_band(&in, below(4), &band), add_bytes(bytes, count / 3);
-        store_with_alpha(&in, 2, bytes), add_bytes(bytes, count / 3 * 2);
         break;
     }
     case 14: {
@@ -155,15 +151,20 @@ static void same_size_case(int kind) {
         break;
     }
     default:
-        store_pixels(&in, out.bytes);
+        store_pixels(&in, width & 1 ? KEEP_SPARE : 77, out.bytes);
         hash_case(&in);
         store_interleaved(&in, bytes), add_bytes(bytes, count);
-        store_planes(&in, NULL, 1, bytes), add_bytes(bytes, count);
+        const int channels = smaller(depth, 3), area = width * height;
+        const Array pixels = {in.bytes, 1, depth, height, width, 1, in.stride, depth};
+#define PLANAR(memory, size) (Array){(uint8_t *)(memory), size, channels, height, width, area * (size), width * (size), size}
+        store_values(&pixels, NULL, &PLANAR(bytes, 1)), add_bytes(bytes, count);
         float tables[3 * 256];
         for (int i = 0; i < 3 * 256; i++) tables[i] = (float)below(1000);
-        for (int size = 1; size <= 4; size *= 2) store_planes(&in, tables, size, floats), add_bytes(floats, count * size);
-        scale_bytes(bytes, count, 0.7f + factor, width & 1, floats);
-        normalize(floats, count, factor, 0.3f, floats), normalize_interleaved(floats, count, pairs, 3, floats);
+        for (int size = 1; size <= 4; size *= 2)
+            store_values(&pixels, (uint8_t *)tables, &PLANAR(floats, size)), add_bytes(floats, count * size);
+        const Array interleaved = {(uint8_t *)floats, 4, channels, height, width, 4, width * channels * 4, channels * 4};
+        scale_bytes(&PLANAR(bytes, 1), 0.7f + factor, width & 1, &PLANAR(floats, 4));
+        normalize(&PLANAR(floats, 4), pairs, &PLANAR(floats, 4)), normalize(&interleaved, pairs, &interleaved);
         add_bytes(floats, count * sizeof(float));
     }
     add_picture(&out);

@@ -1,5 +1,7 @@
 """Images with alpha, and palettes, on the host engine."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -82,59 +84,30 @@ def test_a_palette_is_applied(transparency):
     compare(lambda: v1.hflip(noise(*SIZE).quantize(200)).convert("RGB"), ["apply_palette"])
 
 
-@pytest.mark.parametrize(
-    "color", ["white", (9, 200, 77, 255), (9, 200, 77, 130), (9, 200, 77, 1), (1, 2, 3, 0), 0]
-)
-def test_alpha_composite(color):
+def test_a_new_image_is_stocks_own_and_takes_deferred_ones():
     def job():
-        image, whole, larger = (
-            every_pair(),
-            Image.new("RGBA", (256, 256), color),
-            Image.new("RGBA", SIZE, color),
-        )
-        flat = Image.alpha_composite(whole, image)
-        whole.alpha_composite(image)
-        larger.alpha_composite(image, (30, 7), (1, 2))
-        return flat, flat.convert("RGB"), whole, larger
-
-    assert compare(job, ["alpha_composite"]).calls("alpha_composite") == 4
-
-
-@both_modes
-@pytest.mark.parametrize("canvas_mode", ["RGB", "RGBA", "LA"])
-@pytest.mark.parametrize("mask", ["image", "image.split()[-1]", "image.getchannel('A')", "None"])
-@pytest.mark.parametrize("corner", [None, (3, 8)])
-def test_paste(mode, canvas_mode, mask, corner):
-    def job():
-        image = recorded(every_pair().convert(mode))
-        canvas = Image.new(canvas_mode, SIZE if corner else image.size, color="#30c0f080")
-        canvas.paste(image, corner, mask=eval(mask))
-        assert bool(pixels_of(canvas)) == (torchvision.get_image_backend() == "npu")
-        return canvas
-
-    compare(job, ["paste"] * (mask != "None"))
-
-
-def test_another_mask_is_left_to_pillow():
-    def job():
-        image, canvases = recorded(picture("RGBA")), [Image.new("RGB", SIZE, "red") for _ in range(2)]
-        drawn_on = image.getchannel("A")
-        drawn_on.putpixel((0, 0), 99)
-        canvases[0].paste(image.copy(), mask=image.split()[0])
-        canvases[1].paste(image, mask=drawn_on)
+        image, canvases = recorded(every_pair()), [Image.new("RGBA", SIZE, "red") for _ in range(3)]
+        canvases[0].paste(image.copy(), (3, 8))
+        canvases[1].paste(image.copy(), mask=image.split()[-1])
+        canvases[2].alpha_composite(image.copy(), (30, 7), (1, 2))
+        assert not any(map(pixels_of, canvases))
         return canvases
 
-    compare(job, declines={"paste"})
+    compare(job, ["hflip"])
 
 
-def test_a_canvas_is_seen_through_an_earlier_pixel_access():
+@pytest.mark.parametrize("mode", ["RGB", "L", "RGBA", "LA"])
+@pytest.mark.parametrize("color", [None, 0, 200, "#30c0f080"])
+def test_borders_are_steps(mode, color):
     def job():
-        canvas = Image.new("RGB", SIZE, "red")
-        access = canvas.load()
-        canvas.paste(recorded(noise(*SIZE)))
-        return access[5, 5]
+        image = recorded(picture("RGBA").convert(mode))
+        framed = [ImageOps.expand(image, border, color) for border in (0, 3, (1, 2), (1, 0, 3, 4))]
+        for size, centering in itertools.product([(200, 301), (300, 101)], [(0.5, 0.5), (0.3, 1), (-1, 7)]):
+            framed.append(ImageOps.pad(image, size, color=color, centering=centering))
+        assert all(map(pixels_of, framed)) == (torchvision.get_image_backend() == "npu")
+        return framed
 
-    compare(job)
+    compare(job, ["pad"])
 
 
 @both_modes
@@ -206,7 +179,7 @@ def test_alpha_on_the_way_from_a_jpeg_to_a_batch(tmp_path):
         dataset = type("Samples", (), {"__len__": lambda self: 2, "__getitem__": lambda self, i: sample(i)})
         return list(torch.utils.data.DataLoader(dataset(), 2))
 
-    compare(job, ["decode", "resize", "pad", "alpha_composite"])
+    compare(job, ["decode", "resize", "pad"])
 
 
 @pytest.mark.parametrize("mode", ["RGBA", "RGB"])

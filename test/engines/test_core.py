@@ -5,11 +5,10 @@ import random
 
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw, ImageFilter
+from PIL import Image, ImageFilter
+from support import array_arguments, picture_from
 
-from torchvision_npu.engines.host import pillow_memory
 from torchvision_npu.native import core
-from torchvision_npu.sources.pixels import picture_from
 
 PILLOW_ORDERS_PASSES = int(Image.__version__.partition(".")[0]) >= 13
 
@@ -28,10 +27,6 @@ def rng():
 
 def ran(picture, *instructions):
     return picture_from([("pixels", picture), *instructions])
-
-
-def store(picture, *instruction):
-    return core.run(((("pixels", picture), instruction),))[0]
 
 
 def as_image(picture):
@@ -54,10 +49,6 @@ def random_pair(rng, longest=70, depth=None):
 def assert_same(picture, image, case=None):
     actual = as_image(picture)
     assert (actual.size, actual.tobytes()) == (image.size, image.tobytes()), case
-
-
-def memory(array):
-    return array.ctypes.data, array.nbytes
 
 
 def encode(image, **options):
@@ -128,24 +119,50 @@ def test_load_reads_any_strides(rng):
         array = np.flip(
             np.flip(expected, flipped).transpose(order).copy().transpose(np.argsort(order)), flipped
         )
-        assert (
-            picture_from([("array", array.ctypes.data, *array.shape, *array.strides)]).rgb_bytes()
-            == expected.tobytes()
+        loaded = picture_from([("array", *array_arguments(array.transpose(2, 0, 1)))])
+        assert loaded.rgb_bytes() == expected.tobytes()
+
+
+def random_view(rng, shape, dtype):
+    """Of zeros, with its axes in any order, and gaps or none. Also gives all of its memory."""
+    order, steps = rng.sample(range(3), 3), [rng.choice((1, 1, 1, 2, -1)) for _ in shape]
+    margin = rng.choice((0, 0, 3))
+    whole = np.zeros([shape[axis] * abs(steps[axis]) + margin for axis in order], dtype)
+    view = whole.transpose(np.argsort(order))[:: steps[0], :: steps[1], :: steps[2]]
+    return view[: shape[0], : shape[1], : shape[2]], whole
+
+
+def test_stores_reach_any_destination_and_nothing_beside_it(rng):
+    for _ in range(1500):
+        picture, _ = random_pair(rng, rng.choice((9, 40, 600)) if rng.random() < 0.03 else 30)
+        bytes_kept = (
+            rng.choice(([0, 1, 2], [0, 1, 2], [0, 3], [0, 1, 2, 3])) if picture.channels == 3 else [0]
         )
+        width, height = picture.size
+        expected = np.frombuffer(picture.tobytes(), np.uint8).reshape(height, width, -1).transpose(2, 0, 1)
+        expected, waiting = expected[bytes_kept], []
+        if rng.random() < 0.3:
+            waiting = [("point", bytes(range(255, -1, -1)) * 3)]
+            expected = np.stack([~it if byte < 3 else 0 * it for it, byte in zip(expected, bytes_kept)])
+        name, last, dtype = "store", -1, rng.choice((None, None, np.uint8, np.uint16, np.uint32, np.uint64))
+        if dtype:
+            last = rng.randbytes(len(expected) * 256 * dtype().itemsize)
+            tables = np.frombuffer(last, dtype).reshape(-1, 256)
+            name, expected = "look_up", np.stack([table[it] for table, it in zip(tables, expected)])
+        out, whole = random_view(rng, expected.shape, expected.dtype)
+        assert core.run(((("pixels", picture), *waiting, (name, *array_arguments(out), last)),))[0] == [[]]
+        assert np.array_equal(out, expected) and np.count_nonzero(whole) == np.count_nonzero(expected)
 
 
-def test_stores(rng):
-    for _ in range(100):
-        picture, image = random_pair(rng, depth=4)
-        expected = np.array(image.convert("RGBA"))
-        for name, wanted, *tables in (
-            ("store_pixels", expected),
-            ("store_interleaved", expected[..., :3]),
-            ("store_planes", np.moveaxis(expected, 2, 0)[:3], None),
-        ):
-            out = np.zeros(wanted.size + 32, np.uint8)
-            store(picture, name, *memory(out[:-32]), *tables)
-            assert out.tobytes() == wanted.tobytes() + bytes(32)
+def test_repeat_walks_any_leading_axes(rng):
+    values = np.frombuffer(rng.randbytes(4 * 3 * 3 * 5 * 7), np.uint8).reshape(4, 3, 3, 5, 7)[::2, ::-1]
+    out = np.zeros(values.shape, np.float32)
+    repeats = [
+        ("repeat", len(values[(0,) * axis]), values.strides[axis], out.strides[axis]) for axis in (0, 1)
+    ]
+    scaling = "scale_bytes", *array_arguments(out[0, 0]), 255, True
+    core.run(((*repeats, ("array", *array_arguments(values[0, 0])), scaling),))
+    assert np.array_equal(out, values / np.float32(255))
 
 
 @pytest.mark.parametrize(("mode", "pixel_size"), [("L", 1), ("RGB", 3), ("RGB", 4)])
@@ -153,26 +170,13 @@ def test_decode_into(rng, mode, pixel_size):
     for _ in range(60):
         image = random_pair(rng)[1].convert(rng.choice((mode, "L")))
         data = encode(image, subsampling=rng.randrange(3) if image.mode == "RGB" else 0)
-        out = np.empty((image.height, image.width, pixel_size), np.uint8)
+        out = np.empty((image.height, image.width, pixel_size), np.uint8).transpose(2, 0, 1)
         read = "decode", data, 1 if mode == "L" else 4, 1, True, 0, 0, *image.size
-        name = "store_interleaved" if pixel_size == 3 else "store_pixels"
-        assert core.run(((read, (name, *memory(out))),))[0] == [[]]
+        assert core.run(((read, ("store", *array_arguments(out), -1)),))[0] == [[]]
         expected = Image.open(io.BytesIO(data)).convert("RGBA" if pixel_size == 4 else mode)
-        assert out.tobytes() == expected.tobytes()
+        assert out.transpose(1, 2, 0).tobytes() == expected.tobytes()
         with pytest.raises(ValueError, match="does not fit"):
-            core.run(((read, (name, out.ctypes.data, out.nbytes - 1)),))
-
-
-def test_an_allocated_image_is_an_ordinary_writable_one(rng):
-    picture, expected = random_pair(rng, depth=4)
-    pixels, rows = pillow_memory.allocate("RGB", picture.size)
-    store(picture, "store_pixels", *rows)
-    image = expected._new(pixels)
-    assert not image.readonly and image.convert("RGBA") == expected.convert("RGBA")
-    for each in image, expected:
-        ImageDraw.Draw(each).line((0, 0, 9, 9), "red")
-        each.load()[0, 0] = 1, 2, 3
-    assert image.im is pixels and image == expected
+            core.run(((read, ("store", *array_arguments(out[:, 1:]), -1)),))
 
 
 def test_check_scan_accepts_whole_files(rng):

@@ -6,8 +6,7 @@ import struct
 
 import pytest
 from PIL import Image
-
-from torchvision_npu.sources.pixels import picture_from
+from support import picture_from
 
 
 def decoded(data, *region):

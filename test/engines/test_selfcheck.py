@@ -4,7 +4,7 @@ from support import DOG, compare, load
 from torchvision.transforms import functional as F
 
 from torchvision_npu.engines.host import selfcheck
-from torchvision_npu.records import program
+from torchvision_npu.records import geometry
 
 
 def test_every_kernel_agrees_with_this_pillow():
@@ -12,7 +12,7 @@ def test_every_kernel_agrees_with_this_pillow():
 
 
 def test_a_differing_kernel_costs_speed_and_not_fidelity(monkeypatch):
-    monkeypatch.setattr(program, "_PILLOW_ORDERS_PASSES", not program._PILLOW_ORDERS_PASSES)
+    monkeypatch.setattr(geometry, "_PILLOW_ORDERS_PASSES", not geometry._PILLOW_ORDERS_PASSES)
     selfcheck.withdrawn.cache_clear()
     try:
         profile = compare(lambda: F.resize(load(DOG.read_bytes()), [50, 400]), ["decode"], declines=True)

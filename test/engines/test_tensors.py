@@ -21,7 +21,7 @@ from torchvision_npu import settings
 from torchvision_npu.engines.host import selfcheck
 from torchvision_npu.engines.host.tensor import decoder as tensor_decoder
 from torchvision_npu.engines.host.tensor import kernels as tensor_kernels
-from torchvision_npu.engines.host.tensor import resize as tensor_resize
+from torchvision_npu.engines.host.tensor import roundings
 
 pytestmark = [pytest.mark.usefixtures("npu"), pytest.mark.filterwarnings("ignore::DeprecationWarning")]
 MODES = InterpolationMode.BILINEAR, InterpolationMode.BICUBIC, InterpolationMode.NEAREST
@@ -182,13 +182,49 @@ def test_normalize():
         assert runs_on_host(lambda: api.normalize(tensor.clone(), mean, std, True), "normalize")
 
 
+@pytest.mark.parametrize("api", [v1, v2])
+@pytest.mark.parametrize("mean", [[[[0.1]], [[0.2]], [[0.3]]], ([0.1], [0.2], [0.3]), [[0.1, 0.2]], [{}]])
+def test_nested_statistics_get_stocks_result_or_error(api, mean):
+    compose = torchvision.transforms.Compose([v1.to_tensor, torchvision.transforms.Normalize(mean, [0.5])])
+    assert not runs_on_host(lambda: api.normalize(torch.ones(3, 9, 9), mean, [0.5]), "normalize")
+    compose.transforms[0] = torchvision.transforms.ToTensor()
+    assert not runs_on_host(lambda: compose(noise(9, 9)), "normalize")
+
+
+LEADING_AXES = {
+    "a batch of clips": lambda clips: clips,
+    "one clip": lambda clips: clips[0][None],
+    "one frame each": lambda clips: clips[:, 0][:, None],
+    "one frame": lambda clips: clips[0, 0][None, None],
+    "some frames": lambda clips: clips[:, 1:3],
+    "every other frame": lambda clips: clips[:, ::2],
+    "a crop": lambda clips: clips[..., 2:, 1:],
+    "six axes": lambda clips: clips.unflatten(1, (2, 2)),
+}
+
+
+@pytest.mark.parametrize("view", LEADING_AXES.values(), ids=LEADING_AXES)
+@pytest.mark.parametrize("is_planar", [True, False])
+def test_any_leading_axes(view, is_planar):
+    clips = torch.from_numpy(np.array(noise(21, 3 * 4 * 18))).view(3, 4, 18, 21, 3).permute(0, 1, 4, 2, 3)
+    clips = clips.contiguous() if is_planar else clips
+    pixels, values = view(clips), view(clips / 255)
+    for mode in MODES:
+        assert runs_on_host(lambda: v2.resize(pixels, [9, 31], mode, antialias=True), "resize")
+    assert not runs_on_host(lambda: v1.resize(pixels, [9, 31], antialias=True), "resize")  # it raises
+    assert runs_on_host(lambda: v2.to_dtype(pixels, scale=True), "to_dtype")
+    for api in v1, v2:
+        assert runs_on_host(lambda: api.normalize(values, [0.1, 0.2, 0.3], [0.5, 0.6, 0.7]), "normalize")
+    for name in ADJUSTMENTS:
+        assert runs_on_host(lambda: getattr(v2, name)(pixels, 0.3), name)
+
+
 ODD_TENSORS = {
     "one row": lambda x: x[:, :1],
     "transposed": lambda x: x.transpose(1, 2),
     "every other column": lambda x: x[..., ::2],
     "expanded": lambda x: x[:1].expand(3, -1, -1),
     "expanded batch": lambda x: x.expand(2, -1, -1, -1),
-    "five axes": lambda x: x[None, None],
     "empty": lambda x: x[:, :0],
     "two axes": lambda x: x[0],
     "int16": lambda x: x.short(),
@@ -236,7 +272,7 @@ def unchecked():
     caches = (
         tensor_kernels._plan,
         tensor_kernels._plan_for,
-        tensor_resize.arithmetics,
+        roundings.of_resize,
         tensor_decoder._agreeing_kinds,
     )
     for cache in caches:

@@ -1,12 +1,14 @@
 """Datasets: their classes, their loaders, and the backend that each keeps."""
 
+import functools
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 import torchvision
-from PIL import Image
-from support import DATA, DOG, BackendProbe, assert_same, compare, python, stock
+from PIL import Image, ImageOps
+from support import DATA, DOG, BackendProbe, assert_same, compare, encode, noise, python, stock
 from torch.utils.data import DataLoader, Dataset
 from torchvision import datasets
 from torchvision import transforms as T
@@ -158,3 +160,43 @@ def test_default_loader_gives_images_in_a_datasets_own_threads(workers):
         assert Pairs()[0] == [True, True]
         assert list(DataLoader(Pairs(), None, num_workers=workers)) == [[True, True]] * 2
         assert pool.submit(folder.default_loader, paths[0]).result().shape[:2] == (1, 3)
+
+
+def _upright(original):
+    return lambda *args, **kwargs: ImageOps.exif_transpose(original(*args, **kwargs))
+
+
+def _inverting(original):
+    return functools.wraps(original)(lambda *args, **kwargs: ImageOps.invert(original(*args, **kwargs)))
+
+
+def _naming(original):
+    def named(file, *args, **kwargs):
+        image = original(file, *args, **kwargs)
+        image.info["name"] = getattr(file, "name", None)
+        return image
+
+    return named
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "wrap"),
+    [
+        (Image, "open", _upright),
+        (Image, "open", _inverting),
+        (Image, "open", _naming),
+        (Image, "open", lambda original: functools.partial(_upright(original))),
+        (Image.Image, "convert", _inverting),
+    ],
+)
+def test_a_scripts_wrapper_around_pillow_gets_the_whole_file(tmp_path, owner, name, wrap):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    (tmp_path / "a").mkdir()
+    (tmp_path / "a" / "turned.jpg").write_bytes(encode(noise(64, 48), exif=exif))
+
+    def job():
+        with mock.patch.object(owner, name, wrap(getattr(owner, name))):
+            return ImageFolder(tmp_path)[0][0]
+
+    compare(job, ["decode"])

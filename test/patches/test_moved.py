@@ -9,10 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from PIL import Image
 from support import ROOT
-
-ALLOCATOR, OTHER_ALLOCATOR = ("new_block", "map_buffer")[:: 1 if hasattr(Image, "fromarrow") else -1]
 
 
 def _cases(names_by_scope):
@@ -45,8 +42,8 @@ WARNED_OF = _cases(
             _deform_conv2d_backward,_ps_roi_align_backward,_ps_roi_pool_backward,_roi_pool_backward""",
         "PIL.PngImagePlugin": "_PngImageFile__idat",
         "PIL.WebPImagePlugin": "_WebPImageFile__loaded _decoder",
-        "PIL": f"""_exclusive_fp _im _new _open applist core decoderconfig decodermaxblock fill filterargs fp
-            tile {ALLOCATOR}""",
+        "PIL": """_border _exclusive_fp _im _new _open applist core decoderconfig decodermaxblock filterargs fp
+            map_buffer new_block tile""",
     }
 )
 # The package does without these, in the releases that lack them too.
@@ -55,7 +52,7 @@ OPTIONAL = _cases(
         "torch": """_destroy _is_in_bad_fork _set_throw_on_mutable_data_ptr _storage_Use_Count
             _swap_tensor_impl _use_count""",
         "torchvision": "_image_backend _loader _video_opt",
-        "PIL": f"get_alignment {OTHER_ALLOCATOR}",
+        "PIL": "get_alignment",
     }
 )
 IN_SOME_RELEASES = """_destroy _get_params _im _in_order _set_throw_on_mutable_data_ptr _storage_Use_Count
@@ -73,7 +70,7 @@ NOT_MOVED = {
     "only looked for in sys.modules": "_dynamo",
     "the start of the global hooks' names, which end as a module's own do": "_global",
     "the end of the operators' names above": "_backward",
-    "renaming them would rename Pillow's public functions too": "alpha_composite new",
+    "renaming them would rename Pillow's public functions too": "new",
     "moved in test/sources/test_decoders.py": "_decode_jpeg _decode_png _image_decoders",
     "torch is nothing without it, and each name in it is moved": "_C",
     "only the package's own operators use it, which have no stock code": "_AutoDispatchBelowAutograd",

@@ -81,7 +81,7 @@ def test_every_way_to_open_one(tmp_path, kind):
             }
         )
     assert decodes(profile)[0] and not decodes(profile)[1]
-    assert KINDS[kind][0] == "P" or all(story.deferred[-1] for story in stories.values())
+    assert KINDS[kind][0] == "P" or all(trace.deferred[-1] for trace in stories.values())
 
 
 @pytest.mark.parametrize("kind", ["PNG RGBA", "PNG LA", "PNG with a clear entry", "progressive", "WebP"])

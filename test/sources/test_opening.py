@@ -36,14 +36,14 @@ class Story:
     """Opens a file and makes calls on the image. Keeps what each showed, and then every image's pixels."""
 
     def __init__(self, file, *calls):
-        self.images, self.trace = [], []
+        self.images, self.events = [], []
         self._note(lambda: Image.open(file), file)
         image = self.images[0] if self.images else None
         self.own_file = getattr(image, "fp", None)
         for call in calls if image else ():
             self._note(lambda call=call: CALLS.get(call, call)(image), file, self.own_file)
         self.deferred = [is_deferred(image) for image in self.images]
-        self.trace += [outcome(lambda image=image: pixels(image), tuple) for image in self.images]
+        self.events += [outcome(lambda image=image: pixels(image), tuple) for image in self.images]
         for stream in file, self.own_file:
             if isinstance(stream, io.IOBase):
                 stream.close()
@@ -53,19 +53,19 @@ class Story:
             self.images += [result] if isinstance(result, Image.Image) else []
             return seen(result)
 
-        self.trace.append((outcome(call, describe), seen(self.images), seen(files)))
+        self.events.append((outcome(call, describe), seen(self.images), seen(files)))
 
 
-def told_alike(tell):
-    """`tell` gives stories by name. Returns ours."""
-    ours, stock = on_both(tell)
+def told_alike(run):
+    """`run` gives traces by name. Returns ours."""
+    ours, stock = on_both(run)
     for name in stock:
-        assert ours[name].trace == stock[name].trace, name
+        assert ours[name].events == stock[name].events, name
     return ours
 
 
-def errors(story):
-    return [entry[0][0][1] for entry in story.trace if entry[0][0][0] == "raised"]
+def errors(trace):
+    return [entry[0][0][1] for entry in trace.events if entry[0][0][0] == "raised"]
 
 
 @pytest.mark.parametrize("opener", OPENERS)
@@ -82,23 +82,21 @@ def errors(story):
     ids=", ".join,
 )
 def test_a_whole_file_stays_deferred(folder, opener, calls):
-    stories = told_alike(
-        lambda: {kind: Story(OPENERS[opener](folder / kind), *calls) for kind in all_files()}
-    )
+    traces = told_alike(lambda: {kind: Story(OPENERS[opener](folder / kind), *calls) for kind in all_files()})
     for kind in deferred_files():
         if not (kind == "turned" and "in place" in calls[-1]):  # Pillow reads `im` to move it across
-            assert all(stories[kind].deferred), kind
+            assert all(traces[kind].deferred), kind
     for kind in "progressive", "PNG RGB", "PNG L":
-        assert all(stories[kind].deferred), kind
+        assert all(traces[kind].deferred), kind
     for kind in "CMYK", "cut short", "no end marker":
-        assert not any(stories[kind].deferred), kind
+        assert not any(traces[kind].deferred), kind
 
 
 @pytest.mark.parametrize("opener", ["str", "file"])
 @pytest.mark.parametrize("first", CALLS)
 def test_any_two_calls_behave_as_stocks(folder, opener, first):
     kinds = "turned", "gray", "MPO", "cut short", "bad EXIF"
-    stories = told_alike(
+    traces = told_alike(
         lambda: {
             (kind, second): Story(OPENERS[opener](folder / kind), first, second)
             for kind in kinds
@@ -106,15 +104,15 @@ def test_any_two_calls_behave_as_stocks(folder, opener, first):
         }
     )
     if first in ("load", "convert", "getexif", "exif_transpose", "crop"):
-        assert all(stories["turned", "convert"].deferred)
+        assert all(traces["turned", "convert"].deferred)
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_every_orientation_is_undone_without_decoding(orientation):
     data = turned(picture(40, 27), orientation)
-    story = told_alike(lambda: {0: Story(io.BytesIO(data), "exif_transpose")})[0]
-    upright = story.images[1]
-    assert story.deferred == [True, True]
+    trace = told_alike(lambda: {0: Story(io.BytesIO(data), "exif_transpose")})[0]
+    upright = trace.images[1]
+    assert trace.deferred == [True, True]
     assert upright.size == ((27, 40) if orientation > 4 else (40, 27))
     assert upright.getexif().get(ORIENTATION, 1) == 1
 
@@ -133,14 +131,14 @@ def test_the_file_is_left_where_stock_leaves_it():
     pictures = [small, DOG.read_bytes(), encode(noise(300, 300), quality=100, subsampling=0)]
     pictures += [_padded_to(small, blocks * block + beyond) for blocks in (1, 2) for beyond in range(-2, 4)]
 
-    def tell():
+    def run():
         return {
             (len(data), trailer): Story(io.BytesIO(data + bytes(trailer)), "load")
             for data in pictures
             for trailer in (0, 1, 10 * block)
         }
 
-    assert all(story.deferred == [True] for story in told_alike(tell).values())
+    assert all(trace.deferred == [True] for trace in told_alike(run).values())
 
 
 class _Trickling(io.BytesIO):
@@ -168,9 +166,9 @@ class _Bare:
 
 @pytest.mark.parametrize("stream", [_Trickling, _Failing, _Bare])
 def test_unusual_streams(stream):
-    story = told_alike(lambda: {0: Story(stream(deferred_files()["4:4:4"]), "load", "convert")})[0]
-    assert all(story.deferred) == (stream is _Bare)
-    assert bool(errors(story)) == (stream is _Failing)
+    trace = told_alike(lambda: {0: Story(stream(deferred_files()["4:4:4"]), "load", "convert")})[0]
+    assert all(trace.deferred) == (stream is _Bare)
+    assert bool(errors(trace)) == (stream is _Failing)
 
 
 @pytest.mark.parametrize("opener", ["str", "unbuffered file"])
@@ -185,23 +183,23 @@ def test_a_file_may_change_after_it_is_opened(tmp_path, opener, loads_first, cha
     def alter(image):
         path.unlink() if change == "deleted" else path.write_bytes(contents[change])
 
-    def tell():
+    def run():
         path.write_bytes(contents["4:2:0"])
         return {0: Story(OPENERS[opener](path), *["load"] * loads_first, alter, "convert")}
 
-    story = told_alike(tell)[0]
-    assert story.deferred == [True, True] or not loads_first
+    trace = told_alike(run)[0]
+    assert trace.deferred == [True, True] or not loads_first
 
 
 @pytest.mark.parametrize("loads_first", [False, True])
 def test_the_script_may_close_or_reuse_its_file(loads_first):
-    def tell():
+    def run():
         files = [io.BytesIO(deferred_files()["4:2:0"]) for _ in range(2)]
         changes = lambda _: files[0].close(), lambda _: (files[1].seek(700), files[1].write(bytes(99)))
         return {n: Story(files[n], *["load"] * loads_first, changes[n], "convert") for n in range(2)}
 
-    stories = told_alike(tell)
-    assert errors(stories[0]) == ([] if loads_first else [ValueError])
+    traces = told_alike(run)
+    assert errors(traces[0]) == ([] if loads_first else [ValueError])
 
 
 @pytest.mark.parametrize("at_load", [False, True])
@@ -210,14 +208,14 @@ def test_load_truncated_images_counts_at_load(monkeypatch, at_load, afterwards):
     def allow(value):
         return lambda _: monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", value)
 
-    stories = told_alike(
+    traces = told_alike(
         lambda: {
             kind: Story(io.BytesIO(data), allow(at_load), "load", allow(afterwards), "convert")
             for kind, data in all_files().items()
         }
     )
-    assert bool(errors(stories["cut short"])) != at_load
-    assert stories["4:2:0"].deferred == [True, True]
+    assert bool(errors(traces["cut short"])) != at_load
+    assert traces["4:2:0"].deferred == [True, True]
 
 
 @pytest.mark.parametrize("limit", [None, 1665, 1664, 833, 832, 20])
@@ -226,38 +224,38 @@ def test_max_image_pixels_warns_and_refuses_where_stock_does(monkeypatch, limit,
     def lower(image=None):
         monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", limit)
 
-    def tell():
+    def run():
         monkeypatch.undo()
         if is_set_first:
             lower()
         calls = lower, "load", "crop", "convert", lambda image: ImageOps.fit(image, (50, 50))
-        story = Story(io.BytesIO(deferred_files()["4:2:0"]), *calls)
+        trace = Story(io.BytesIO(deferred_files()["4:2:0"]), *calls)
         monkeypatch.undo()
-        return {0: story}
+        return {0: trace}
 
     told_alike(lambda: {0: Story(io.BytesIO(deferred_files()["4:2:0"]), "load")})  # the engine's self-check
-    story = told_alike(tell)[0]
-    assert all(story.deferred)
-    assert bool(story.images) == (not is_set_first or limit not in (832, 20))
+    trace = told_alike(run)[0]
+    assert all(trace.deferred)
+    assert bool(trace.images) == (not is_set_first or limit not in (832, 20))
 
 
 def test_a_wrong_argument_is_refused_as_by_stock():
     large = encode(picture(200, 200))
     files = large[:-400], encode(picture(200, 200), "PNG"), deferred_files()["gray"]
     calls = lambda image: image.resize((99, 99), 77), lambda image: image.rotate(9, fillcolor=(np.int64(1),))
-    stories = told_alike(lambda: {data: Story(io.BytesIO(data), *calls) for data in files})
-    assert all(errors(story)[:2] == [ValueError, TypeError] for story in stories.values())
+    traces = told_alike(lambda: {data: Story(io.BytesIO(data), *calls) for data in files})
+    assert all(errors(trace)[:2] == [ValueError, TypeError] for trace in traces.values())
 
 
 def test_a_warning_made_an_error_raises_at_the_same_call():
-    def tell():
+    def run():
         with warnings.catch_warnings():
             warnings.simplefilter("error")
             with pytest.raises(UserWarning, match="Corrupt EXIF") as caught:
                 ImageOps.exif_transpose(Image.open(io.BytesIO(other_files()["bad EXIF"])))
         return [entry.name for entry in caught.traceback]
 
-    ours, stock = on_both(tell)
+    ours, stock = on_both(run)
     assert ours == stock
 
 
@@ -272,16 +270,16 @@ def test_damage_anywhere_shows_at_the_same_call():
         frame = data.find(b"\xff\xc0")
         if not (data[frame + 5] or data[frame + 7]):  # or the picture has become large
             files.append(bytes(data))
-    stories = told_alike(lambda: {data: Story(io.BytesIO(data), "load", "crop") for data in files}).values()
-    assert sum(any(story.deferred) for story in stories) > 200
-    assert sum(bool(errors(story)) for story in stories) > 20
+    traces = told_alike(lambda: {data: Story(io.BytesIO(data), "load", "crop") for data in files}).values()
+    assert sum(any(trace.deferred) for trace in traces) > 200
+    assert sum(bool(errors(trace)) for trace in traces) > 20
 
 
 @pytest.mark.skipif(not SHARED, reason="needs TORCHVISION_NPU_TEST_SHARED")
 def test_conformance_files():
     paths = sorted((SHARED / "odd-files").glob("*/*"))
-    stories = told_alike(lambda: {path: Story(path, "load", "convert", "crop") for path in paths})
-    assert sum(any(story.deferred) for story in stories.values()) > 20
+    traces = told_alike(lambda: {path: Story(path, "load", "convert", "crop") for path in paths})
+    assert sum(any(trace.deferred) for trace in traces.values()) > 20
 
 
 def test_reading_only_the_header_reads_nothing_more(npu):

@@ -36,6 +36,31 @@ class _Data(property):
         self.__name__ = "data"
 
 
+def _constructor(name: str) -> Callable[[Any], Any]:
+    """torch gives a subclass only to the alias of an ordinary tensor."""
+
+    def make(original: Any) -> Any:
+        stock = original.__func__ if original else getattr(torch.Tensor, name)
+
+        @functools.wraps(stock)
+        def construct(*args: Any, **kwargs: Any) -> Any:
+            return stock(*map(computed, args), **{key: computed(value) for key, value in kwargs.items()})
+
+        return staticmethod(construct)
+
+    return make
+
+
+def _as_subclass(original: Any) -> Any:
+    stock = original or torch.Tensor.as_subclass
+
+    @functools.wraps(stock)
+    def as_subclass(self: Any, cls: Any) -> Any:
+        return stock(self if type(self) is torch.Tensor else computed(self), cls)
+
+    return as_subclass
+
+
 def _wrap(original: Any) -> Any:
     """Stock code would cast real data to the deferred class."""
 
@@ -62,6 +87,10 @@ GUARDS = Group(
         Patch("torch.to_dlpack", _to_dlpack("torch"), _PURPOSE),
         Patch("torch.utils.dlpack.to_dlpack", _to_dlpack("torch.utils.dlpack"), _PURPOSE),
         Patch("torch.Tensor.data", _Data, _PURPOSE, is_addition=True),
+        Patch("torch.Tensor.__new__", _constructor("__new__"), _PURPOSE, is_addition=True),
+        Patch("torch.Tensor._make_subclass", _constructor("_make_subclass"), _PURPOSE, is_addition=True),
+        Patch("torch.Tensor.as_subclass", _as_subclass, _PURPOSE, is_addition=True),
+        Patch("torch.nn.Parameter.__new__", _constructor("__new__"), _PURPOSE),
         Patch("torchvision.tv_tensors.wrap", _wrap, "Wraps like an `Image` when given a deferred one"),
     ],
     needs=(
