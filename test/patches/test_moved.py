@@ -34,9 +34,9 @@ WARNED_OF = _cases(
             _MultiProcessingDataLoaderIter _collate_fn _get_data _in_order _iterator _next_data _next_index
             _num_workers _pin_memory _prefetch_factor _process_data _rcvd_idx _send_idx _task_info
             _try_get_data _utils collate default_collate_fn_map fetch""",
-        "torchvision": """_KERNEL_REGISTRY _RandomApplyTransform _augmentation_space
-            _compute_affine_output_size _compute_resized_output_size _functional_pil _functional_tensor
-            _get_inverse_affine_matrix _get_params _get_perspective_coeffs _log_ratio _transform""",
+        "torchvision": """_KERNEL_REGISTRY _augmentation_space _compute_affine_output_size
+            _compute_resized_output_size _functional_pil _functional_tensor _get_inverse_affine_matrix
+            _get_perspective_coeffs""",
         "torchvision.transforms.v2": "_utils",
         "torchvision.io": """ImageReadMode decode_jpeg encode_jpeg write_file write_jpeg
             ImageReadMode,decode_image,decode_jpeg,encode_jpeg,read_file,read_image,write_file,write_jpeg""",
@@ -58,7 +58,7 @@ OPTIONAL = _cases(
         "PIL": f"get_alignment {OTHER_ALLOCATOR}",
     }
 )
-IN_SOME_RELEASES = """_destroy _get_params _im _in_order _set_throw_on_mutable_data_ptr _storage_Use_Count
+IN_SOME_RELEASES = """_destroy _im _in_order _set_throw_on_mutable_data_ptr _storage_Use_Count
     _swap_tensor_impl _use_count _video_opt new_block"""
 NOT_MOVED = {
     "moved in test/cache": "_PngImageFile__idat _WebPImageFile__loaded",
@@ -167,7 +167,7 @@ def test_with_nothing_moved_all_applies(after_moving):
 @pytest.mark.parametrize(("scope", "name"), WARNED_OF)
 def test_one_warning_names_what_has_moved(after_moving, scope, name):
     (warning,) = after_moving(scope, name)["warnings"]
-    names = name.replace(",", "|").replace("_get_params", "make_params")  # which later releases call it
+    names = name.replace(",", "|")
     assert re.search(rf"could not find .*\b({names})\b", warning)
 
 

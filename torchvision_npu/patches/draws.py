@@ -13,21 +13,16 @@ import threading
 import zlib
 from array import array
 from functools import lru_cache
-from operator import attrgetter, itemgetter
-from types import FunctionType, SimpleNamespace
-from typing import Any, Callable
+from types import FunctionType
+from typing import Any
 
 import torch
-from torchvision.transforms import v2
 
-from .. import settings
 from . import tensors
-from .mechanics import Patch, intercepting, require_used
 
 # Of the functions that get it, in torchvision 0.16 to 0.29. Another version might use its draws as tensors.
 _KNOWN_FINGERPRINTS = """00f6bfbd 14b521d1 1b2a765e 23ef1920 24442135 304011fb 3dde6e65
-    4bb2c8bd 9d5bab81 9fdfc229 a7abd1a0 c5e77ea2 cd554be9 dd691db7
-    e9b22477 f0d64016 f885667b""".split()  # noqa: SIM905
+    4bb2c8bd 9d5bab81 c5e77ea2 dd691db7 e9b22477 f0d64016 f885667b""".split()  # noqa: SIM905
 
 
 def fingerprint(function: FunctionType) -> int | None:
@@ -71,11 +66,6 @@ class _Real(float):
         if type(other) is not float:
             return torch.tensor([self.item()]) < other
         return self.item() < array("f", (other,))[0]
-
-    def __ge__(self, other: Any) -> Any:
-        if type(other) is not float:
-            return torch.tensor([self.item()]) >= other
-        return self.item() >= array("f", (other,))[0]
 
 
 @lru_cache(maxsize=64, typed=True)
@@ -123,7 +113,6 @@ class _ScalarTorch:
 
 
 REPLACED = "tensor", "log", "empty", "rand", "exp", "randint", "randperm"
-_replaced = attrgetter(*REPLACED)
 _SCALAR_TORCH = _ScalarTorch()
 
 
@@ -147,50 +136,4 @@ def torch_is_plain() -> bool:
     )
 
 
-def _with_scalar_draws(adapt: Callable[[Any], Any] | None = None) -> Callable[[Any], Any]:
-    """`adapt` gives what the shortcut takes in place of the first argument."""
-
-    def make(stock: Any) -> Any:
-        if adapt is _with_plain_ratios:
-            require_used(v2.RandomResizedCrop, "_log_ratio")
-        if not (shortcut := with_scalar_torch(stock)):
-            return stock
-        namespace = stock.__globals__
-        # Tests mock `torch.rand`, and scripts replace a module's helpers. Only the original would notice.
-        used = itemgetter(*(name for name in stock.__code__.co_names if name in namespace))
-        expected = used(namespace), _replaced(torch._C._VariableFunctions)
-
-        def handle(original: Any, first: Any, *args: Any, **kwargs: Any) -> Any:
-            if (
-                settings.backend() == "npu"
-                and (used(namespace), _replaced(torch)) == expected
-                and torch_is_plain()
-            ):
-                return shortcut(adapt(first) if adapt else first, *args, **kwargs)
-            return original(first, *args, **kwargs)
-
-        return intercepting(handle)(stock)
-
-    return make
-
-
-def _with_plain_ratios(crop: Any) -> Any:
-    if type(crop._log_ratio) is not torch.Tensor:
-        return crop
-    return SimpleNamespace(scale=crop.scale, ratio=crop.ratio, _log_ratio=crop._log_ratio.tolist())
-
-
-_V2 = "torchvision.transforms.v2"
-_MAKE_PARAMS = "_get_params" if "_get_params" in vars(v2.RandomResizedCrop) else "make_params"
-NEEDS = (
-    *tensors.NEEDS,
-    *(f"torch._C.{name}" for name in ("_VariableFunctions", "_are_functorch_transforms_active")),
-)
-
-PATCHES = [
-    Patch(path, _with_scalar_draws(adapt), "Makes the same random draws with fewer tensors", needs=NEEDS)
-    for path, adapt in (
-        (f"{_V2}.RandomResizedCrop.{_MAKE_PARAMS}", _with_plain_ratios),
-        (f"{_V2}._transform._RandomApplyTransform.forward", None),
-    )
-]
+NEEDS = (*tensors.NEEDS, "torch._C._are_functorch_transforms_active")

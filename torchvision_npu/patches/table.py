@@ -15,7 +15,6 @@ from . import (
     dataloader,
     datasets,
     decoding,
-    draws,
     files,
     functionals,
     io,
@@ -81,7 +80,6 @@ ON_FIRST_USE: list[PatchOrGroup] = [
     files.PATCHES,
     tensor_guards.GUARDS,
     compose.PATCH,
-    *draws.PATCHES,
     *decoding.PATCHES,
 ]
 
