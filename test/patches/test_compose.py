@@ -1,11 +1,14 @@
 """A `Compose` of stock's classes is one call, and whatever a script does to its parts still counts."""
 
 import contextlib
+import inspect
 import io
 import random
 import sys
 import warnings
+from dataclasses import dataclass
 from functools import partial, wraps
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -118,6 +121,14 @@ def on_images(module, inputs, output):
     return upside_down(output) if isinstance(module, T.RandomResizedCrop) else None
 
 
+@dataclass
+class Always:
+    value: float
+
+    def __call__(self, *size):
+        return torch.full(size, self.value)
+
+
 EDITS = {
     "hook": lambda steps: steps[0].register_forward_hook(on_images),
     "pre-hook": lambda steps: steps[1].register_forward_pre_hook(lambda _, given: upside_down(*given)),
@@ -129,6 +140,23 @@ EDITS = {
     "attribute": lambda steps: mock.patch.object(steps[1], "p", 0),
     "functional": lambda steps: mock.patch.object(F, "hflip", upside_down),
     "torch.rand": lambda steps: mock.patch("torch.rand", return_value=torch.ones(1)),
+    "torch's other function": lambda steps: mock.patch("torch.rand", torch.ones),
+    "a partial": lambda steps: mock.patch("torch.rand", partial(torch.ones, dtype=torch.float32)),
+    "an unhashable callable": lambda steps: mock.patch("torch.rand", Always(2.0)),
+    "a tensor's method": lambda steps: mock.patch.object(
+        torch.Tensor, "uniform_", lambda x, *_: x.fill_(0.2) + 0
+    ),
+    "another functional": lambda steps: mock.patch.object(F, "hflip", F.vflip),
+    "another kernel": lambda steps: mock.patch.object(F.F_pil, "hflip", F.F_pil.vflip),
+    "another module": lambda steps: mock.patch.object(
+        T.transforms, "F", SimpleNamespace(**{**vars(F), "hflip": F.vflip})
+    ),
+    "class's _call_impl": lambda steps: mock.patch.object(
+        T.RandomHorizontalFlip, "_call_impl", lambda _, x: x
+    ),
+    "another's forward": lambda steps: mock.patch.object(
+        steps[1], "forward", T.RandomHorizontalFlip(0).forward
+    ),
     "list": lambda steps: steps.insert(1, upside_down) or contextlib.nullcontext(),
 }
 
@@ -145,6 +173,81 @@ def test_a_later_edit_counts(edit):
         return after
 
     compare(job, ["decode", "resize"])
+    assert not calls_module(lambda: crop_and_flip()(opened())), "it is one call again once the edit is gone"
+
+
+EARLY_EDITS = {
+    "torch.rand": (torch, "rand", torch.ones),
+    "the same name in another module": (F, "resize", v2.functional.resize),
+    "functional": (F, "hflip", F.vflip),
+    "kernel": (F.F_pil, "hflip", inspect.unwrap(F.F_pil.vflip)),
+    "forward": (T.RandomHorizontalFlip, "forward", T.RandomVerticalFlip.forward),
+    "Module's call": (torch.nn.Module, "__call__", lambda self, x: upside_down(self._call_impl(x))),
+    "class": (T.transforms, "RandomHorizontalFlip", partial(T.RandomHorizontalFlip, 0)),
+}
+
+
+@pytest.mark.parametrize("edit", EARLY_EDITS)
+def test_an_edit_from_before_the_patches_counts(edit):
+    transform = crop_and_flip()
+    torchvision_npu.unpatch()
+    with mock.patch.object(*EARLY_EDITS[edit]):
+        try:
+            compare(lambda: transform(opened()), ["decode"])
+            assert calls_module(lambda: transform(opened()))
+        finally:
+            torchvision_npu.unpatch()
+
+
+@pytest.mark.parametrize("owner", [T.RandomResizedCrop, torch.nn.Module], ids=["class", "base"])
+def test_an_attribute_that_only_the_class_has_is_read(owner, monkeypatch):
+    transform = crop_and_flip()
+    del transform.transforms[0].scale
+    for scale in (0.1, 0.2), (0.8, 0.9):
+        monkeypatch.setattr(owner, "scale", scale, raising=False)
+        compare(lambda: transform(opened()), ["resize"])
+        assert not calls_module(lambda: transform(opened()))
+
+
+@pytest.mark.parametrize(("index", "name", "value"), [(0, "size", (7, 9)), (1, "p", 0)])
+def test_a_property_added_to_the_class_wins_and_is_given_the_transform(index, name, value):
+    def job():
+        transform, readers = crop_and_flip(), []
+        edited = transform.transforms[index]
+        transform(opened())
+        with mock.patch.object(
+            type(edited), name, property(lambda it: readers.append(it) or value), create=True
+        ):
+            result = transform(opened())
+            assert readers == [edited]
+            assert calls_module(lambda: transform(opened())) == (torchvision.get_image_backend() == "PIL")
+        return result
+
+    compare(job, ["resize"])
+
+
+def test_a_missing_attribute_raises_stocks_error():
+    def job():
+        transform = crop_and_flip()
+        del transform.transforms[0].ratio
+        with pytest.raises(AttributeError) as caught:
+            transform(opened())
+        return str(caught.value)
+
+    compare(job)
+
+
+def test_a_transform_that_replaces_a_function_affects_the_next_one():
+    def job():
+        with contextlib.ExitStack() as stack:
+
+            def replacing(image):
+                stack.enter_context(mock.patch.object(F, "hflip", F.vflip))
+                return image
+
+            return T.Compose([T.CenterCrop(20), replacing, T.RandomHorizontalFlip(1)])(opened())
+
+    compare(job, ["crop", "vflip"])
 
 
 def test_a_crop_past_the_pixel_limit_warns(monkeypatch):

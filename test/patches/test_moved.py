@@ -29,7 +29,7 @@ WARNED_OF = _cases(
             _new_shared _qualified_op_name _register_builtin fd_id
             is_functorch_wrapped_tensor shared_cache""",
         "torch.nn": """_backward_hooks _backward_pre_hooks _call_impl _compiled_call_impl _forward_hooks
-            _forward_pre_hooks""",
+            _forward_pre_hooks _wrapped_call_impl""",
         "torch.utils.data": """_BaseDataLoaderIter _IterableDatasetFetcher _MapDatasetFetcher
             _MultiProcessingDataLoaderIter _collate_fn _get_data _in_order _iterator _next_data _next_index
             _num_workers _pin_memory _prefetch_factor _process_data _rcvd_idx _send_idx _task_info
@@ -62,8 +62,7 @@ IN_SOME_RELEASES = """_destroy _im _in_order _set_throw_on_mutable_data_ptr _sto
     _swap_tensor_impl _use_count _video_opt new_block"""
 NOT_MOVED = {
     "moved in test/cache": "_PngImageFile__idat _WebPImageFile__loaded",
-    "Python's own": """_asdict _at_fork_reinit _config _current_frames _fields _getframe _inheriting _make
-        _replace""",
+    "Python's own": "_asdict _at_fork_reinit _config _fields _getframe _inheriting _make _replace",
     "symbols of other libraries": "_ZdaPv _mp4toannexb",
     "supplied by the package": "_check_av_available _swiglu_group_backward",
     "the package's own C module": "_core",

@@ -4,6 +4,7 @@ import inspect
 import pickle
 import sys
 import warnings
+from unittest import mock
 
 import pytest
 import torch
@@ -188,6 +189,22 @@ def test_a_table_of_magnitudes_is_kept_only_while_it_holds(npu):
     with FakeTensorMode():
         shears(augment, 3)
     assert shears(augment, 3).tolist() == pytest.approx([0, 0.15, 0.3])
+
+
+def test_a_table_of_magnitudes_follows_a_replaced_function_and_the_class(npu):
+    augment = T.AugMix()
+
+    def table():
+        return augment._augmentation_space(3, (30, 30))
+
+    kept = table()["Rotate"][0]
+    with mock.patch("torch.linspace", torch.logspace):
+        assert table()["Rotate"][0].equal(torch.logspace(0, 30, 3))
+    with mock.patch.object(T.AugMix, "all_ops", property(lambda _: False), create=True):
+        assert "Color" not in table()
+    with mock.patch.object(T.AugMix, "forward"):
+        assert table()["Rotate"][0] is not kept
+    assert table()["Rotate"][0] is kept and kept.tolist() == [0, 15, 30] and "Color" in table()
 
 
 @pytest.mark.parametrize("on_class", [False, True])

@@ -9,13 +9,21 @@ import torch
 from torchvision.transforms import autoaugment
 
 from .. import settings
-from . import tensors
+from . import originals, tensors
 from .mechanics import Patch, intercepting
 
 _CLASSES = ("AutoAugment", "RandAugment", "TrivialAugmentWide", "AugMix")
+# The table is made with these functions of torch's, and a replaced `forward` might edit it.
+_are_originals = originals.watching(
+    autoaugment,
+    {
+        **{f"torch.{name}": "torch" for name in ("arange", "linspace", "tensor")},
+        **{f"{name}.forward": autoaugment.__name__ for name in _CLASSES},
+    },
+)
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=64, typed=True)
 def _table(original: Any, augment: Any, dtype: torch.dtype, all_ops: Any, *args: Any) -> Any:
     """`dtype` and AugMix's `all_ops` are here for the key: the table depends on them."""
     return original(augment, *args)
@@ -27,6 +35,8 @@ def _is_customised(original: Any, augment: Any) -> bool:
         type(augment).__module__ != autoaugment.__name__
         or original.__globals__ is not vars(autoaugment)
         or getattr(augment._augmentation_space, "__wrapped__", None) is not original
+        or hasattr(type(augment), "all_ops")  # the key has only the instance's own value
+        or not _are_originals()
     )
 
 
@@ -42,7 +52,7 @@ PATCHES = [
         f"{autoaugment.__name__}.{name}._augmentation_space",
         _keeping_table,
         "Keeps its table of magnitudes",
-        needs=tensors.NEEDS,
+        needs=(*tensors.NEEDS, *originals.NEEDS),
     )
     for name in _CLASSES
 ]

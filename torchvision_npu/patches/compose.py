@@ -6,37 +6,36 @@ is hooked, edited or unknown, and a call with unusual arguments, gets a real ima
 
 from __future__ import annotations
 
-from functools import lru_cache
-from operator import attrgetter, itemgetter
-from types import FunctionType, SimpleNamespace
-from typing import Any, Callable
+import math
+from operator import attrgetter
+from types import SimpleNamespace
+from typing import Any, Callable, NamedTuple
 
 import torch
 from PIL import Image
+from torch.nn import Module
 from torchvision.transforms import InterpolationMode, transforms
 from torchvision.transforms import functional as F
 
 from .. import settings
 from ..deferred import fetch
-from ..deferred.image import SLOT, deferred_pixels, derived
+from ..deferred.image import SLOT, begin_use, deferred_pixels, derived
 from ..deferred.pixels import FILTER_NAMES, UNUSUAL, DeferredPixels
 from ..deferred.tensor import from_image
 from ..records import Declined, steps
 from ..records.steps import Size, Steps
-from . import arguments, draws, functionals, images  # noqa: F401  (`functionals` fills `images.TRANSLATORS`)
+from . import arguments, draws, functionals, images, originals  # noqa: F401  (`functionals` fills TRANSLATORS)
 from .mechanics import Patch, is_compiling, is_from_script, require_attributes, standing_in
 
-_METHODS = "forward", "get_params", "__call__"
 _CLASSES = """CenterCrop ColorJitter Normalize PILToTensor RandomCrop RandomHorizontalFlip RandomResizedCrop
     RandomVerticalFlip Resize ToTensor""".split()  # noqa: SIM905
 _HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
 _GLOBAL_HOOKS = [f"_global{name}" for name in _HOOKS]
-_OVERRIDES = frozenset(("forward", "get_params", "_compiled_call_impl", "_call_impl"))
+_OVERRIDES = "forward", "get_params", "_call_impl"
 _NO_HOOKS: Any = ({},) * len(_HOOKS)
-_HOST_LIBRARIES = "PIL", "torch", "torch_npu", "torchvision", "torchvision_npu"
 _TO_FLOATS = (steps.ToTensor(torch.float32),)
 
-_own_hooks, _global_hooks = itemgetter(*_HOOKS), attrgetter(*_GLOBAL_HOOKS)
+_own_hooks, _global_hooks = attrgetter(*_HOOKS), attrgetter(*_GLOBAL_HOOKS)
 
 
 class _Bare:
@@ -50,7 +49,7 @@ class _Bare:
 
 
 def _bare(value: Any) -> _Bare | None:
-    """A large ordinary image is left to the functionals, which copy only what they need of it."""
+    """Gives None for a large ordinary image, since the functionals copy only what they need of one."""
     if type(value) is _Bare:
         return value if value.tensor_steps is None else None
     if type(value) is not Image.Image or value.mode != "RGB" or value.palette or "transparency" in value.info:
@@ -77,7 +76,7 @@ def _real(value: Any) -> Any:
 def _recording(name: str, translate: Callable[..., Steps], keeps_info: bool = True) -> Callable[..., Any]:
     def functional(value: Any, *args: Any, **kwargs: Any) -> Any:
         try:
-            if bare := value if type(value) is _Bare and value.tensor_steps is None else _bare(value):
+            if bare := _bare(value):
                 if not (new := translate(bare.pixels.size[::-1], *args, **kwargs)):
                     return value
                 bare.pixels = bare.pixels.then(new)
@@ -85,7 +84,7 @@ def _recording(name: str, translate: Callable[..., Steps], keeps_info: bool = Tr
                 return bare
         except Declined:
             pass
-        except TypeError as error:  # the arguments do not fit, which stock code will say better
+        except TypeError as error:  # the arguments do not fit, and stock code will raise its own error
             if is_from_script(error):
                 raise
         return getattr(F, name)(_real(value), *args, **kwargs)
@@ -120,11 +119,9 @@ def _normalize(value: Any, mean: Any, std: Any, inplace: Any = False) -> Any:
 def _get_dimensions(value: Any) -> Any:
     if type(value) is _Bare:
         return 3, *value.pixels.size[::-1]
-    return (
-        (3, *value.size[::-1])
-        if type(value) is Image.Image and value.mode == "RGB"
-        else F.get_dimensions(value)
-    )
+    if type(value) is Image.Image and value.mode == "RGB":
+        return 3, *value.size[::-1]
+    return F.get_dimensions(value)
 
 
 def _crop(size: Size, top: Any, left: Any, height: Any, width: Any) -> Steps:
@@ -146,13 +143,13 @@ def _center_crop(size: Size, output_size: Any) -> Steps:
 
 def _resize(before: Size, size: Any, mode: Any, max_size: Any = None, antialias: Any = True) -> Steps:
     wanted: Any = (size,) if type(size) is int else size
-    if wanted.__class__ in (tuple, list) and type(mode) is InterpolationMode and max_size is None:
-        if wanted and not wanted[1:] and type(wanted[0]) is int:
+    if type(wanted) in (tuple, list) and type(mode) is InterpolationMode and max_size is None:
+        if len(wanted) == 1 and type(wanted[0]) is int:
             wanted = F._compute_resized_output_size(before, list(wanted), None)
-        height, width = wanted if wanted[1:] and not wanted[2:] else (0, 0)
+        height, width = wanted if len(wanted) == 2 else (0, 0)
         number = F.pil_modes_mapping[mode]
         is_usual = number in FILTER_NAMES and antialias is not False
-        if is_usual and int is type(height) is type(width) and height > 0 < width:
+        if is_usual and int is type(height) is type(width) and height > 0 and width > 0:
             return (steps.Resize(height, width, FILTER_NAMES[number]),) if (height, width) != before else ()
     raise Declined(UNUSUAL)
 
@@ -177,87 +174,111 @@ _F = SimpleNamespace(
     normalize=_normalize,
     get_dimensions=_get_dimensions,
 )
-# All that a bare record goes past. A script may have replaced any of it.
-_ROOTS = SimpleNamespace(T=transforms, torch=torch, Image=Image.Image)
-_SKIPPED = [
-    *(f"T.F.{name}" for name in vars(_F)),
-    *(f"T.F.F_pil.{name}" for name in ("crop", "resize", "hflip", "vflip", "get_dimensions", *_ON_PILLOW)),
-    *(f"Image.{name}" for name in ("crop", "resize", "transpose")),
-    *(f"torch.{name}" for name in draws.REPLACED),
-    "T.F.F_t.normalize",
-    "T.F._compute_resized_output_size",
-    "torch.nn.Module._call_impl",
-]
+_PILLOW_KERNELS = "crop", "resize", "hflip", "vflip", "get_dimensions", *_ON_PILLOW
+# A fused call skips these functions, so it is made only while the script has replaced none of them.
+_skipped_are_originals = originals.watching(
+    transforms,
+    {
+        **{f"F.{name}": F.__name__ for name in (*vars(_F), "_compute_resized_output_size")},
+        **{f"F.F_pil.{name}": "torchvision.transforms._functional_pil" for name in _PILLOW_KERNELS},
+        "F.F_t.normalize": "torchvision.transforms._functional_tensor",
+        **{f"F.Image.Image.{name}": Image.__name__ for name in ("crop", "resize", "transpose")},
+        **{f"torch.{name}": "torch" for name in draws.REPLACED},
+        "torch.nn.Module._wrapped_call_impl": Module.__module__,
+        "torch.nn.Module._call_impl": Module.__module__,
+    },
+)
 
 
-def _is_unreplaced(function: Any) -> bool:
-    """torch_npu's `transfer_to_npu` wraps torch's factories, and leaves their CPU results alone."""
-    module = function.__globals__.get("__name__") if type(function) is FunctionType else None
-    if type(function) is type(torch.exp):
-        return True
-    is_hosts = str(module).partition(".")[0] in _HOST_LIBRARIES
-    return is_hosts and (not hasattr(function, "__wrapped__") or _is_unreplaced(function.__wrapped__))
+def _may_fuse() -> bool:
+    return (
+        _skipped_are_originals()
+        and transforms.math is math
+        and _global_hooks(torch.nn.modules.module) == _NO_HOOKS
+        and draws.torch_is_plain()
+    )
 
 
-@lru_cache(maxsize=8)
-def _are_unreplaced(*functions: Any) -> bool:
-    return all(map(_is_unreplaced, functions))
+def _only_calls_forward(module: Any) -> bool:
+    return (
+        type(module).__call__ is Module._wrapped_call_impl
+        and type(module)._call_impl is Module._call_impl
+        and module._compiled_call_impl is None
+        and _own_hooks(module) == _NO_HOOKS
+    )
 
 
-def _twin(cls: type) -> type | None:
-    """A class with the same code, whose instance can share a transform's attributes."""
-    methods: dict[str, Any] = {}
-    for name in filter(vars(cls).__contains__, _METHODS):
-        method = vars(cls)[name]
-        if not (twin := draws.with_scalar_torch(getattr(method, "__func__", method), F=_F)):
-            return None
-        methods["__call__" if name == "forward" else name] = (
-            staticmethod(twin) if name == "get_params" else twin
+def _with_get_params(forward: Any, get_params: Any) -> Callable[[Any, Any], Any]:
+    """Calls `forward` on a view of the transform, which has that `get_params` and reads the rest through."""
+    attributes = {name: property(attrgetter(f"transform.{name}")) for name in forward.__code__.co_names}
+    view = type("View", (SimpleNamespace,), {**attributes, "get_params": staticmethod(get_params)})
+    return lambda transform, value: forward(view(transform=transform), value)
+
+
+class _Shortcut(NamedTuple):
+    """One stock class's own code, with our `F` and our `torch`."""
+
+    methods: dict[str, Any]  # the class's own, from which it was copied
+    run: Callable[[Any, Any], Any]  # takes the script's transform and the image
+
+    def fits(self, transform: Any) -> bool:
+        """Whether calling the transform would run that code, and nothing else."""
+        return (
+            self.methods.items() <= vars(type(transform)).items()
+            and vars(transform).keys().isdisjoint(_OVERRIDES)
+            and (not isinstance(transform, Module) or _only_calls_forward(transform))
         )
-    return type(cls.__name__, (), {**methods, "__getattr__": torch.nn.Module.__getattr__})
+
+
+def _shortcut(class_name: str) -> _Shortcut | None:
+    """Gives None unless we know the class's code."""
+    cls = getattr(transforms, class_name, None)
+    if not isinstance(cls, type):
+        return None
+    names = ["forward" if issubclass(cls, Module) else "__call__"]
+    if hasattr(cls, "get_params"):
+        names.append("get_params")
+    methods = {name: vars(cls).get(name) for name in names}
+    copies = []
+    for name, method in methods.items():
+        function: Any = getattr(method, "__func__", None) if name == "get_params" else method
+        if not draws.is_known(function, f"{class_name}.{name}"):
+            return None
+        copies.append(draws.with_scalar_torch(function, F=_F, math=math))
+    return _Shortcut(methods, _with_get_params(*copies) if "get_params" in methods else copies[0])
 
 
 def _fused(original: Any) -> Any:
-    if not draws.is_known(original):
+    if not draws.is_known(original, "Compose.__call__"):
         return original
-    require_attributes(torch.nn.Module(), *_HOOKS)
-    classes = [getattr(transforms, name) for name in _CLASSES]
-    twins: Any = {cls: twin for cls in classes if (twin := _twin(cls))}
-    own = [f"T.{cls.__name__}.{name}" for cls in twins for name in _METHODS if hasattr(cls, name)]
-    watched, skipped = attrgetter("T.F", "T.torch", "T.math", *own), attrgetter(*_SKIPPED)
-    expected = watched(_ROOTS)
-
-    def may_fuse() -> bool:
-        return (
-            settings.backend() == "npu"
-            and watched(_ROOTS) == expected
-            and _are_unreplaced(*skipped(_ROOTS))
-            and _global_hooks(torch.nn.modules.module) == _NO_HOOKS
-            and draws.torch_is_plain()
-        )
+    require_attributes(Module(), *_HOOKS)
+    shortcuts = {getattr(transforms, name): shortcut for name in _CLASSES if (shortcut := _shortcut(name))}
 
     def __call__(self: Any, img: Any) -> Any:
-        if is_compiling() or not may_fuse():
+        if is_compiling() or settings.backend() != "npu" or not _may_fuse():
             return original(self, img)
-        is_fusing: bool | None = True
+        is_checked = True  # until other code runs, since that may replace a function
         for transform in self.transforms:
-            twin: Any = type(transform) in twins and twins[type(transform)]
-            if twin and is_fusing is None:
-                is_fusing = may_fuse()  # the script's own code has run since
-            state = transform.__dict__ if twin and is_fusing else None
-            if (
-                state is None
-                or _OVERRIDES & {*state}
-                or ("_forward_hooks" in state and _own_hooks(state) != _NO_HOOKS)
-            ):
-                img, is_fusing = transform(_real(img)), None
+            shortcut = shortcuts.get(type(transform))
+            if shortcut and shortcut.fits(transform) and (is_checked or _may_fuse()):
+                img, is_checked = shortcut.run(transform, img), True
             else:
-                stand_in = twin()
-                stand_in.__dict__ = state
-                img = stand_in(img)
+                img, is_checked = transform(_real(img)), False
         return _real(img)
 
     return standing_in(original, __call__)
+
+
+def describe() -> str:
+    """Tells `doctor` whether a `Compose` is one call."""
+    begin_use()
+    cause = "because this package does not know the installed torchvision's code. Results are unaffected"
+    unknown = [name for name in _CLASSES if not _shortcut(name)]
+    if not hasattr(transforms.Compose.__call__, "__wrapped__"):
+        return f"off, {cause}"
+    if not _may_fuse():
+        return "off, because functions that it would skip are replaced or unknown. Results are unaffected"
+    return f"off for {', '.join(unknown)}, {cause}" if unknown else "on"
 
 
 PATCH = Patch(
@@ -266,9 +287,11 @@ PATCH = Patch(
     "Records stock's transforms on an RGB image in one call, with the same draws",
     needs=(
         *draws.NEEDS,
+        *originals.NEEDS,
         *arguments.RESIZE_NEEDS,
         *(f"torch.nn.modules.module.{name}" for name in _GLOBAL_HOOKS),
         "torch.nn.Module._call_impl",
         "torch.nn.Module._compiled_call_impl",
+        "torch.nn.Module._wrapped_call_impl",
     ),
 )

@@ -1,4 +1,4 @@
-"""The random draws of the commonest transforms, without their many one-element tensors.
+"""The fused `Compose`'s random draws, without their many one-element tensors.
 
 torchvision's own code runs, with `_ScalarTorch` as its `torch`. Each draw and each `exp` is still torch's
 kernel, since one rounding would move a crop. They write to a kept tensor, and give Python numbers.
@@ -13,27 +13,30 @@ import threading
 import zlib
 from array import array
 from functools import lru_cache
+from operator import attrgetter
 from types import FunctionType
 from typing import Any
 
 import torch
+from torchvision.transforms import transforms
 
 from . import tensors
 
-# Of the functions that get it, in torchvision 0.16 to 0.29. Another version might use its draws as tensors.
+# These are the methods that are fused, as torchvision 0.16 to 0.29 has them. Other code might use its draws
+# as tensors.
 _KNOWN_FINGERPRINTS = """00f6bfbd 14b521d1 1b2a765e 23ef1920 24442135 304011fb 3dde6e65
     4bb2c8bd 9d5bab81 c5e77ea2 dd691db7 e9b22477 f0d64016 f885667b""".split()  # noqa: SIM905
 
 
-def fingerprint(function: FunctionType) -> int | None:
-    """Of the body's syntax, which comments, annotations and the release of Python do not change."""
+def _fingerprint(function: FunctionType) -> int | None:
+    """A checksum of the body's syntax. Comments, annotations and the release of Python do not change it."""
     try:
         definition: Any = ast.parse(textwrap.dedent(inspect.getsource(function.__code__))).body[0]
     except (OSError, SyntaxError):
         return None
     if not isinstance(definition, ast.FunctionDef):
         return None
-    body = definition.body[ast.get_docstring(definition) is not None :]
+    body = definition.body if ast.get_docstring(definition) is None else definition.body[1:]
     syntax = [
         (
             type(node).__name__,
@@ -46,6 +49,8 @@ def fingerprint(function: FunctionType) -> int | None:
 
 
 class _Kept(threading.local):
+    """Each thread's one-element tensors, with the arrays through which Python reads their memory."""
+
     def __init__(self) -> None:
         real, whole = array("f", [0]), array("q", [0])
         with torch.inference_mode(False):
@@ -74,7 +79,7 @@ def _logarithms(*values: float) -> list[float]:
 
 
 class _ScalarTorch:
-    """Only what the known functions ask of `torch`, in the forms that they use."""
+    """It has only what the known functions ask of `torch`, in the forms that they use."""
 
     def __init__(self) -> None:
         self._kept = _Kept()
@@ -114,21 +119,29 @@ class _ScalarTorch:
 
 REPLACED = "tensor", "log", "empty", "rand", "exp", "randint", "randperm"
 _SCALAR_TORCH = _ScalarTorch()
+# Stock's draws and ours differ in how they call these, so a replaced one would change the numbers.
+_tensor_methods = attrgetter("uniform_", "exp_", "random_", "item")
 
 
-def is_known(function: Any) -> bool:
-    return isinstance(function, FunctionType) and f"{fingerprint(function) or 0:08x}" in _KNOWN_FINGERPRINTS
+def is_known(function: Any, qualname: str) -> bool:
+    """Whether it is torchvision's own method of that name, in a version that we have read."""
+    return (
+        isinstance(function, FunctionType)
+        and function.__globals__ is vars(transforms)
+        and function.__qualname__ == qualname
+        and f"{_fingerprint(function) or 0:08x}" in _KNOWN_FINGERPRINTS
+    )
 
 
-def with_scalar_torch(function: Any, **others: Any) -> FunctionType | None:
-    """The same code with those globals, if it is known."""
-    namespace = {**getattr(function, "__globals__", {}), "torch": _SCALAR_TORCH, **others}
-    return FunctionType(function.__code__, namespace) if is_known(function) else None
+def with_scalar_torch(function: FunctionType, **others: Any) -> FunctionType:
+    """Copies a known function, and gives the copy our `torch` and those other globals."""
+    return FunctionType(function.__code__, {**function.__globals__, "torch": _SCALAR_TORCH, **others})
 
 
 def torch_is_plain() -> bool:
     return (
         torch.get_default_dtype() is torch.float32
+        and _tensor_methods(torch.Tensor) == _tensor_methods(torch.Tensor.__base__)
         and not (
             tensors.is_in_mode() or torch._C._is_tracing() or torch._C._are_functorch_transforms_active()
         )

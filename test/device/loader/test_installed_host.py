@@ -46,6 +46,29 @@ def test_every_epoch_reaches_dvpp(before, move):
     assert printed(script, before, TORCHVISION_NPU_ENGINE="dvpp").split() == ["12"] * 6
 
 
+@pytest.mark.parametrize("is_first", [False, True], ids=["after ours", "before ours"])
+def test_compose_is_one_call_under_transfer_to_npu(is_first):
+    transfer = "from torch_npu.contrib import transfer_to_npu"
+    script = f"""
+{transfer}
+dataset.transform = T.Compose([T.RandomResizedCrop(9), T.RandomHorizontalFlip(), T.ToTensor()])
+
+def sample():
+    names = []
+    torch.manual_seed(0)
+    sys.setprofile(lambda frame, *_: names.append(frame.f_code.co_name))
+    image = dataset[0][0]
+    sys.setprofile(None)
+    print("_call_impl" in names)
+    return image
+
+ours = sample()
+torchvision_npu.unpatch()
+print(torch.equal(ours, sample()))
+"""
+    assert printed(script, transfer if is_first else "").split() == ["False", "True", "True"]
+
+
 @simulated
 def test_cann_is_first_called_when_the_script_uses_its_npu():
     script = """
