@@ -1,13 +1,30 @@
 """The loaders against Pillow, on good files and bad."""
 
+import functools
 import io
+import sys
 import unittest
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import numpy as np
 import torch
 from PIL import Image, ImageFile, UnidentifiedImageError
-from support import DOG, FOLDERS, SHARED, ParityCase, assert_same, compare, encode, noise, pillow, stock
+from support import (
+    DOG,
+    FOLDERS,
+    SHARED,
+    ParityCase,
+    assert_same,
+    compare,
+    encode,
+    noise,
+    pillow,
+    python,
+    stock,
+)
+from torch.utils.data import Dataset
 from torchvision import transforms
 from torchvision.datasets import ImageFolder, folder
 from torchvision.transforms import functional as F
@@ -41,6 +58,137 @@ class DefaultLoaderTest(ParityCase):
             for source in DOG, str(DOG), data, bytearray(data), memoryview(data), io.BytesIO(data), file:
                 assert_same(torchvision_npu.open_image(source), pillow(data))
         self.assertEqual(profile.calls("decode", "host"), 7)
+
+
+def load():
+    return folder.default_loader(DOG)
+
+
+def without_wraps(method):
+    return lambda *args: method(*args)
+
+
+def with_wraps(method):
+    @functools.wraps(method)
+    def wrapper(self):
+        return method(self)
+
+    return wrapper
+
+
+class CallerTest(ParityCase):
+    def assert_gives(self, kind, call):
+        expected = pillow(DOG) if kind == "image" else expected_tensor(DOG)
+        with torchvision_npu.profile() as profile:
+            assert_same(call(), expected)
+        self.assertEqual(profile.calls("decode", "host"), 1)
+
+    def test_another_thread_gets_an_image(self):
+        with ThreadPoolExecutor(1) as pool:
+            self.assert_gives("image", lambda: pool.submit(load).result())
+
+    def test_another_process_gets_an_image(self):
+        script = """
+            import multiprocessing, os, sys, torchvision, torchvision_npu
+
+            def show():
+                with torchvision_npu.profile() as profile:
+                    loaded = torchvision.datasets.folder.default_loader(sys.argv[1])
+                    torchvision.transforms.functional.to_tensor(loaded)
+                print(type(loaded).__name__, profile.calls("decode", "host"), flush=True)
+
+            torchvision.set_image_backend("npu")
+            show()
+            if __name__ == "__main__":
+                if not os.fork():
+                    show()
+                    os._exit(0)
+                os.wait()
+                for method in "fork", "spawn":  # a spawned child also runs the top level
+                    child = multiprocessing.get_context(method).Process(target=show)
+                    child.start()
+                    child.join()
+        """
+        self.assertEqual(python(script, DOG).stdout.splitlines(), ["Tensor 1"] + ["Image 1"] * 4)
+
+    def test_every_kind_of_a_datasets_method_gets_an_image(self):
+        def attached(self):
+            return load()
+
+        class Mixin:
+            def inherited(self):
+                return load()
+
+        self.assert_gives("tensor", Mixin().inherited)
+
+        class Photos(Mixin, Dataset):
+            def __init__(self, is_eager=False):
+                self.first = is_eager and load()
+
+            @property
+            def cover(self):
+                return load()
+
+            @functools.cached_property
+            def kept_cover(self):
+                return load()
+
+            @functools.cache  # noqa: B019
+            def cached(self):
+                return load()
+
+            @torch.no_grad()
+            @with_wraps
+            def wrapped(self):
+                return load()
+
+            @without_wraps
+            def hidden(self):
+                return load()
+
+        self.assert_gives("image", lambda: Photos(True).first)
+        Photos.later = attached
+        for name in "cover", "kept_cover":
+            self.assert_gives("image", functools.partial(getattr, Photos(), name))
+        for name in "inherited", "cached", "wrapped", "hidden", "later":
+            self.assert_gives("image", getattr(Photos(), name))
+
+    def test_another_class_gets_a_tensor_though_it_shares_a_name_and_a_decorator(self):
+        class Photos(Dataset):
+            @with_wraps
+            def first(self):
+                return load()
+
+        class Viewer:
+            @with_wraps
+            def first(self):
+                return load()
+
+        self.assert_gives("image", Photos().first)
+        self.assert_gives("tensor", Viewer().first)
+
+    def test_a_callers_locals_are_not_kept_alive(self):
+        class Viewer:
+            def frees(self):
+                weights = torch.ones(1)
+                reference = weakref.ref(weights)
+                loaded = load()
+                del weights
+                return type(loaded), reference()
+
+        self.assertEqual(Viewer().frees(), (torch.Tensor, None))
+
+        class Photos(Viewer, Dataset):
+            pass
+
+        self.assertEqual(Photos().frees(), (Image.Image, None))
+
+    def test_a_debuggers_edit_of_a_local_is_kept(self):
+        rate = 1
+        shown = sys._getframe().f_locals
+        shown["rate"] = rate + 1
+        load()
+        self.assertEqual(shown["rate"], 2)
 
 
 class FilesAsUsersSaveThemTest(ParityCase):

@@ -50,6 +50,11 @@ def inherited_state() -> dict[str, Any]:
     return multiprocessing.current_process()._config  # type: ignore[attr-defined]
 
 
+def is_starting_as_child() -> bool:
+    """A spawned child runs the script's top level again, before it has inherited anything."""
+    return getattr(multiprocessing.current_process(), "_inheriting", False)
+
+
 def prepare_npu() -> None:
     """Raises if the environment asks for something impossible. Says once if the user gets less than DVPP."""
     global _has_warned
@@ -58,8 +63,7 @@ def prepare_npu() -> None:
     choice = selection.choice()
     _begin_using_npu()
     inherited_state()["torchvision_npu"] = _Inheritance()
-    # A spawned child runs the script's top level again, before it has inherited anything.
-    if _has_warned or getattr(multiprocessing.current_process(), "_inheriting", False):
+    if _has_warned or is_starting_as_child():
         return
     notes = []
     if choice.device_engine is None and settings.requested_engine() == "auto":

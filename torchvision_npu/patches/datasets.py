@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import functools
+import multiprocessing
 import os
 import pkgutil
 import re
 import sys
 import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import suppress
+from types import CodeType, FrameType, FunctionType
 from typing import Any, Callable
 
-from torch.utils.data import Dataset, get_worker_info
+from torch.utils.data import Dataset
 from torchvision.datasets import VisionDataset, folder
 
 from .. import settings
@@ -21,20 +26,21 @@ from .mechanics import standing_in
 
 _BACKEND, _DEVICE = "_torchvision_npu_backend", "_torchvision_npu_device"
 _ENABLED = "accelerate_enable"
+_CACHED_FUNCTION = type(functools.cache(print))
 _STOCK_LOADER = folder.default_loader
-_pil_loaders: set[object] = set()  # ours, as a script's own has to be called
-# The last is for a generator that `__iter__` returns. `__iter__` itself may be a progress bar's.
+_pil_loaders: set[object] = set()  # our own, which may be skipped, unlike a script's replacement
+_IMPORTING_PROCESS = os.getpid()
+# A generator that `__iter__` returns counts too. `__iter__` itself does not, as it may be a progress bar's.
 _MAKES_SAMPLES = re.compile(r"\b__getitems?__\b|\b__iter__\.<locals>")
 
 
 def _own_backend(dataset: Any) -> str | None:
-    state = dataset.__dict__
-    name = state[_BACKEND] if _BACKEND in state else None  # noqa: SIM401  (it runs for every sample)
-    return "PIL" if name == "npu" and _ENABLED in state and state[_ENABLED] is False else name
+    name = vars(dataset).get(_BACKEND)
+    return "PIL" if name == "npu" and vars(dataset).get(_ENABLED) is False else name
 
 
 def _as_path(path: Any) -> Any:
-    """To `open_image`, bytes are the file itself."""
+    """Decodes a path given as bytes, which `open_image` would take for the file's contents."""
     return os.fsdecode(path) if isinstance(path, bytes) else path
 
 
@@ -44,25 +50,73 @@ def _load_image(path: Any) -> Any:
     return _STOCK_LOADER(path)
 
 
-def _is_in_a_dataset(frame: Any) -> bool:
-    """A dataset need not be a `Dataset`."""
+def _dataset_classes() -> list[type]:
+    classes: list[type] = [Dataset]
+    for cls in classes:
+        classes.extend(type.__subclasses__(cls))
+    return classes
+
+
+def _methods_of(classes: list[type]) -> Iterator[FunctionType]:
+    """Gives the functions that the classes define or inherit, and those behind their decorators."""
+    bases = {base for cls in classes for base in cls.__mro__}
+    members = [member for base in bases for member in list(vars(base).values())]
+    seen = set()
+    for member in members:
+        kind = type(member)
+        if kind is FunctionType and member not in seen:
+            seen.add(member)
+            if hasattr(member, "__wrapped__"):  # the wrapper's code also serves other classes
+                members.append(member.__wrapped__)
+                continue
+            yield member
+            for cell in member.__closure__ or ():
+                with suppress(ValueError):  # the cell is empty
+                    members.append(cell.cell_contents)
+        elif kind is property:
+            members.extend((member.fget, member.fset))
+        elif kind is functools.cached_property:
+            members.append(member.func)
+        elif kind is _CACHED_FUNCTION:
+            members.append(member.__wrapped__)
+
+
+@functools.lru_cache(maxsize=64)
+def _has_dataset_method(codes: tuple[CodeType, ...], classes: tuple[weakref.ref[type], ...]) -> bool:
+    """The search takes as long as a decode, so its answer is kept. `classes` is here for the key."""
+    return any(method.__code__ in codes for method in _methods_of(_dataset_classes()))
+
+
+def _is_in_a_dataset(frame: FrameType | None) -> bool:
+    """It goes by each caller's code. Before Python 3.13, reading `f_locals` keeps the locals alive."""
+    methods = []
     while frame:
         code = frame.f_code
-        if _MAKES_SAMPLES.search(getattr(code, "co_qualname", code.co_name)):
+        if _MAKES_SAMPLES.search(getattr(code, "co_qualname", code.co_name)):  # it need not be a `Dataset`
             return True
-        if code.co_varnames[:1] == ("self",) and issubclass(type(frame.f_locals.get("self")), Dataset):
-            return True
+        if code.co_varnames[:1] == ("self",):
+            methods.append(code)
         frame = frame.f_back
-    return False
+    return bool(methods) and _has_dataset_method(tuple(methods), tuple(map(weakref.ref, _dataset_classes())))
 
 
-def _is_for_a_dataset() -> bool:
-    """Whether a loader or a dataset's method is among the callers, or may be waiting for this thread."""
-    if not fetch.current().is_idle or get_worker_info() is not None:
-        return True
-    if threading.current_thread() is threading.main_thread():
-        return _is_in_a_dataset(sys._getframe(2))
-    return any(map(_is_in_a_dataset, sys._current_frames().values()))
+def _is_main_thread_of_main_process() -> bool:
+    return (
+        threading.current_thread() is threading.main_thread()
+        and os.getpid() == _IMPORTING_PROCESS
+        and multiprocessing.parent_process() is None
+        and not backend.is_starting_as_child()
+    )
+
+
+def _gives_tensor() -> bool:
+    return (
+        settings.backend() == "npu"
+        and not settings.script_is_unedited
+        and _is_main_thread_of_main_process()
+        and fetch.current().is_idle
+        and not _is_in_a_dataset(sys._getframe(2))
+    )
 
 
 class DefaultLoader:
@@ -72,7 +126,7 @@ class DefaultLoader:
         functools.update_wrapper(self, original)
 
     def __call__(self, path: Any) -> Any:
-        if settings.backend() == "npu" and not (settings.script_is_unedited or _is_for_a_dataset()):
+        if _gives_tensor():
             return loading.load_tensor(_as_path(path))
         return _load_image(path)
 
@@ -93,7 +147,8 @@ def pil_loader(original: Any) -> Any:
 def _load_for_dataset(name: str, device_index: int | None, path: Any) -> Any:
     if device_index is not None:
         fetch.current().device_index = device_index
-    if name == "npu" == settings.thread.backend and type(path) is str and folder.pil_loader in _pil_loaders:
+    is_backend_set = name == "npu" and settings.thread.backend == "npu"
+    if is_backend_set and type(path) is str and folder.pil_loader in _pil_loaders:
         return loading.open_image(path)
     with settings.using(name):
         return _load_image(path)
@@ -109,11 +164,9 @@ class LoaderAttribute:
         self.name = name
 
     def __get__(self, dataset: Any, owner: type | None = None) -> Any:
-        state = dataset.__dict__ if dataset is not None else {}
-        if self.name not in state:
-            return getattr(
-                super(VisionDataset, owner if dataset is None else dataset), self.name
-            )  # a mixin's
+        state = vars(dataset) if dataset is not None else {}
+        if self.name not in state:  # a mixin may have an attribute of this name
+            return getattr(super(VisionDataset, owner if dataset is None else dataset), self.name)
         loader = state[self.name]
         if loader is not _STOCK_LOADER and type(loader) is not DefaultLoader:
             return loader
@@ -140,8 +193,8 @@ def remembering_backend(original: Any) -> Any:
 def under_own_backend(original: Any) -> Any:
     def __getitem__(self: Any, index: Any) -> Any:
         thread = settings.thread
-        if _DEVICE in self.__dict__:  # a custom loader would not pass it on
-            fetch.current().device_index = self.__dict__[_DEVICE]
+        if _DEVICE in vars(self):  # a custom loader would not pass it on
+            fetch.current().device_index = vars(self)[_DEVICE]
         outer, thread.backend = thread.backend, _own_backend(self) or thread.backend
         try:
             return original(self, index)

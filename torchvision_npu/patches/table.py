@@ -40,7 +40,7 @@ def _backend_and_datasets() -> Iterator[Patch]:
     yield Patch(
         f"{_FOLDER}.default_loader",
         datasets.DefaultLoader,
-        "Outside a dataset, gives a uint8 tensor `[1, 3, H, W]`",
+        "On the main thread and outside a dataset, gives a uint8 tensor `[1, 3, H, W]`",
     )
     yield Patch(f"{_FOLDER}.pil_loader", datasets.pil_loader, "Gives a deferred image")
     for name in "loader", "_loader":

@@ -130,9 +130,9 @@ def test_a_forked_child_leaves_the_device_alone():
         with pytest.raises(RuntimeError, match="forked"):
             binding.launch("HorizontalFlip", image, (), image)
         loaded = default_loader(path)
-        return loaded.device.type, torch.equal(loaded, expected)
+        return loaded.mode, loaded.tobytes() == expected[0].permute(1, 2, 0).numpy().tobytes()
 
-    assert in_forked_child(work) == ("cpu", True)
+    assert in_forked_child(work) == ("RGB", True)
     assert not simulator or not simulator.children_that_used_device()
 
 

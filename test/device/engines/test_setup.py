@@ -109,12 +109,12 @@ def test_nothing_is_loaded_on_import_and_no_device_is_opened_before_use(tmp_path
         assert not torch.npu.is_initialized()
 
         def load(_=None):
-            return torchvision.datasets.folder.default_loader(sys.argv[1]).device.type
+            return torchvision.datasets.folder.default_loader(sys.argv[1])
 
         with multiprocessing.get_context("fork").Pool(1) as pool:
-            print(pool.apply(load), load())
+            print(type(pool.apply(load)).__name__, load().device.type)
     """
-    assert python(script, ROOT / "Data/dog/dog.0001.jpg").stdout.split() == ["cpu", "npu"]
+    assert python(script, ROOT / "Data/dog/dog.0001.jpg").stdout.split() == ["Image", "npu"]
 
 
 def test_the_support_table_is_current():
