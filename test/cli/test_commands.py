@@ -1,5 +1,6 @@
 """`doctor`, `demo`, `check` and `bench`, as a user would call them."""
 
+import inspect
 import json
 import re
 
@@ -7,7 +8,9 @@ import pytest
 import torch
 from PIL import Image
 from support import DATA, python
+from torchvision import transforms as T
 
+import torchvision_npu
 from torchvision_npu.cli import main
 
 
@@ -23,6 +26,35 @@ def test_doctor_names_the_engine_and_the_vector_path(capsys):
     shown = capsys.readouterr().out
     assert re.search(r"^engine +host$", shown, re.M) and re.search(r"^not dvpp +\S", shown, re.M)
     assert re.search(r"^vector path +(AVX2|NEON|plain C)$", shown, re.M)
+
+
+@pytest.mark.parametrize(
+    ("unknown", "expected"),
+    [
+        ([], "on$"),
+        ([T.Compose.__call__], "off, because this package does not know the installed torchvision"),
+        ([T.Resize.forward, T.RandomCrop.get_params], "off for RandomCrop, Resize, because this package"),
+    ],
+)
+def test_doctor_says_whether_compose_is_fused(unknown, expected, monkeypatch, capsys):
+    """The source of those methods reads as it might in another torchvision."""
+    codes, getsource = [inspect.unwrap(method).__code__ for method in unknown], inspect.getsource
+    monkeypatch.setattr(inspect, "getsource", lambda it: "def f(): pass" if it in codes else getsource(it))
+    torchvision_npu.unpatch()
+    torchvision_npu.patch()
+    try:
+        assert main(["doctor"]) == 0
+    finally:
+        torchvision_npu.unpatch()
+    assert re.search(f"^fused Compose +{expected}", capsys.readouterr().out, re.M)
+
+
+def test_doctor_says_that_a_replaced_function_stops_the_fusing(monkeypatch, capsys):
+    monkeypatch.setattr(T.functional, "hflip", T.functional.vflip)
+    assert main(["doctor"]) == 0
+    assert re.search(
+        "^fused Compose +off, because functions that it would skip", capsys.readouterr().out, re.M
+    )
 
 
 @pytest.mark.parametrize("error", ["ImportError", "OSError", "RuntimeError"])

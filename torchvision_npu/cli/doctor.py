@@ -15,6 +15,7 @@ import torchvision
 from .. import __version__, settings
 from ..engines import Unusable, dvpp, selection
 from ..engines.host import engine as host
+from ..patches import compose
 from . import ENABLE, cache
 
 
@@ -43,7 +44,7 @@ def run(options: argparse.Namespace) -> int:
             **dvpp.describe(),
         }
     )
-    _show({**host.describe(), "cache": cache.describe()})
+    _show({**host.describe(), "fused Compose": compose.describe(), "cache": cache.describe()})
     try:
         choice, precision = selection.opened(), settings.precision()
     except (Unusable, ValueError) as error:
