@@ -38,6 +38,14 @@ torchvision_npu cannot build its C core, and without it you would get stock's sp
     openEuler:      yum install gcc python3-devel libjpeg-turbo-devel libwebp-devel
 - Install the manylinux wheel, which needs neither. In a clone, `make wheels` builds it.
 - Set TORCHVISION_NPU_NO_CORE=1 to install without the core."""
+OTHER_LIBJPEG = """torchvision_npu cannot build its C core: {path} is not libjpeg-turbo's.
+The build finds it first, so it hides any other. Conda's `jpeg` package does this. Do one of these:
+- In a clone, build a wheel with a Python 3.9 or later from outside the environment, and install it here:
+    /usr/bin/python3 -m pip wheel --no-deps . && pip install torchvision_npu-*.whl
+- Replace that libjpeg. Conda also removes the packages that need it, so install those again afterwards:
+    conda remove jpeg && conda install -c conda-forge libjpeg-turbo
+- Install the manylinux wheel. In a clone, `make wheels` builds it.
+- Set TORCHVISION_NPU_NO_CORE=1 to install without the core, at stock's speed."""
 
 if sysconfig.get_config_var("Py_GIL_DISABLED"):
     sys.exit("torchvision_npu does not support free-threaded Python: use a Python that has the GIL.")
@@ -61,6 +69,8 @@ class BuildWithStartupHook(build_py):
 
 class BuildCore(build_ext):
     def build_extension(self, extension: Extension) -> None:
+        if path := self._other_jpeg_header() or self._other_jpeg_library():
+            sys.exit(OTHER_LIBJPEG.format(path=path))
         for name, (header, function) in OPTIONAL_LIBRARIES.items():
             if self._can_link(name, header, function):
                 extension.libraries.append(name)
@@ -91,20 +101,43 @@ class BuildCore(build_ext):
         except OSError:
             return False
 
+    def _other_jpeg_header(self) -> str | None:
+        """The jpeglib.h that the build would use, if it is not libjpeg-turbo's."""
+        folders = [f"-I{folder}" for folder in self.compiler.include_dirs]
+        command = [*self.compiler.compiler_so, *folders, "-E", "-dD", "-xc", "-"]
+        try:
+            text = subprocess.run(
+                command, input="#include <jpeglib.h>", text=True, capture_output=True
+            ).stdout
+        except OSError:
+            return None
+        found = re.search(r'"(.*/jpeglib\.h)"', text)
+        is_other = "#define JPEG_LIB_VERSION" in text and "#define JCS_EXTENSIONS" not in text
+        return found[1] if found and is_other else None
+
+    def _other_jpeg_library(self) -> str | None:
+        """The same for the library. With the right header it would link, and then fail to load."""
+        path = self._find_library("jpeg")
+        return path if path and b"libjpeg-turbo" not in Path(path).read_bytes() else None
+
+    def _find_library(self, name: str) -> str | None:
+        command = [*self._linker("probe.so"), "-Wl,--trace", f"-l{name}"]
+        try:
+            trace = subprocess.run(command, text=True, capture_output=True, check=True).stdout
+        except (OSError, subprocess.CalledProcessError):
+            return None  # the build proper will say what is missing
+        found = re.search(rf"(/[^\s()]*lib{name}\.so)", trace)
+        # libjpeg.so.62 outlasts an upgrade; libjpeg.so.62.3.0 does not.
+        path = found and re.sub(r"(\.so\.\d+)[.\d]*$", r"\1", os.path.realpath(found[1]))
+        return path if path and os.path.exists(path) else None
+
     def _link_by_path(self, extension: Extension, name: str) -> None:
         """A link by name gets whichever copy was loaded first, such as torchvision 0.16's ancient libjpeg.
 
         The linker records a library's soname, so an empty library whose soname is the path stands in.
         """
-        link = self._linker(f"lib{name}_by_path.so")
-        try:
-            trace = subprocess.check_output([*link, "-Wl,--trace", f"-l{name}"], text=True)
-        except (OSError, subprocess.CalledProcessError):
-            return  # the build proper will say what is missing
-        found = re.search(rf"(/[^\s()]*lib{name}\.so)", trace)
-        # libjpeg.so.62 outlasts an upgrade; libjpeg.so.62.3.0 does not.
-        path = found and re.sub(r"(\.so\.\d+)[.\d]*$", r"\1", os.path.realpath(found[1]))
-        if path and os.path.exists(path):
+        if path := self._find_library(name):
+            link = self._linker(f"lib{name}_by_path.so")
             subprocess.check_call([*link, f"-Wl,-soname,{path}", "-lm"])
             extension.libraries.remove(name)
             extension.extra_link_args += ["-Wl,--no-as-needed", link[-1]]

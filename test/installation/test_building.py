@@ -39,7 +39,7 @@ def compiler(folder: Path, *without: str) -> str:
         path = folder / "hidden" / header
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(f"#error {header}: No such file or directory\n")
-    return script(folder / "cc", f'exec gcc "-I{folder}/hidden" "$@" -O0 -g0')
+    return script(folder / "cc", f'exec gcc -isystem "{folder}/hidden" "$@" -O0 -g0')
 
 
 @pytest.mark.parametrize("lacking", ["compiler", "jpeglib.h"])
@@ -52,6 +52,23 @@ def test_an_install_that_cannot_build_the_core_stops(
     for cure in "libjpeg-dev", "libjpeg-turbo-devel", "manylinux wheel", "TORCHVISION_NPU_NO_CORE=1":
         assert cure in result.stderr
     assert "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize("name", ["jpeglib.h", "libjpeg.so"])
+def test_another_libjpeg_that_hides_libjpeg_turbo_is_named(
+    name: str, sdist: Path, empty: Environment, tmp_path: Path
+) -> None:
+    """Conda's Python puts its own folders first in the same way."""
+    other = tmp_path / name
+    if name == "jpeglib.h":
+        other.write_text("#define JPEG_LIB_VERSION 90\n")
+    else:
+        subprocess.run(["gcc", "-shared", "-xc", os.devnull, "-o", other], check=True)
+    cc = script(tmp_path / "cc", f'exec gcc -isystem "{tmp_path}" "-L{tmp_path}" "$@"')
+    result = empty.try_to_install(sdist, CC=cc)
+    assert result.returncode and f"{other} is not libjpeg-turbo's" in result.stderr
+    assert "conda remove jpeg" in result.stderr and "pip wheel" in result.stderr
+    assert "libjpeg-dev" not in result.stderr and "Traceback" not in result.stderr
 
 
 def test_libdeflate_and_libwebp_are_optional(sdist: Path, empty: Environment, tmp_path: Path) -> None:
@@ -96,7 +113,9 @@ def test_free_threaded_python_is_refused_in_one_line(repository: Path) -> None:
     assert result.returncode == 1 and result.stderr.count("\n") == 1 and "free-threaded" in result.stderr
 
 
-def prerequisites(folder: Path, user: int, *without: str) -> subprocess.CompletedProcess[str]:
+def prerequisites(
+    folder: Path, user: int, *without: str, python: str = sys.executable
+) -> subprocess.CompletedProcess[str]:
     """Runs the Makefile's set-up on a stand-in for openEuler, whose yum has only libjpeg-turbo."""
     script(folder / "bin" / "id", f"echo {user}")
     script(folder / "bin" / "yum", f'[ "$4" = libjpeg-turbo-devel ] && /bin/rm "{folder}/hidden/jpeglib.h"')
@@ -104,7 +123,7 @@ def prerequisites(folder: Path, user: int, *without: str) -> subprocess.Complete
     script(folder / "bin" / "gcc", f'PATH="{os.environ["PATH"]}" exec "{cc}" "$@"')
     variables = {name: value for name, value in os.environ.items() if name != "CC"}
     return subprocess.run(
-        [shutil.which("bash") or "", ROOT / ".ci" / "prerequisites", sys.executable, folder / "libraries"],
+        [shutil.which("bash") or "", ROOT / ".ci" / "prerequisites", python, folder / "libraries"],
         env={**variables, "PATH": str(folder / "bin"), "CXX": "gcc"},
         capture_output=True,
         text=True,
@@ -115,6 +134,14 @@ def test_make_installs_what_it_can_as_root(tmp_path: Path) -> None:
     result = prerequisites(tmp_path, 0, "jpeglib.h", "libdeflate.h")
     assert result.returncode == 0 and "Going on without libdeflate-devel" in result.stderr
     assert not (tmp_path / "hidden" / "jpeglib.h").exists()
+
+
+def test_make_finds_the_headers_of_a_conda_environment(tmp_path: Path) -> None:
+    """Only its Python's flags lead to them."""
+    (tmp_path / "jpeglib.h").touch()
+    conda = script(tmp_path / "python", f'case "$2" in *CFLAGS*) echo "-I{tmp_path}";; esac')
+    result = prerequisites(tmp_path, 1000, "jpeglib.h", python=conda)
+    assert result.returncode == 0 and "libjpeg" not in result.stderr
 
 
 def test_make_stops_with_one_line_where_it_can_install_nothing(tmp_path: Path) -> None:
