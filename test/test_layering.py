@@ -20,7 +20,7 @@ LAYERS = (
     ("cache",),
     ("sources",),
     ("records",),
-    ("settings", "report", "summary", "memory", "reasons", "native", "_core"),
+    ("settings", "report", "summary", "memory", "reasons", "native", "originals", "_core"),
 )
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 

@@ -26,14 +26,14 @@ WARNED_OF = _cases(
             _new_shared _qualified_op_name _register_builtin fd_id
             is_functorch_wrapped_tensor shared_cache""",
         "torch.nn": """_backward_hooks _backward_pre_hooks _call_impl _compiled_call_impl _forward_hooks
-            _forward_pre_hooks""",
+            _forward_pre_hooks _wrapped_call_impl""",
         "torch.utils.data": """_BaseDataLoaderIter _IterableDatasetFetcher _MapDatasetFetcher
             _MultiProcessingDataLoaderIter _collate_fn _get_data _in_order _iterator _next_data _next_index
             _num_workers _pin_memory _prefetch_factor _process_data _rcvd_idx _send_idx _task_info
             _try_get_data _utils collate default_collate_fn_map fetch""",
-        "torchvision": """_KERNEL_REGISTRY _RandomApplyTransform _augmentation_space
-            _compute_affine_output_size _compute_resized_output_size _functional_pil _functional_tensor
-            _get_inverse_affine_matrix _get_params _get_perspective_coeffs _log_ratio _transform""",
+        "torchvision": """_KERNEL_REGISTRY _augmentation_space _compute_affine_output_size
+            _compute_resized_output_size _functional_pil _functional_tensor _get_inverse_affine_matrix
+            _get_perspective_coeffs""",
         "torchvision.transforms.v2": "_utils",
         "torchvision.io": """ImageReadMode decode_jpeg encode_jpeg write_file write_jpeg
             ImageReadMode,decode_image,decode_jpeg,encode_jpeg,read_file,read_image,write_file,write_jpeg""",
@@ -55,12 +55,11 @@ OPTIONAL = _cases(
         "PIL": "get_alignment",
     }
 )
-IN_SOME_RELEASES = """_destroy _get_params _im _in_order _set_throw_on_mutable_data_ptr _storage_Use_Count
+IN_SOME_RELEASES = """_destroy _im _in_order _set_throw_on_mutable_data_ptr _storage_Use_Count
     _swap_tensor_impl _use_count _video_opt new_block"""
 NOT_MOVED = {
     "moved in test/cache": "_PngImageFile__idat _WebPImageFile__loaded",
-    "Python's own": """_asdict _at_fork_reinit _config _current_frames _fields _getframe _inheriting _make
-        _replace""",
+    "Python's own": "_asdict _at_fork_reinit _config _fields _getframe _inheriting _make _replace",
     "symbols of other libraries": "_ZdaPv _mp4toannexb",
     "supplied by the package": "_check_av_available _swiglu_group_backward",
     "the package's own C module": "_core",
@@ -164,7 +163,7 @@ def test_with_nothing_moved_all_applies(after_moving):
 @pytest.mark.parametrize(("scope", "name"), WARNED_OF)
 def test_one_warning_names_what_has_moved(after_moving, scope, name):
     (warning,) = after_moving(scope, name)["warnings"]
-    names = name.replace(",", "|").replace("_get_params", "make_params")  # which later releases call it
+    names = name.replace(",", "|")
     assert re.search(rf"could not find .*\b({names})\b", warning)
 
 

@@ -1,14 +1,20 @@
 """Applying and undoing the patches, and what must not notice them."""
 
+import functools
 import inspect
 import pickle
+import pkgutil
 import sys
 import warnings
+from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 import torchvision
-from support import DATA, ROOT, assert_same, noise, python, stock
+from deferred.observing import is_deferred
+from PIL import Image, ImageEnhance, ImageOps
+from support import DATA, DOG, ROOT, assert_same, noise, python, stock
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torchvision import transforms as T
 from torchvision import tv_tensors
@@ -190,6 +196,22 @@ def test_a_table_of_magnitudes_is_kept_only_while_it_holds(npu):
     assert shears(augment, 3).tolist() == pytest.approx([0, 0.15, 0.3])
 
 
+def test_a_table_of_magnitudes_follows_a_replaced_function_and_the_class(npu):
+    augment = T.AugMix()
+
+    def table():
+        return augment._augmentation_space(3, (30, 30))
+
+    kept = table()["Rotate"][0]
+    with mock.patch("torch.linspace", torch.logspace):
+        assert table()["Rotate"][0].equal(torch.logspace(0, 30, 3))
+    with mock.patch.object(T.AugMix, "all_ops", property(lambda _: False), create=True):
+        assert "Color" not in table()
+    with mock.patch.object(T.AugMix, "forward"):
+        assert table()["Rotate"][0] is not kept
+    assert table()["Rotate"][0] is kept and kept.tolist() == [0, 15, 30] and "Color" in table()
+
+
 @pytest.mark.parametrize("on_class", [False, True])
 def test_a_wrapper_that_edits_the_magnitudes_starts_afresh(npu, monkeypatch, on_class):
     augment = T.RandAugment()
@@ -268,3 +290,53 @@ def test_gradients_vmap_masks_and_boxes_get_stock_code(npu):
 def test_the_documented_list_is_current():
     generated = python(ROOT / "docs" / "write_patches.py", "--print").stdout
     assert (ROOT / "docs" / "patches.md").read_text() == generated, "run python docs/write_patches.py"
+
+
+@pytest.mark.parametrize(
+    ("path", "call"),
+    [
+        ("torchvision.transforms.functional.to_tensor", "F.to_tensor(image)"),
+        ("torchvision.transforms._functional_pil.adjust_brightness", "F.adjust_brightness(image, 1.3)"),
+        (
+            "torchvision.transforms._functional_tensor.normalize",
+            "F.normalize(torch.ones(3, 9, 9), [0.1], [0.2])",
+        ),
+        ("torchvision.transforms.v2.functional.pil_to_tensor", "v2.pil_to_tensor(image)"),
+        ("torchvision.transforms.v2.functional.to_image", "v2.to_image(image)"),
+        ("torchvision.datasets.folder.pil_loader", "torchvision.datasets.ImageFolder(DATA)[0]"),
+        ("torchvision.datasets.folder.default_loader", "torchvision.datasets.folder.default_loader(DOG)"),
+        ("PIL.Image.fromarray", "Image.fromarray(np.zeros((200, 200, 3), np.uint8))"),
+        ("PIL.Image.Image.tobytes", "image.tobytes()"),
+        ("PIL.Image.Image.transform", "image.rotate(9)"),
+        ("PIL.ImageOps.expand", "ImageOps.expand(image, 2)"),
+        ("PIL.ImageEnhance.Contrast.__init__", "ImageEnhance.Contrast(image)"),
+    ],
+)
+def test_a_wrapper_from_before_the_patches_is_still_called(npu, path, call):
+    owner, name = path.rsplit(".", 1)
+    owner, calls = pkgutil.resolve_name(owner), []
+    torchvision_npu.unpatch()
+    original = getattr(owner, name)
+    setattr(owner, name, functools.wraps(original)(lambda *a, **k: (calls.append(1), original(*a, **k))[1]))
+    try:
+        torchvision_npu.patch()
+        torchvision.set_image_backend("npu")
+        image = Image.open(DOG).convert("RGB").crop((0, 0, 200, 200))
+        assert is_deferred(image)
+        calls.clear()
+        names = {"F": torchvision.transforms.functional, "v2": torchvision.transforms.v2.functional}
+        eval(
+            call,
+            {
+                **globals(),
+                **names,
+                "image": image,
+                "ImageOps": ImageOps,
+                "ImageEnhance": ImageEnhance,
+                "np": np,
+            },
+        )
+        assert calls
+    finally:
+        torchvision_npu.unpatch()
+        setattr(owner, name, original)

@@ -6,15 +6,14 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache
-from types import FunctionType
 from typing import IO, Any, NamedTuple, Union
 
 import numpy as np
+import PIL.ImageFile
 import torch
-from PIL import Image, ImageFile
+from PIL import Image
 
-from .. import report, settings
+from .. import originals, report, settings
 from ..engines import selection
 from ..engines.host import engine, samples
 from ..engines.host.opening import Request, opened
@@ -36,25 +35,15 @@ _MOST_INFOS, _LONGEST_METADATA = 256, 8192
 _UNSHARED_INFO = frozenset(("exif", "mp", "photoshop"))
 _BLANK = Image.Image()
 _WRAPPED = "the script has wrapped how Pillow opens files"
-
-
-@lru_cache(maxsize=4)
-def _are_pillows_own(*functions: Any) -> bool:
-    """Or our patches of them."""
-    for function in functions:
-        while (package := getattr(function, "__globals__", {}).get("__package__")) != "PIL":
-            if package != "torchvision_npu.patches" or not (
-                function := getattr(function, "__wrapped__", None)
-            ):
-                return False
-    return True
-
-
-def _require_unwrapped() -> None:
-    """Our way calls none of these on the whole file, so a wrapper would be passed by."""
-    functions = Image.open, ImageFile.ImageFile.load, Image.Image.convert, *Image.OPEN.get("JPEG", ())
-    if not all(type(function) is FunctionType for function in functions) or not _are_pillows_own(*functions):
-        raise Declined(_WRAPPED)
+# A JPEG's own way calls none of these on the whole file, so it would pass a wrapper by.
+_pillow_is_unwrapped = originals.watching(
+    PIL,
+    {
+        "Image.open": "PIL.Image",
+        "Image.Image.convert": "PIL.Image",
+        "ImageFile.ImageFile.load": "PIL.ImageFile",
+    },
+)
 
 
 def _info(file: jpeg.Jpeg) -> dict[Any, Any]:
@@ -108,7 +97,8 @@ def _open(file: File, is_for_device: bool = False) -> _JpegFile | Image.Image:
         try:
             if engine.has_core or not is_for_device:
                 require_supported()
-            _require_unwrapped()
+            if not _pillow_is_unwrapped():
+                raise Declined(_WRAPPED)
             if stream.read(3) != jpeg.SIGNATURE:
                 raise Declined(jpeg.NOT_JPEG)
             stream.seek(0)

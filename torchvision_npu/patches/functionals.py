@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torchvision.transforms.v2
 from PIL import Image
 from torchvision import tv_tensors
 
+from ..originals import is_original
 from ..records import steps
 from . import arguments, images, tensors, warp_arguments
 from .arguments import RESIZE_NEEDS, Translator, adjustment, constant, of_size
-from .mechanics import Patch
+from .mechanics import Patch, shortcut
 
 _V1 = "torchvision.transforms.functional"
 _V1_PIL = "torchvision.transforms._functional_pil"
@@ -122,22 +123,28 @@ def _patches_of(functional: Functional) -> Iterator[Patch]:
     for path in image_paths:
         assert on_images
         input_type = Image.Image if path.startswith(_V2) else None
-        yield Patch(path, on_images, "Records a step on a PIL image", input_type)
+        yield shortcut(path, on_images, "Records a step on a PIL image", input_type)
     purpose = "Records a step on a deferred tensor, or offers it to the engine of the tensor's device"
     needs = (*tensors.NEEDS, *own_needs)
     if v1:
-        yield Patch(
+        yield shortcut(
             f"{_V1_TENSOR}.{v1[0]}", tensors.dispatching(operation, v1[1], "v1"), purpose, needs=needs
         )
     yield from _for_v2_tensors(v2[0], tensors.dispatching(operation, v2[1], "v2"), purpose, needs)
 
 
+def _same_as_v1s(original: Any) -> Any:
+    """v2 has v1's function, under the same name."""
+    v1s = torchvision.transforms.functional.pil_to_tensor
+    return v1s if all(is_original(each, "pil_to_tensor", _V1) for each in (original, v1s)) else original
+
+
 def _others() -> Iterator[Patch]:
     purpose, needs = "Runs the record into a tensor, or in a DataLoader carries it on", tensors.NEEDS
-    yield Patch(f"{_V1}.to_tensor", images.to_tensor, purpose, needs=needs)
-    yield Patch(f"{_V1}.pil_to_tensor", images.pil_to_tensor, purpose, needs=needs)
-    yield Patch(f"{_V2}.pil_to_tensor", lambda _: torchvision.transforms.functional.pil_to_tensor, purpose)
-    yield Patch(f"{_V2}.to_image", images.to_image, purpose, needs=needs)
+    yield shortcut(f"{_V1}.to_tensor", images.to_tensor, purpose, needs=needs)
+    yield shortcut(f"{_V1}.pil_to_tensor", images.pil_to_tensor, purpose, needs=needs)
+    yield Patch(f"{_V2}.pil_to_tensor", _same_as_v1s, purpose)
+    yield shortcut(f"{_V2}.to_image", images.to_image, purpose, needs=needs)
     for name, translator in ("resize", arguments.resize_mask), ("resized_crop", arguments.resized_crop_mask):
         make, purpose = tensors.resizing_masks(translator), "Resizes a uint8 CPU mask on the host engine"
         yield Patch(f"{_V2}.{name}", make, purpose, tv_tensors.Mask, needs=(*needs, *RESIZE_NEEDS))

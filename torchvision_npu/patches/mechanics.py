@@ -17,6 +17,8 @@ import PIL
 import torch
 import torchvision
 
+from ..originals import is_original
+
 _ABSENT = object()
 _TESTED = (0, 16), (0, 29)
 _LIBRARIES = ("torch", "torchvision", "PIL", "numpy", "torchvision_npu")
@@ -55,6 +57,10 @@ def require_used(cls: type, *names: str) -> None:
 
 def _name_of(function: Any) -> tuple[str, str] | None:
     return (function.__module__, function.__qualname__) if isinstance(function, FunctionType) else None
+
+
+def _module_of(owner: Any) -> str:
+    return owner.__module__ if isinstance(owner, type) else owner.__name__
 
 
 def _is_found(function: FunctionType) -> bool:
@@ -103,6 +109,7 @@ class Patch:
     input_type: type | None = None
     is_addition: bool = False
     needs: Sequence[str] = ()  # the private names that the replacement uses
+    skips_original: bool = False  # so a function that the script has put there is left in place
     _undo: Callable[[], None] | None = None
 
     def apply(self) -> None:
@@ -118,6 +125,8 @@ class Patch:
             kernel = registry[self.input_type]
             registry[self.input_type] = self.make(kernel)
             self._undo = lambda: registry.__setitem__(self.input_type, kernel)
+        elif self.skips_original and not is_original(vars(owner)[name], name, _module_of(owner)):
+            self._undo = lambda: None
         else:
             self._undo = self._replace_attribute(owner, name)
 
@@ -125,9 +134,8 @@ class Patch:
         original = vars(owner).get(name, _ABSENT) if self.is_addition else vars(owner)[name]
         function: Any = original.__func__ if isinstance(original, staticmethod) else original
         module, qualname = (
-            (owner.__module__, f"{owner.__qualname__}.{name}")
-            if isinstance(owner, type)
-            else (owner.__name__, name)
+            _module_of(owner),
+            f"{owner.__qualname__}.{name}" if isinstance(owner, type) else name,
         )
         # Pickle finds a function by its name, which is about to lead to the replacement.
         is_displaced = _name_of(function) == (module, qualname)
@@ -155,6 +163,11 @@ class Patch:
         if self._undo:
             self._undo()
             self._undo = None
+
+
+def shortcut(path: str, make: Callable[[Any], Any], purpose: str, *args: Any, **others: Any) -> Patch:
+    """A patch that may do the original's work without calling it."""
+    return Patch(path, make, purpose, *args, **others, skips_original=True)
 
 
 @dataclass

@@ -25,7 +25,7 @@ from ..engines.host import engine, pillow_memory
 from ..records import Declined, steps
 from . import files, pillow_helpers
 from .arguments import require
-from .mechanics import Group, Moved, Patch, is_compiling, require_attributes
+from .mechanics import Group, Moved, Patch, is_compiling, require_attributes, shortcut
 from .pillow_helpers import attempting, fill_of, loaded_pixels
 from .recorder import Recorder, ThumbnailRecorder, can_record, has_new_palette, recording
 
@@ -234,14 +234,14 @@ DEFERRAL = _PillowGroup(
         Patch(f"{_IMAGE}.resize", _resize, f"{_RECORDS}, or on a copy of a large ordinary one"),
         Patch(f"{_IMAGE}.reduce", _reduce, f"{_RECORDS}, or on a copy of a large one with alpha"),
         Patch(f"{_IMAGE}.thumbnail", recording(recorder=ThumbnailRecorder), _RECORDS),
-        Patch("PIL.Image.fromarray", _fromarray, "Copies a large RGB array into a deferred image"),
+        shortcut("PIL.Image.fromarray", _fromarray, "Copies a large RGB array into a deferred image"),
         Patch(f"{_IMAGE}.convert", recording(_is_plain_conversion), _RECORDS),
         Patch(f"{_IMAGE}.point", recording(_is_table), _RECORDS),
         Patch(f"{_IMAGE}.filter", recording(_is_known_filter), _RECORDS),
-        Patch(f"{_IMAGE}.transform", attempting("warp", _transform), _RECORDS),
+        shortcut(f"{_IMAGE}.transform", attempting("warp", _transform), _RECORDS),
         *pillow_helpers.PATCHES,
         Patch(f"{_IMAGE}.histogram", recording(), _READS),
-        Patch(f"{_IMAGE}.tobytes", _tobytes, _READS),
+        shortcut(f"{_IMAGE}.tobytes", _tobytes, _READS),
     ],
     needs=("PIL.Image.core.new", "PIL.ImageFilter.SMOOTH.filterargs", *pillow_memory.NEEDS),
     start=_start,

@@ -13,7 +13,7 @@ from ..deferred.pixels import COMPUTED, DeferredPixels
 from ..deferred.translation import GRAY_AS_RGB, SMOOTH, UNUSUAL, floats, ints
 from ..records import Declined, steps
 from .arguments import require
-from .mechanics import Patch, is_compiling, is_from_script
+from .mechanics import is_compiling, is_from_script, shortcut
 from .recorder import can_record
 
 # By the step that makes an enhancer's `degenerate` of its image.
@@ -123,9 +123,11 @@ _RECORDS = "Records a step on a deferred image"
 _DEFERS = "Defers the plain image that it blends a deferred one with"
 
 PATCHES = [
-    Patch("PIL.ImageOps.expand", attempting("pad", _expand), _RECORDS, needs=("PIL.ImageOps._border",)),
-    Patch("PIL.ImageOps.pad", attempting("pad", _pad), _RECORDS),
-    Patch("PIL.ImageEnhance.Brightness.__init__", _enhancer(steps.Brightness(0)), _DEFERS),
-    Patch("PIL.ImageEnhance.Contrast.__init__", _enhancer(steps.Contrast(0)), _DEFERS),
-    Patch("PIL.Image.blend", attempting("blend", _blend), "Records an enhancer's step on a deferred image"),
+    shortcut("PIL.ImageOps.expand", attempting("pad", _expand), _RECORDS, needs=("PIL.ImageOps._border",)),
+    shortcut("PIL.ImageOps.pad", attempting("pad", _pad), _RECORDS),
+    shortcut("PIL.ImageEnhance.Brightness.__init__", _enhancer(steps.Brightness(0)), _DEFERS),
+    shortcut("PIL.ImageEnhance.Contrast.__init__", _enhancer(steps.Contrast(0)), _DEFERS),
+    shortcut(
+        "PIL.Image.blend", attempting("blend", _blend), "Records an enhancer's step on a deferred image"
+    ),
 ]

@@ -15,7 +15,6 @@ from . import (
     dataloader,
     datasets,
     decoding,
-    draws,
     files,
     functionals,
     io,
@@ -24,7 +23,7 @@ from . import (
     tensor_guards,
     video,
 )
-from .mechanics import Patch, PatchOrGroup, apply_all, undo_all, warn_if_untested
+from .mechanics import Patch, PatchOrGroup, apply_all, shortcut, undo_all, warn_if_untested
 
 _FOLDER = "torchvision.datasets.folder"
 
@@ -38,12 +37,12 @@ def _backend_and_datasets() -> Iterator[Patch]:
     yield Patch(
         "torchvision.get_image_backend", backend.getter, "Inside a dataset, gives the dataset's backend"
     )
-    yield Patch(
+    yield shortcut(
         f"{_FOLDER}.default_loader",
         datasets.DefaultLoader,
-        "Outside a dataset, gives a uint8 tensor `[1, 3, H, W]`",
+        "On the main thread and outside a dataset, gives a uint8 tensor `[1, 3, H, W]`",
     )
-    yield Patch(f"{_FOLDER}.pil_loader", datasets.pil_loader, "Gives a deferred image")
+    yield shortcut(f"{_FOLDER}.pil_loader", datasets.pil_loader, "Gives a deferred image")
     for name in "loader", "_loader":
         attribute = datasets.LoaderAttribute(name)
         purpose = "Datasets that use `default_loader` get a deferred image"
@@ -81,7 +80,6 @@ ON_FIRST_USE: list[PatchOrGroup] = [
     files.PATCHES,
     tensor_guards.GUARDS,
     compose.PATCH,
-    *draws.PATCHES,
     *decoding.PATCHES,
 ]
 
