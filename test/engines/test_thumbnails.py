@@ -1,7 +1,10 @@
 """`thumbnail`, `draft`, `reduce` and the helpers of `ImageOps`, on the host engine."""
 
 import io
+import itertools
 import random
+import shutil
+import subprocess
 
 import pytest
 import torch
@@ -63,6 +66,33 @@ def test_draft(name, scale, mode):
             (left, right), (top, bottom) = (sorted(random.sample(range(side + 1), 2)) for side in image.size)
             parts.append(assert_deferred(image.crop((left, top, right, bottom))).tobytes())
         return parts, drafted().convert("RGB"), drafted().getpixel((0, 0)), drafted().tobytes()
+
+    compare(job, ["decode"])
+
+
+def samplings():
+    """All that cjpeg writes: an MCU has at most 10 blocks, and each factor divides the largest."""
+    for components in itertools.product(itertools.product((1, 2, 3, 4), repeat=2), repeat=3):
+        divide = all(max(axis) % factor == 0 for axis in zip(*components) for factor in axis)
+        if divide and sum(across * down for across, down in components) <= 10:
+            yield ",".join(f"{across}x{down}" for across, down in components)
+
+
+@pytest.mark.skipif(not shutil.which("cjpeg"), reason="needs libjpeg-turbo's cjpeg")
+@pytest.mark.parametrize("kind", ["-baseline", "-progressive"])
+def test_crops_of_drafts_of_every_sampling(kind):
+    picture = encode(noise(203, 75), "PPM")
+    commands = [["cjpeg", kind, "-quality", "30", "-sample", sampling] for sampling in samplings()]
+    files = [subprocess.run(it, input=picture, capture_output=True, check=True).stdout for it in commands]
+
+    def job():
+        parts = []
+        for data, scale, mode in itertools.product(files, (1, 2, 4, 8), ("RGB", "L")):
+            image = Image.open(io.BytesIO(data))
+            image.draft(mode, (image.width // scale, image.height // scale))
+            (left, right), (top, bottom) = (sorted(random.sample(range(side + 1), 2)) for side in image.size)
+            parts.append(assert_deferred(image.crop((left, top, right, bottom))).tobytes())
+        return parts
 
     compare(job, ["decode"])
 

@@ -9,6 +9,13 @@
 #define MARGIN 2
 #define NARROWEST 16
 
+/* A component's blocks are decoded to squares of this side. */
+#if JPEG_LIB_VERSION >= 70
+#define BLOCK_SIDE(component) (component)->DCT_h_scaled_size
+#else
+#define BLOCK_SIDE(component) (component)->DCT_scaled_size
+#endif
+
 typedef struct {
     struct jpeg_decompress_struct jpeg;
     struct jpeg_error_mgr errors;
@@ -118,6 +125,13 @@ bool decode_into(const uint8_t *data, size_t size, int pixel_size, uint8_t *out,
     RETURN_DECODED(1, pixel_size, read_whole(&decoder, out, out_size));
 }
 
+/* In a shrunken picture, chroma may be decoded at a larger scale than brightness. Before 3.0, libjpeg-turbo forgets
+   that when it crops, and then upsamples only the first part of each row. */
+static void correct_component_widths(j_decompress_ptr jpeg, int mcu_width) {
+    for (jpeg_component_info *it = jpeg->comp_info; it < jpeg->comp_info + jpeg->num_components; it++)
+        it->downsampled_width = (jpeg->output_width * it->h_samp_factor * BLOCK_SIDE(it) + mcu_width - 1) / mcu_width;
+}
+
 static void read_region(Decoder *decoder, Region region, int shrink, Picture *out, void **memory) {
     j_decompress_ptr jpeg = &decoder->jpeg;
     int full_width = (int)jpeg->output_width;
@@ -128,6 +142,7 @@ static void read_region(Decoder *decoder, Region region, int shrink, Picture *ou
     JDIMENSION left = clamp(region.left - MARGIN, 0, right > NARROWEST ? right - NARROWEST : 0), width = right - left;
     jpeg_crop_scanline(jpeg, &left, &width);
     int mcu_width = jpeg->max_h_samp_factor * DCTSIZE / shrink;
+    correct_component_widths(jpeg, mcu_width);
     keep_columns(decoder, (int)left / mcu_width, (int)(left + width - 1) / mcu_width);
 
     int depth = jpeg->output_components;
