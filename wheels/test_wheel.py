@@ -22,9 +22,10 @@ from support import DATA, ROOT, compare, encode
 from torchvision.transforms import functional as F
 
 from torchvision_npu import native
-from torchvision_npu.engines.host import selfcheck
+from torchvision_npu.engines.host import blur, selfcheck
 from torchvision_npu.engines.host.kernels import KERNELS
 from torchvision_npu.engines.host.run import AS_PICTURE, run
+from torchvision_npu.records import Declined
 from torchvision_npu.records.steps import GaussianBlur
 
 CORE = Path(native.core.__file__)
@@ -158,13 +159,18 @@ def test_pixels_in_memory_are_resized_by_the_core() -> None:
 @pytest.mark.parametrize("step_type", KERNELS, ids=lambda step_type: step_type.__name__)
 def test_a_kernel_equals_pillows_and_is_not_withdrawn(step_type: type) -> None:
     kernel = KERNELS[step_type]
-    examples = [GaussianBlur((9, 5), (2.0, 0.7))] if step_type is GaussianBlur else kernel.examples
+    examples = kernel.examples
+    if step_type is GaussianBlur:
+        try:
+            examples = (blur.prepared(GaussianBlur((9, 5), (2.0, 0.7), "v1"), 3, (40, 48)),)
+        except Declined as declined:
+            pytest.skip(declined.reason)
     assert examples
     for step in examples:
         assert step.operation not in selfcheck.withdrawn()
         for image, source in map(selfcheck._example, kernel.modes(step)):
             (ours,) = run([(source, (step,), AS_PICTURE, ())])
-            assert selfcheck._levels_between(ours, kernel.with_pillow(image, step)) <= kernel.bound
+            assert selfcheck._levels_between(ours, kernel.with_pillow(image, step)) == 0
 
 
 def test_every_order_of_import_decodes_alike(tmp_path: Path) -> None:

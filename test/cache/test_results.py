@@ -85,7 +85,7 @@ def test_a_hit_decodes_nothing_and_crops_as_stock(cache, kind):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("size", [(20, 16), (160, 140)])
 @pytest.mark.parametrize("mode", ["RGB", "L"])
-def test_the_inexact_blur_does_not_depend_on_a_hit(cache, monkeypatch, kind, size, mode):
+def test_the_blur_does_not_depend_on_a_hit(cache, monkeypatch, kind, size, mode):
     data = make(kind, size)
 
     def blurred():

@@ -243,23 +243,29 @@ def through_an_entry(picture):
     return [("read_entry", *entry, left, top, *size)]
 
 
-def weights():
-    count = rng.randint(1, 9)
-    return bytes((ctypes.c_float * count)(*[1 / (2 * count)] * count))
+def gaussian_blur(picture):
+    """Weights that add up to 1, unless one is spoilt. Equal ones leave many values at a half."""
+    sides = [rng.choice((1, 3, 5, 2 * side - 1, 2 * side + 1, 4)) for side in picture.size]
+    count, power = sides[0] * sides[1], rng.choice((0, 1, 30))
+    weights = [rng.random() ** power for _ in range(count)]
+    total = sum(weights)
+    kernel = (ctypes.c_float * count)(*[weight / total for weight in weights])
+    if rng.random() < 0.2:
+        kernel[rng.randrange(count)] = real()
+    return [("gaussian_blur", bytes(kernel), *rng.choice((sides, sides, sides, (integer(), integer()))))]
 
 
 ARGUMENTS = {
     "i": integer,
     "f": real,
     "m": lambda: rng.randint(-1, 4),
-    "w": weights,
     "p": lambda: rng.choice((rng.randbytes(1024), b"x")),
     "t": lambda: rng.choice((rng.randbytes(768), b"x")),
 }
 ENTRY_FILE = tempfile.NamedTemporaryFile(buffering=0)  # noqa: SIM115
 SIGNATURES = """channels:m crop:iiii vflip: hflip: transpose: box_blur:ff point:t blend:if autocontrast:
     equalize: adjust_contrast:f adjust_saturation:f adjust_hue:i adjust_sharpness:f mix_with_gray:fffm
-    shift_hue:f gaussian_blur:ww pad:iiiimiiii warp:iimmiiiffffffff mark: recall: picture:
+    shift_hue:f pad:iiiimiiii warp:iimmiiiffffffff mark: recall: picture:
     reduce:iim reduce:mmm convert:m convert:i alpha_composite:iiii paste:iiii
     getchannel:m apply_palette:p""".split()  # noqa: SIM905
 
@@ -273,7 +279,7 @@ def fuzz_kernels():
     width, height, done = rng.randint(1, 40), rng.randint(1, 40), 0
     depth = rng.choice((1, 4))
     picture = core.Picture(rng.randbytes(depth * width * height), width, height, depth)
-    special = through_an_entry, resize_tensor, load, resize, resize, store
+    special = through_an_entry, resize_tensor, load, resize, resize, store, gaussian_blur
     for make in rng.choices((*special, *[any_instructions] * 15), k=6):
         with contextlib.suppress(ValueError, OverflowError):
             picture = ran(("pixels", picture), *make(picture)) or picture

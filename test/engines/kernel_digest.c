@@ -111,7 +111,7 @@ static void same_size_case(int kind) {
     int width = 3 + below(70), height = 3 + below(40);
     if (kind < 3 || kind == 12 || kind == 13) depth = RGBX;
     Picture in = random_picture(width, height), out = random_picture(width, height);
-    float factor = below(300) / 100.0f, weights[] = {0.4f, 0.25f, 0.05f}, pairs[] = {1, 3, 2, 5, 3, 7};
+    float factor = below(300) / 100.0f, pairs[] = {1, 3, 2, 5, 3, 7};
     double matrix[] = {factor, 0.2, -1.5, -0.3, 0.9, 2.25, 0.001, 0.002};
     size_t count = (size_t)smaller(depth, 3) * width * height;
     uint8_t *bytes = malloc(count);
@@ -121,7 +121,13 @@ static void same_size_case(int kind) {
     case 1: saturate(&in, factor, &out), sum_luma(&in, &sum), add_bytes(&sum, sizeof sum); break;
     case 2: turn_hue(&in, below(256), &out); break;
     case 3: sharpen(&in, factor, &out); break;
-    case 4: blur(&in, weights, 2, weights, 2, &out); break;
+    case 4: {
+        /* The further a kernel is from separable, the more values are summed in torch's order. */
+        const float shift = width & 1 ? 0 : factor / 100;
+        const float weights[] = {0.05f + shift, 0.15f, 0.05f, 0.1f, 0.3f - shift, 0.1f, 0.05f, 0.15f, 0.05f};
+        blur(&in, &(BlurKernel){weights, 3, 3}, &out);
+        break;
+    }
     case 5: mirror_rows(&in, &out); break;
     case 6: warp(&in, matrix, width & 1, (int[]){NEAREST, BILINEAR, BICUBIC}[below(3)], 0, &out); break;
     case 7: out = dense(out.bytes, height, width, in.depth), transpose(&in, &out); break;

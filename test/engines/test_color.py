@@ -5,7 +5,7 @@ import random
 import numpy as np
 import torch
 from PIL import Image
-from support import DOG, ParityCase, compare, encode, load, noise
+from support import ParityCase, compare, encode, load, noise
 from torchvision.transforms import functional as v1
 from torchvision.transforms.v2 import functional as v2
 
@@ -54,18 +54,6 @@ class ColorTest(ParityCase):
             "RGB", (4096, 4096), np.arange(1 << 24, dtype="<u4").tobytes(), "raw", "RGBX"
         )
         compare(lambda: v1.adjust_hue(colours, 0.11).tobytes(), ["adjust_hue"])
-
-    def test_blur_is_within_one_level_at_any_kernel_size(self):
-        def job():
-            rng, images = random.Random(6), (load(DOG.read_bytes()).crop((150, 100, 220, 160)), noise(61, 40))
-            return [
-                F.gaussian_blur(image, size, rng.choice((None, [rng.uniform(0.1, 9), rng.uniform(0.1, 2)])))
-                for F in (v1, v2)
-                for image in images
-                for size in ([1, 1], [3, 3], [5, 9], [23, 23], [71, 3])
-            ]
-
-        compare(job, ["gaussian_blur"], within=1)
 
     def test_normalize_on_plain_tensors(self):
         def job():

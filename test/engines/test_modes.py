@@ -169,9 +169,7 @@ def test_a_gray_jpeg_is_decoded_once_and_never_leaves_the_core():
 
 def test_gaussian_blur_on_gray():
     data = FILES["gray JPEG"]((50, 40))
-    compare(
-        lambda: F1.gaussian_blur(opened(data).convert("L"), [5, 7], [1.1, 2]), ["gaussian_blur"], within=1
-    )
+    compare(lambda: F1.gaussian_blur(opened(data).convert("L"), [5, 7], [1.1, 2]), ["gaussian_blur"])
 
 
 @pytest.mark.parametrize("wrap", [lambda mask: mask, tv_tensors.Mask], ids=["PIL", "Mask"])

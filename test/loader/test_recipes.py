@@ -10,8 +10,6 @@ from torchvision.transforms import v2
 
 from torchvision_npu.cli.recipes import MEAN, STD, recipe
 
-ONE_LEVEL = 1.001 / 255 / min(STD)
-
 
 def batches(root, transform, workers=0, **options):
     return lambda: list(
@@ -48,7 +46,7 @@ class RecipesTest(ParityCase):
                     compare(batches(DATA, recipe("clip", api), workers), ["decode", "resize"])
                     compare(batches(FOLDERS[-1], recipe("reference", api), workers), ["warp"])
                     simclr = batches(DATA, recipe("simclr", api), workers)
-                    profile = compare(simclr, ["adjust_hue", "gaussian_blur"], ONE_LEVEL)
+                    profile = compare(simclr, ["adjust_hue", "gaussian_blur"])
                     self.assertEqual(profile.calls("decode"), len(ImageFolder(DATA)))
 
     def test_images_that_the_user_opened(self):

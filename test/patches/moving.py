@@ -66,7 +66,7 @@ def _functionals():
     for t in v1, v2:
         warps = t.RandomRotation(9, expand=True), t.RandomAffine(9), t.RandomPerspective(p=1)
         rest = t.Resize(20, antialias=True), t.ColorJitter(0.3, 0.3, 0.3, 0.1), t.Pad(2), t.CenterCrop(9)
-        for transform in (*warps, *rest):
+        for transform in (*warps, *rest, t.GaussianBlur(5)):
             yield np.asarray(transform(Image.open(io.BytesIO(JPEG))))
             yield transform(torch.from_numpy(NOISE).permute(2, 0, 1))
 

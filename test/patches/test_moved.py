@@ -26,7 +26,7 @@ WARNED_OF = _cases(
             _VariableFunctions _are_functorch_transforms_active _builtins _cdata _current_level
             _disable_dynamo _dispatch_has_kernel_for_dispatch_key _functorch _get_shared_fd _is_tracing
             _len_torch_dispatch_stack _len_torch_function_stack _make_subclass _make_wrapper_subclass
-            _new_shared _qualified_op_name _register_builtin fd_id
+            _new_shared _qualified_op_name _register_builtin _select_conv_backend fd_id
             is_functorch_wrapped_tensor shared_cache""",
         "torch.nn": """_backward_hooks _backward_pre_hooks _call_impl _compiled_call_impl _forward_hooks
             _forward_pre_hooks""",
@@ -36,8 +36,9 @@ WARNED_OF = _cases(
             _try_get_data _utils collate default_collate_fn_map fetch""",
         "torchvision": """_KERNEL_REGISTRY _RandomApplyTransform _augmentation_space
             _compute_affine_output_size _compute_resized_output_size _functional_pil _functional_tensor
-            _get_inverse_affine_matrix _get_params _get_perspective_coeffs _log_ratio _transform""",
-        "torchvision.transforms.v2": "_utils",
+            _get_gaussian_kernel2d _get_inverse_affine_matrix _get_params _get_perspective_coeffs _log_ratio
+            _transform""",
+        "torchvision.transforms.v2": "_misc _utils",
         "torchvision.io": """ImageReadMode decode_jpeg encode_jpeg write_file write_jpeg
             ImageReadMode,decode_image,decode_jpeg,encode_jpeg,read_file,read_image,write_file,write_jpeg""",
         "torch.ops.image": "decode_image,decode_jpeg,decode_png",

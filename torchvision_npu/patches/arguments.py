@@ -92,12 +92,12 @@ def solarize(size: Size, threshold: Any) -> Steps:
     return (steps.Solarize(threshold),)
 
 
-def gaussian_blur(size: Size, kernel_size: Any, sigma: Any = None) -> Steps:
+def gaussian_blur(api: Api, size: Size, kernel_size: Any, sigma: Any = None) -> Steps:
     require(isinstance(kernel_size, int) or len(kernel_size) == 2)
     sizes = numbers(kernel_size, 2, int)
     sigmas = tuple(side * 0.15 + 0.35 for side in sizes) if sigma is None else numbers(sigma, 2)
     require(all(side > 0 and side % 2 for side in sizes) and min(sigmas) > 1e-6)
-    return (steps.GaussianBlur(sizes, sigmas),)
+    return (steps.GaussianBlur(sizes, sigmas, api),)
 
 
 def _padding(padding: Any, padding_mode: Any, color: Color) -> Steps:

@@ -11,6 +11,7 @@ import torchvision.transforms.v2
 from PIL import Image
 from torchvision import tv_tensors
 
+from ..engines.host import blur
 from ..records import steps
 from . import arguments, images, tensors, warp_arguments
 from .arguments import RESIZE_NEEDS, Translator, adjustment, constant, of_size
@@ -20,6 +21,7 @@ _V1 = "torchvision.transforms.functional"
 _V1_PIL = "torchvision.transforms._functional_pil"
 _V1_TENSOR = "torchvision.transforms._functional_tensor"
 _V2 = "torchvision.transforms.v2.functional"
+_ON_IMAGES = "Records a step on a PIL image"
 
 
 class Functional(NamedTuple):
@@ -105,7 +107,11 @@ FUNCTIONALS = (
     _alike("invert", constant(steps.Invert()), True),
     _alike("autocontrast", constant(steps.Autocontrast()), True),
     _alike("equalize", constant(steps.Equalize()), True),
-    _alike("gaussian_blur", arguments.gaussian_blur, False, f"{_V1}.gaussian_blur", f"{_V2}.gaussian_blur"),
+    Functional(
+        "gaussian_blur",
+        ("gaussian_blur", of_size(partial(arguments.gaussian_blur, "v1"))),
+        ("gaussian_blur", of_size(partial(arguments.gaussian_blur, "v2"))),
+    ),
     _alike("rgb_to_grayscale", arguments.grayscale, False, f"{_V1_PIL}.to_grayscale"),
 )
 
@@ -122,7 +128,7 @@ def _patches_of(functional: Functional) -> Iterator[Patch]:
     for path in image_paths:
         assert on_images
         input_type = Image.Image if path.startswith(_V2) else None
-        yield Patch(path, on_images, "Records a step on a PIL image", input_type)
+        yield Patch(path, on_images, _ON_IMAGES, input_type)
     purpose = "Records a step on a deferred tensor, or offers it to the engine of the tensor's device"
     needs = (*tensors.NEEDS, *own_needs)
     if v1:
@@ -132,7 +138,14 @@ def _patches_of(functional: Functional) -> Iterator[Patch]:
     yield from _for_v2_tensors(v2[0], tensors.dispatching(operation, v2[1], "v2"), purpose, needs)
 
 
+def _blur_on_images(api: steps.Api, module: str, input_type: type | None) -> Patch:
+    make = images.recording("gaussian_blur", partial(arguments.gaussian_blur, api), False)
+    return Patch(f"{module}.gaussian_blur", make, _ON_IMAGES, input_type, needs=blur.NEEDS)
+
+
 def _others() -> Iterator[Patch]:
+    yield _blur_on_images("v1", _V1, None)
+    yield _blur_on_images("v2", _V2, Image.Image)
     purpose, needs = "Runs the record into a tensor, or in a DataLoader carries it on", tensors.NEEDS
     yield Patch(f"{_V1}.to_tensor", images.to_tensor, purpose, needs=needs)
     yield Patch(f"{_V1}.pil_to_tensor", images.pil_to_tensor, purpose, needs=needs)

@@ -17,6 +17,7 @@ from ..deferred.image import is_large as is_large
 from ..deferred.pixels import HAS_ALPHA, DeferredPixels
 from ..deferred.tensor import DeferredTensor, from_image
 from ..engines import stock
+from ..engines.host import blur, engine
 from ..reasons import Cure, Reason
 from ..records import Declined
 from ..records.steps import Crop, GaussianBlur, Grayscale, Hue, Pad, Saturation, Step, ToTensor, Warp
@@ -27,6 +28,7 @@ Maker = Callable[[Any], Any]
 
 _SMALL = Reason("the image is small, and not RGB", Cure.CONVERT_TO_RGB)
 _QUICK = Reason("Pillow is as quick on a decoded image with alpha", Cure.CONVERT_TO_RGB)
+_IN_MODE = "a torch mode, such as a default device, is active"
 # What repays the copy of an ordinary image with alpha, from how many pixels. No device takes its batch.
 _LEAST_WITH_ALPHA = {"resize": 0, "pad": 0, "to_tensor": 0, "pil_to_tensor": 1 << 18, "to_image": 1 << 18}
 TRANSLATORS: dict[str, tuple[arguments.Translator, bool]] = {}  # by operation, with whether `info` is kept
@@ -38,8 +40,7 @@ def _is_ours(image: Any) -> bool:
 
 def _why_stock(operation: str, image: Image.Image) -> str:
     """An RGB image repays recording at any size, since its batch may be built on a device."""
-    # The one inexact kernel must not depend on whether the cache has deferred the image.
-    if image.mode == "RGB" or operation == GaussianBlur.operation or pixels_of(image):
+    if image.mode == "RGB" or pixels_of(image):
         return ""
     if not is_large(image.size):
         return _SMALL
@@ -128,6 +129,10 @@ def recording(operation: str, translator: arguments.Translator, keeps_info: bool
             raise Declined("the image has a palette")
         if _is_pillows_own(step, image):
             return _on_deferred(original, image, args, kwargs)
+        if isinstance(step, GaussianBlur):
+            arguments.require(not tensors.is_in_mode(), _IN_MODE)
+            engine.require_runnable(step, image.size[::-1])  # before a trial of a kernel that cannot be used
+            step = blur.prepared(step, len(image.getbands()), image.size[::-1])
         return with_step(image, step, keeps_info)
 
     return intercepting(_attempting(operation, attempt))
@@ -159,7 +164,7 @@ resized_crop = intercepting(_attempting("resize", _resized_crop))
 def _converting(convert: Callable[[DeferredPixels], torch.Tensor]) -> Callable[..., Any]:
     def attempt(original: Any, image: Image.Image, args: Any, kwargs: Any) -> torch.Tensor:
         arguments.require(not args and not kwargs)
-        arguments.require(not tensors.is_in_mode(), "a torch mode, such as a default device, is active")
+        arguments.require(not tensors.is_in_mode(), _IN_MODE)
         return convert(deferred_pixels(image))
 
     return attempt

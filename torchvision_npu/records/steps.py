@@ -328,10 +328,14 @@ class Equalize(_Recoloring):
 
 
 @dataclass(frozen=True)
-class GaussianBlur(_Recoloring):
+class GaussianBlur(Step):
+    """It does not commute with a flip, which would change the order of its sums."""
+
     operation = "gaussian_blur"
     kernel_size: tuple[int, int]  # (x, y), as in torchvision
     sigma: tuple[float, float]
+    api: Api
+    weights: bytes = field(default=b"", repr=False)  # for an image: the 2-D kernel, in float32
 
     def error_after(self, error: float) -> float:
         return error + 1

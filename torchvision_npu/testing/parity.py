@@ -26,8 +26,7 @@ from ..deferred.loading import load_tensor, open_image
 from ..engines import selection, stock
 from ..engines.dvpp.limits import DECODE
 from ..engines.dvpp.table import FLOAT_ROUNDING, ROWS
-from ..engines.host.kernels import KERNELS
-from ..records.steps import Erase, GaussianBlur, Resize
+from ..records.steps import Erase, Resize
 from .outcome import Outcome
 from .parity_cases import CASES, Case, as_440, exif, jpeg_file, picture
 
@@ -140,7 +139,7 @@ def on_host() -> Iterator[Outcome]:
                 f"{case.name} (PIL)",
                 partial(_on_file, case, open_image, data),
                 partial(_on_file, case, with_pillow, data),
-                None if is_approximate else KERNELS[GaussianBlur].bound * (case.name == "gaussian_blur"),
+                None if is_approximate else 0,
             )
     normalized = lambda image: F.normalize(F.to_tensor(image), _MEAN, _STD)  # noqa: E731
     yield compare(

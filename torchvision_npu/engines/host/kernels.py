@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-from array import array
 from functools import lru_cache
 from typing import Any, Callable, NamedTuple
 
@@ -15,10 +13,9 @@ from ...records import steps
 from ...records.program import PREMULTIPLY, axis_of_box
 from ...records.source import Instruction
 from ...records.steps import Size, Step, Steps
+from . import blur
 
 _PAD_MODES = ("constant", "edge", "reflect", "symmetric")
-# Dropping the taps that weigh less than this together moves no value by more than a tenth of a level.
-_NEGLIGIBLE_WEIGHT = 1e-4
 _LARGEST_BLOCK = 256  # as in the core, whose numbers these are too:
 ALPHA_CONVERSIONS = {
     ("RGBA", "RGBa"): PREMULTIPLY,
@@ -42,23 +39,12 @@ class Kernel(NamedTuple):
     instruction: Callable[[Any], Instruction] | None = None  # None if the compiler folds the step as geometry
     is_pointwise: bool = False  # it changes each pixel alone, in a way that no other pixel decides
     limits: tuple[Limit, ...] = ()
-    bound: int = 0  # the most levels from stock's result
     modes: Callable[[Any], tuple[str, ...]] = lambda step: ("RGB",)  # of the pictures for an example
 
 
 @lru_cache(maxsize=512)
 def _pillow_tables(function: Callable[..., Image.Image], *arguments: float) -> Instruction:
     return "point", function(Image.frombytes("L", (256, 1), bytes(range(256))), *arguments).tobytes() * 3
-
-
-def _gaussian_weights(size: int, sigma: float) -> bytes:
-    """From the centre outwards."""
-    weights = [math.exp(-0.5 * min(offset / sigma, 40) ** 2) for offset in range(size // 2 + 1)]
-    dropped = 0.0
-    while dropped + weights[-1] < _NEGLIGIBLE_WEIGHT:
-        dropped += weights.pop()
-    total = 2 * sum(weights) - 1
-    return array("f", [weight / total for weight in weights]).tobytes()
 
 
 def _warp(step: steps.Warp) -> Instruction:
@@ -265,16 +251,15 @@ KERNELS: dict[type[Step], Kernel] = {
         lambda image, step: ImageOps.equalize(image), (steps.Equalize(),), lambda step: ("equalize",)
     ),
     steps.GaussianBlur: Kernel(
-        lambda image, step: F.gaussian_blur(image, list(step.kernel_size), list(step.sigma)),
-        (),  # torch computes it, and a convolution would start its threads before a fork
-        lambda step: ("gaussian_blur", *map(_gaussian_weights, step.kernel_size, step.sigma)),
+        blur.with_torchvision,
+        (),  # `blur.prepared` checks it, so that only scripts which blur run a convolution
+        lambda step: ("gaussian_blur", step.weights, *step.kernel_size),
         limits=(
             Limit(
                 "the kernel is larger than the image",
                 lambda step, size: step.kernel_size[0] // 2 < size[1] and step.kernel_size[1] // 2 < size[0],
             ),
         ),
-        bound=1,
     ),
     steps.BoxBlur: Kernel(
         lambda image, step: image.filter(ImageFilter.GaussianBlur(step.radius[0])),

@@ -97,7 +97,6 @@ def withdrawn() -> frozenset[str]:
             for step in kernel.examples
             for image, source in map(example, kernel.modes(step))
             if _levels_between(run([(source, (step,), AS_PICTURE, ())])[0], kernel.with_pillow(image, step))
-            > kernel.bound
         }
         *files, file_440 = example_files()
         if not all(map(_decodes_alike, files)):

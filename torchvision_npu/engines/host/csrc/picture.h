@@ -162,9 +162,16 @@ void sum_luma(const Picture *in, uint64_t *sum);
 void saturate(const Picture *in, float factor, const Picture *out); /* of RGBX */
 void turn_hue(const Picture *in, int shift, const Picture *out);    /* of RGBX */
 
-/* filter.c. Weights run from the centre outwards; each radius is below the picture's size. */
-bool blur(const Picture *in, const float *x_weights, int x_radius, const float *y_weights, int y_radius,
-          const Picture *out);
+/* blur.c. The kernel must pass `is_blur_kernel`, and half of each of its sides be less than the picture's. */
+typedef struct {
+    const float *weights; /* row by row */
+    int width, height;
+} BlurKernel;
+
+bool is_blur_kernel(const BlurKernel *kernel); /* its sides are odd, and its weights not negative and 1 in all */
+bool blur(const Picture *in, const BlurKernel *kernel, const Picture *out);
+
+/* filter.c */
 void sharpen(const Picture *in, float factor, const Picture *out);
 
 /* box_blur.c. The sigmas are the radii of Pillow's GaussianBlur. */

@@ -246,9 +246,10 @@ OPERATION(shift_hue) {
 }
 
 OPERATION(gaussian_blur) {
-    const ptrdiff_t x = (ptrdiff_t)(a[0].size / sizeof(float)) - 1, y = (ptrdiff_t)(a[1].size / sizeof(float)) - 1;
-    NEEDS(x >= 0 && x < IN->width && y >= 0 && y < IN->height);
-    RETURN_CHANGED(allocated = blur(IN, (const float *)a[0].bytes, (int)x, (const float *)a[1].bytes, (int)y, out));
+    const BlurKernel kernel = {(const float *)a[0].bytes, a[1].i, a[2].i};
+    NEEDS(kernel.width > 0 && kernel.width / 2 < IN->width && kernel.height > 0 && kernel.height / 2 < IN->height);
+    NEEDS(a[0].size == sizeof(float) * kernel.width * kernel.height && is_blur_kernel(&kernel));
+    RETURN_CHANGED(allocated = blur(IN, &kernel, out));
 }
 
 OPERATION(box_blur) {
@@ -353,7 +354,7 @@ const Operation OPERATIONS[] = {
     ROW(point, "b", false), ROW(blend, "if", false), ROW(autocontrast, "", true), ROW(equalize, "", true),
     ROW(adjust_contrast, "f", true), ROW(channels, "i", true), ROW(adjust_saturation, "f", true),
     ROW(adjust_hue, "i", true), ROW(adjust_sharpness, "f", true), ROW(mix_with_gray, "fffi", true),
-    ROW(shift_hue, "f", true), ROW(gaussian_blur, "bb", true), ROW(box_blur, "ff", true),
+    ROW(shift_hue, "f", true), ROW(gaussian_blur, "bii", true), ROW(box_blur, "ff", true),
     ROW(reduce, "iii", true), ROW(convert, "i", true), ROW(alpha_composite, "iiii", true), ROW(paste, "iiii", true),
     ROW(getchannel, "i", true), ROW(apply_palette, "b", true), ROW(store_with_alpha, "ll", true),
     ROW(store_pixels, "ll", true), ROW(store_interleaved, "ll", true), ROW(store_planes, "llb", false),
