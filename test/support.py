@@ -68,7 +68,7 @@ def assert_same(actual, expected, within=0):
         for pair in zip(actual, expected):
             assert_same(*pair, within)
     else:
-        assert actual == expected
+        assert actual == expected, (actual, expected)
 
 
 def compare(job, ran_on_host=(), within=0, declines=False):

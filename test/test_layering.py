@@ -102,5 +102,5 @@ def test_one_file_turns_bytes_into_sources():
 
 def test_only_the_policy_runs_a_deferred_record():
     """`loading.py` runs the file that `default_loader` gives as a tensor, which is never deferred."""
-    running = r"\brun\(|\brun_alone\(|\bsamples\.\w+\("
+    running = r"(?<!stock\.)\brun\(|\brun_alone\(|\bsamples\.\w+\("
     assert files_with(running, PACKAGE / "deferred") == {"deferred/policy.py", "deferred/loading.py"}

@@ -16,6 +16,7 @@ from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
+import torchvision_npu
 from torchvision_npu.deferred.image import pixels_of
 
 CROP = T.Compose([T.CenterCrop(24), T.ToTensor()])

@@ -34,13 +34,13 @@ RECORDED = {
     "equalize": "equalize(image)",
     "mirror": "mirror(image)",
     "fit": "fit(image, (20, 30))",
-    "pad": "pad(image, (60, 30), color='red')",
-    "expand": "expand(image, (1, 2, 3, 4), fill=(1, 2, 3))",
+    "pad": "ImageOps.pad(image, (60, 30), color='red')",
+    "expand": "ImageOps.expand(image, (1, 2, 3, 4), fill=(1, 2, 3))",
     "grayscale": "grayscale(image)",
     **{name: f"{name}(image).enhance(1.4)" for name in ("Brightness", "Color", "Contrast", "Sharpness")},
     "GaussianBlur": "image.filter(GaussianBlur(1.3))",
 }
-NAMES = {**vars(ImageOps), **vars(ImageEnhance), "GaussianBlur": ImageFilter.GaussianBlur, "Image": Image}
+NAMES = {**vars(ImageOps), **vars(ImageEnhance), **globals(), "GaussianBlur": ImageFilter.GaussianBlur}
 
 
 def opened():
@@ -61,7 +61,7 @@ def test_a_call_is_recorded(name, start):
 def test_names_imported_before_the_package_record_too():
     script = f"""
         import warnings
-        from PIL import Image
+        from PIL import Image, ImageOps
         from PIL.Image import open
         from PIL.ImageEnhance import *
         from PIL.ImageFilter import GaussianBlur

@@ -15,7 +15,9 @@ from torchvision_npu.engines.host import pillow_memory
 )
 @pytest.mark.parametrize("is_held", [True, False])
 def test_pixels_go_into_several_blocks(monkeypatch, format, mode, is_held):
-    def new_block(mode, size, stock=getattr(Image.core, "new_block", None)):
+    stock = getattr(Image.core, "new_block", None)
+
+    def new_block(mode, size):
         if size[0] * size[1] > 20_000:
             raise MemoryError
         return stock(mode, size)

@@ -25,7 +25,9 @@ CALLS = {
     "nearest": lambda image: image.resize((150, 144), Image.Resampling.NEAREST),
     "resize": lambda image: image.resize((image.width + 6, 144)),
     "resize of a box": lambda image: image.resize((150, 144), box=(1.5, 2, 30, 31)),
-    "resize that only crops": lambda image: image.resize((36, 32), box=(1, 2, 37, 34)),
+    "resize that only crops": lambda image: image.resize(
+        (image.width - 2, image.height - 3), box=(1, 2, image.width - 1, image.height - 1)
+    ),
     "reduce": lambda image: image.reduce(2, (0, 0, 32, 32)).resize((150, 144), Image.Resampling.NEAREST),
     "point": ImageOps.invert,
     "autocontrast": F.autocontrast,
@@ -71,13 +73,13 @@ def test_it_is_pillows_after_any_steps(first):
     cases, deferred = [(names, rng.choice(FILES), rng.random() < 0.3) for names in programs], []
 
     def job():
-        results = {}
+        results = []
         for names, data, is_measured in cases:
             image = after(names, data)
             deferred.append(bool(pixels_of(image)))
             if is_measured:  # which runs the steps into the core's memory, and not Pillow's
                 image.histogram()
-            results[str(names)] = hash(image.tobytes("raw", "RGBX"))
+            results.append(f"{names} {hash(image.tobytes('raw', 'RGBX'))}")
         return results
 
     compare(job, ["decode"])

@@ -182,7 +182,7 @@ def test_an_in_place_step_on_a_crop_shows_in_its_base():
     def use(x):
         return changed_through_a_crop(x, T.Normalize(MEAN, STD, inplace=True))
 
-    compare(lambda: epoch([*SMALL, use]), ["decode"], declines=True)
+    compare(lambda: epoch([*SMALL, use]), ["decode", "normalize"])
 
 
 def test_a_users_entry_in_the_collate_map_gets_plain_tensors(monkeypatch):

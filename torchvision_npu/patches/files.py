@@ -53,6 +53,10 @@ def is_unread(image: Any) -> bool:
     )
 
 
+def may_gain_info(image: Any) -> bool:
+    return is_unread(image) and image.format != "JPEG"
+
+
 def offer(image: Any) -> None:
     """For an unread file."""
     try:
@@ -199,6 +203,11 @@ class _PluginGroup(Group):
         require_used(WebPImageFile, "_decoder", _WEBP_LOADED_FRAME)
         super().apply()
         loaders.update({PngImageFile: _load_png, WebPImageFile: _load_webp})
+
+    def undo(self) -> None:
+        for cls in [cls for cls, load in loaders.items() if load is not load_jpeg]:
+            del loaders[cls]
+        super().undo()
 
 
 PATCHES = _PluginGroup(

@@ -165,9 +165,8 @@ class Patch:
             self._undo = None
 
 
-def shortcut(path: str, make: Callable[[Any], Any], purpose: str, *args: Any, **others: Any) -> Patch:
-    """A patch that may do the original's work without calling it."""
-    return Patch(path, make, purpose, *args, **others, skips_original=True)
+# A patch that may do the original's work without calling it.
+shortcut = functools.partial(Patch, skips_original=True)
 
 
 @dataclass

@@ -167,7 +167,7 @@ def _transform(
 ) -> Image.Image:
     width, height = ints(size, 2)
     require(self.mode in ("RGB", "L", "P"), HAS_ALPHA)
-    require(not files.is_unread(self), "Pillow copies the file's info before loading adds to it")
+    require(not files.may_gain_info(self), "Pillow copies the file's info before loading adds to it")
     require(isinstance(size, tuple))  # older releases refuse a list
     require(min(width, height) > 0 and isinstance(method, int) and method in _COEFFICIENTS)
     require(isinstance(resample, int) and resample in (0, 2, 3))
@@ -208,7 +208,8 @@ def _start() -> None:
 
 def _stop() -> None:
     deferred.is_supported = False
-    deferred.compute_all()
+    while holders:  # another thread may be in the middle of a step
+        deferred.compute_all()
 
 
 class _PillowGroup(Group):

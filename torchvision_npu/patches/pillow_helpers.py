@@ -8,17 +8,18 @@ from typing import Any, Callable
 from PIL import Image, ImageOps
 
 from .. import report
-from ..deferred.image import derived, pixels_of
+from ..deferred.image import derived, of_source, pixels_of
 from ..deferred.pixels import COMPUTED, DeferredPixels
 from ..deferred.translation import GRAY_AS_RGB, SMOOTH, UNUSUAL, floats, ints
 from ..records import Declined, steps
+from ..records.source import Source
+from ..sources.pixels import PixelSource
 from .arguments import require
 from .mechanics import is_compiling, is_from_script, shortcut
 from .recorder import can_record
 
 # By the step that makes an enhancer's `degenerate` of its image.
 _ENHANCEMENTS: dict[steps.Step, Callable[[float], steps.Step]] = {
-    steps.Brightness(0): steps.Brightness,
     steps.Contrast(0): steps.Contrast,
     GRAY_AS_RGB: steps.Saturation,
     SMOOTH: steps.Sharpness,
@@ -98,23 +99,39 @@ def _pad(
     return _framed(resized, (left, top, across - left, down - top), color)
 
 
-def _enhancer(step: steps.Step) -> Callable[[Any], Any]:
-    def start(original: Any, self: Any, image: Any) -> None:
-        require(image.mode in ("RGB", "L") and "transparency" not in image.info, "the image has alpha")
-        if (pixels := pixels_of(image)) is None:  # stock's `Brightness` leaves a file unread
-            return original(self, image)
-        self.image, self.degenerate = image, derived(Image.Image(), pixels.then((step,)))
+@functools.cache
+def _black(mode: str) -> Source:
+    return PixelSource.of(Image.new(mode, (1, 1)))
 
-    return attempting(step.operation, start)
+
+def _is_plain(image: Image.Image) -> bool:
+    return image.mode in ("RGB", "L") and "transparency" not in image.info
+
+
+def _start_brightness(original: Any, self: Any, image: Any) -> None:
+    """Like stock's, it leaves a file unread."""
+    if not _is_plain(image):
+        return original(self, image)
+    black = of_source(_black(image.mode), image.mode).then((steps.Resize(*image.size[::-1], "nearest"),))
+    self.image, self.degenerate = image, derived(Image.Image(), black)
+
+
+def _start_contrast(original: Any, self: Any, image: Any) -> None:
+    if not _is_plain(image):
+        return original(self, image)
+    gray = loaded_pixels(image).then((steps.Contrast(0),))
+    self.image, self.degenerate = image, derived(Image.Image(), gray)
 
 
 def _blend(original: Any, im1: Any, im2: Any, alpha: Any) -> Image.Image:
     (factor,) = floats((alpha,), 1)
-    if type(im1) is Image.Image and (base := pixels_of(im1)) and is_deferrable(im2) and factor >= 0:
-        pixels = loaded_pixels(im2)
-        record, degenerate = pixels.record(), base.record()
+    base = pixels_of(im1) if type(im1) is Image.Image and is_deferrable(im2) and factor >= 0 else None
+    if base and (base.mode, base.size) == (im2.mode, im2.size):
+        pixels, degenerate = loaded_pixels(im2), base.record()
+        if _is_plain(im1) and degenerate.source is _black(base.mode) and len(degenerate.steps) == 1:
+            return derived(im1, pixels.then((steps.Brightness(factor),)))
         for step, enhancement in _ENHANCEMENTS.items():
-            if base.mode == pixels.mode and degenerate == record.then((step,)):
+            if degenerate == pixels.record().then((step,)):
                 return derived(im1, pixels.then((enhancement(factor),)))
     raise Declined("a blend of two pictures")
 
@@ -125,8 +142,8 @@ _DEFERS = "Defers the plain image that it blends a deferred one with"
 PATCHES = [
     shortcut("PIL.ImageOps.expand", attempting("pad", _expand), _RECORDS, needs=("PIL.ImageOps._border",)),
     shortcut("PIL.ImageOps.pad", attempting("pad", _pad), _RECORDS),
-    shortcut("PIL.ImageEnhance.Brightness.__init__", _enhancer(steps.Brightness(0)), _DEFERS),
-    shortcut("PIL.ImageEnhance.Contrast.__init__", _enhancer(steps.Contrast(0)), _DEFERS),
+    shortcut("PIL.ImageEnhance.Brightness.__init__", attempting("blend", _start_brightness), _DEFERS),
+    shortcut("PIL.ImageEnhance.Contrast.__init__", attempting("blend", _start_contrast), _DEFERS),
     shortcut(
         "PIL.Image.blend", attempting("blend", _blend), "Records an enhancer's step on a deferred image"
     ),

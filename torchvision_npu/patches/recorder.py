@@ -67,7 +67,8 @@ class ThumbnailRecorder(Recorder):
 def can_record(image: Any) -> bool:
     """A user's subclass has to see the image itself."""
     if type(image.__dict__.get(SLOT)) is DeferredPixels:
-        return (type(image) is Image.Image or type(image) in files.loaders) and not is_compiling()
+        is_pillows = type(image) is Image.Image or type(image) in files.loaders
+        return is_pillows and deferred.is_supported and not is_compiling()
     return files.is_unread(image) and not is_compiling()
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-from array import array
 from functools import lru_cache
 from typing import Any, Callable, NamedTuple
 
@@ -15,10 +13,9 @@ from ...records import steps
 from ...records.geometry import axis_of_box
 from ...records.source import Instruction
 from ...records.steps import Size, Step, Steps
+from . import blur
 
 _PAD_MODES = ("constant", "edge", "reflect", "symmetric")
-# Dropping the taps that weigh less than this together moves no value by more than a tenth of a level.
-_NEGLIGIBLE_WEIGHT = 1e-4
 _LARGEST_BLOCK = 256  # as in the core, whose numbers these are too:
 ALPHA_CONVERSIONS = {
     ("RGBA", "RGBa"): ("convert", 0),
@@ -42,7 +39,6 @@ class Kernel(NamedTuple):
     examples: Steps  # what the self-check tries, on a 48x40 picture
     instruction: Callable[[Any], Instruction] = lambda step: ()  # none if the compiler folds it as geometry
     limits: tuple[Limit, ...] = ()
-    bound: int = 0  # the most levels from stock's result
     modes: Callable[[Any], tuple[str, ...]] = lambda step: ("RGB",)  # of the pictures for an example
     # What Pillow leaves in an RGB pixel's spare byte, unless the instruction does the same.
     spare: Callable[[Any], int | None] = lambda step: None
@@ -53,27 +49,9 @@ def _pillow_tables(function: Callable[..., Image.Image], *arguments: float) -> I
     return "point", function(Image.frombytes("L", (256, 1), bytes(range(256))), *arguments).tobytes() * 3
 
 
-def _gaussian_weights(size: int, sigma: float) -> bytes:
-    """From the centre outwards."""
-    weights = [math.exp(-0.5 * min(offset / sigma, 40) ** 2) for offset in range(size // 2 + 1)]
-    dropped = 0.0
-    while dropped + weights[-1] < _NEGLIGIBLE_WEIGHT:
-        dropped += weights.pop()
-    total = 2 * sum(weights) - 1
-    return array("f", [weight / total for weight in weights]).tobytes()
-
-
 def _warp(step: steps.Warp) -> Instruction:
-    size, matrix = (step.width, step.height), (*step.matrix, 0, 0)[:8]
-    return (
-        "warp",
-        *size,
-        len(step.matrix) == 8,
-        FILTERS[step.interpolation],
-        *step.fill,
-        step.fill_alpha,
-        *matrix,
-    )
+    how, matrix = (len(step.matrix) == 8, FILTERS[step.interpolation]), (*step.matrix, 0, 0)[:8]
+    return "warp", step.width, step.height, *how, *step.fill, step.fill_alpha, *matrix
 
 
 def _warp_with_pillow(image: Image.Image, step: steps.Warp) -> Image.Image:
@@ -249,16 +227,15 @@ KERNELS: dict[type[Step], Kernel] = {
         lambda image, step: ImageOps.equalize(image), (steps.Equalize(),), lambda step: ("equalize",)
     ),
     steps.GaussianBlur: Kernel(
-        lambda image, step: F.gaussian_blur(image, list(step.kernel_size), list(step.sigma)),
-        (),  # torch computes it, and a convolution would start its threads before a fork
-        lambda step: ("gaussian_blur", *map(_gaussian_weights, step.kernel_size, step.sigma)),
+        blur.with_torchvision,
+        (),  # `blur.prepared` checks it, so that only scripts which blur run a convolution
+        lambda step: ("gaussian_blur", step.weights, *step.kernel_size),
         limits=(
             Limit(
                 "the kernel is larger than the image",
                 lambda step, size: step.kernel_size[0] // 2 < size[1] and step.kernel_size[1] // 2 < size[0],
             ),
         ),
-        bound=1,
         spare=lambda step: 255,
     ),
     steps.BoxBlur: Kernel(

@@ -112,7 +112,6 @@ def withdrawn() -> frozenset[str]:
             for step in kernel.examples
             for image, source in map(example, kernel.modes(step))
             if _levels_between(_after(source, _for_mode(step, image.mode)), kernel.with_pillow(image, step))
-            > kernel.bound
         }
         *files, file_440 = example_files()
         if not all(map(_decodes_alike, files)):

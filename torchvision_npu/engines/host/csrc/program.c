@@ -278,9 +278,10 @@ OPERATION(adjust_hue) { RETURN_RECOLORED(turn_hue(IN, a[0].i & 255, out)); }
 OPERATION(adjust_sharpness) { RETURN_CHANGED(sharpen(IN, (float)a[0].f, out)); }
 
 OPERATION(gaussian_blur) {
-    const ptrdiff_t x = (ptrdiff_t)(a[0].size / sizeof(float)) - 1, y = (ptrdiff_t)(a[1].size / sizeof(float)) - 1;
-    NEEDS(x >= 0 && x < IN->width && y >= 0 && y < IN->height);
-    RETURN_CHANGED(allocated = blur(IN, (const float *)a[0].bytes, (int)x, (const float *)a[1].bytes, (int)y, out));
+    const BlurKernel kernel = {(const float *)a[0].bytes, a[1].i, a[2].i};
+    NEEDS(kernel.width > 0 && kernel.width / 2 < IN->width && kernel.height > 0 && kernel.height / 2 < IN->height);
+    NEEDS(a[0].size == sizeof(float) * kernel.width * kernel.height && is_blur_kernel(&kernel));
+    RETURN_CHANGED(allocated = blur(IN, &kernel, out));
 }
 
 OPERATION(box_blur) {
@@ -450,8 +451,7 @@ const Operation OPERATIONS[] = {
     ROW(pad, "iiiiiiiii", 0), ROW(warp, "iiiiiiiiffffffff", 0),
     ROW(point, "b", TABLES_MAY_WAIT), ROW(adjust_brightness, "f", TABLES_MAY_WAIT), ROW(autocontrast, "", 0),
     ROW(equalize, "", 0), ROW(adjust_contrast, "f", 0), ROW(channels, "i", 0), ROW(adjust_saturation, "f", 0),
-    ROW(adjust_hue, "i", 0), ROW(adjust_sharpness, "f", 0), ROW(box_blur, "ff", 0),
-    ROW(gaussian_blur, "bb", 0),
+    ROW(adjust_hue, "i", 0), ROW(adjust_sharpness, "f", 0), ROW(box_blur, "ff", 0), ROW(gaussian_blur, "bii", 0),
     ROW(convert, "i", 0), ROW(set_spare, "i", 0), ROW(getchannel, "i", 0), ROW(apply_palette, "b", 0),
     ROW(mix_with_gray, "fffi", 0), ROW(shift_hue, "f", 0), ROW(resize_tensor, "iiiiii", TAKES_ARRAY),
     ROW(store, ARRAY "i", TAKES_ARRAY | TABLES_MAY_WAIT), ROW(look_up, ARRAY "b", TAKES_ARRAY | TABLES_MAY_WAIT),
