@@ -55,7 +55,7 @@ def damaged(data):
 def ran(*program):
     """The last picture, or None if a read or a write failed."""
     outcome = core.run(((*program, ("picture",)),), 2)[0][0]
-    return outcome[-1] if isinstance(outcome, list) else None
+    return outcome[-1] if outcome and isinstance(outcome, list) else None
 
 
 def buffer_of(size):

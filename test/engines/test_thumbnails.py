@@ -169,11 +169,12 @@ def test_exif_transpose(orientation):
     compare(lambda: assert_deferred(ImageOps.exif_transpose(Image.open(io.BytesIO(data)))), ["decode"])
 
 
-@pytest.mark.parametrize("helper", [ImageOps.fit, ImageOps.pad, ImageOps.contain])
+@pytest.mark.parametrize("helper", ["fit", "pad", "contain"])
 @pytest.mark.parametrize("mode", ["file", "RGB", "L", "RGBA", "LA"])
 def test_helpers(helper, mode):
     def job():
-        return assert_deferred(helper(opened() if mode == "file" else ordinary(mode), (150, 160), LANCZOS))
+        image = opened() if mode == "file" else ordinary(mode)
+        return assert_deferred(getattr(ImageOps, helper)(image, (150, 160), LANCZOS))
 
     compare(job, ["resize"])
 

@@ -147,7 +147,9 @@ def _same_as_v1s(original: Any) -> Any:
 
 def _blur_on_images(api: steps.Api, module: str, input_type: type | None) -> Patch:
     make = images.recording("gaussian_blur", partial(arguments.gaussian_blur, api), False)
-    return shortcut(f"{module}.gaussian_blur", make, _ON_IMAGES, input_type, needs=blur.NEEDS)
+    return shortcut(
+        f"{module}.gaussian_blur", make, _ON_IMAGES, input_type, needs=(*blur.NEEDS, *tensors.NEEDS)
+    )
 
 
 def _others() -> Iterator[Patch]:

@@ -20,14 +20,21 @@ from ..deferred import fetch
 from ..deferred import image as deferred
 from ..deferred.image import SLOT, derived, has_alpha, holders, is_large, pixels_of, repays_copy
 from ..deferred.pixels import HAS_ALPHA, DeferredPixels, replacing
-from ..deferred.translation import FILTER_NAMES, floats, ints
+from ..deferred.translation import FILTER_NAMES, UNUSUAL, floats, ints
 from ..engines.host import engine, pillow_memory
 from ..records import Declined, steps
 from . import files, pillow_helpers
 from .arguments import require
 from .mechanics import Group, Moved, Patch, is_compiling, require_attributes, shortcut
 from .pillow_helpers import attempting, fill_of, loaded_pixels
-from .recorder import Recorder, ThumbnailRecorder, can_record, has_new_palette, recording
+from .recorder import (
+    Recorder,
+    ThumbnailRecorder,
+    can_record,
+    has_new_palette,
+    is_large_and_ordinary,
+    recording,
+)
 
 _COEFFICIENTS = {Image.Transform.AFFINE: 6, Image.Transform.PERSPECTIVE: 8}
 _CONVERTS_TO = (None, "RGB", "L", "RGBA", "LA", "RGBa", "La")
@@ -89,22 +96,12 @@ def _stand_in_for_resize(
     return deferred.defer(image) if is_worthwhile else image
 
 
-def _is_large_and_ordinary(image: Any) -> bool:
-    return (
-        not is_compiling()
-        and is_large(image.size)
-        and not can_record(image)
-        and image.mode in deferred.MODES
-        and settings.backend() == "npu"
-    )
-
-
 def _resize(original: Any) -> Any:
     recorded = recording()(original)
 
     @functools.wraps(original)
     def resize(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if _is_large_and_ordinary(self) and len(args) < 5 and _RESIZE_OPTIONS[len(args)].issuperset(kwargs):
+        if is_large_and_ordinary(self) and len(args) < 5 and _RESIZE_OPTIONS[len(args)].issuperset(kwargs):
             with suppress(Declined):
                 self = _stand_in_for_resize(self, *args, **kwargs)
         return recorded(self, *args, **kwargs)
@@ -118,7 +115,7 @@ def _reduce(original: Any) -> Any:
 
     @functools.wraps(original)
     def reduce(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if has_alpha(self) and len(args) == 1 and not kwargs and _is_large_and_ordinary(self):
+        if has_alpha(self) and len(args) == 1 and not kwargs and is_large_and_ordinary(self):
             with suppress(Declined):
                 self = deferred.defer(self)
         return recorded(self, *args, **kwargs)
@@ -173,8 +170,11 @@ def _transform(
     require(isinstance(resample, int) and resample in (0, 2, 3))
     matrix = floats(data, _COEFFICIENTS[method])
     require(self.mode != "P" or fillcolor is None or type(fillcolor) is int)  # an index, and no colour
-    color = fill_of("RGB" if self.mode == "RGB" else "L", 0 if fillcolor is None else fillcolor)
-    step = steps.Warp(height, width, matrix, FILTER_NAMES[resample], *color)
+    try:
+        fill = Image.new("RGB" if self.mode == "RGB" else "L", (1, 1), 0 if fillcolor is None else fillcolor)
+    except (ValueError, OverflowError, SystemError):
+        raise Declined(UNUSUAL) from None
+    step = steps.Warp(height, width, matrix, FILTER_NAMES[resample], *fill_of(fill))
     return derived(self, loaded_pixels(self).then((step,)))
 
 

@@ -16,7 +16,7 @@ from ..records.source import Source
 from ..sources.pixels import PixelSource
 from .arguments import require
 from .mechanics import is_compiling, is_from_script, shortcut
-from .recorder import can_record
+from .recorder import can_record, is_large_and_ordinary
 
 # By the step that makes an enhancer's `degenerate` of its image.
 _ENHANCEMENTS: dict[steps.Step, Callable[[float], steps.Step]] = {
@@ -30,13 +30,15 @@ def is_deferrable(value: Any) -> bool:
     return isinstance(value, Image.Image) and can_record(value)
 
 
-def attempting(operation: str, attempt: Callable[..., Any]) -> Callable[[Any], Any]:
+def attempting(
+    operation: str, attempt: Callable[..., Any], takes: Callable[[Any], bool] = is_deferrable
+) -> Callable[[Any], Any]:
     """For calls that hand the pixels to Pillow's C code, and so cannot run on a recorder."""
 
     def make(original: Any) -> Any:
         @functools.wraps(original)
         def function(*args: Any, **kwargs: Any) -> Any:
-            if is_compiling() or not any(map(is_deferrable, args[:2])):
+            if is_compiling() or not any(map(takes, args[:2])):
                 return original(*args, **kwargs)
             try:
                 return attempt(original, *args, **kwargs)
@@ -61,28 +63,35 @@ def loaded_pixels(image: Image.Image) -> DeferredPixels:
     return pixels
 
 
-def fill_of(mode: str, color: Any) -> tuple[steps.Color, int]:
-    """As `Image.new` reads a colour: its three levels, and its alpha or spare byte."""
-    try:
-        dot = Image.new(mode, (1, 1), color)
-    except (ValueError, OverflowError, SystemError):
-        raise Declined(UNUSUAL) from None
-    levels = dot.tobytes("raw", "RGBX" if mode == "RGB" else mode)
+def fill_of(sample: Image.Image) -> tuple[steps.Color, int]:
+    """Its first pixel's three levels, and its alpha or spare byte."""
+    levels = sample.tobytes("raw", "RGBX" if sample.mode == "RGB" else sample.mode)
+    levels = levels[: len(levels) // (sample.width * sample.height)]
     red, green, blue = levels[:3] if len(levels) == 4 else levels[:1] * 3
     return (red, green, blue), levels[-1]
 
 
-def _framed(image: Image.Image, sides: tuple[int, ...], color: Any) -> Image.Image:
-    """Like a new image, it has no `info`."""
+def _dot_like(image: Image.Image) -> Image.Image:
+    """Pillow puts a border around it, which shows the colour and the `info` that the image's would have."""
     require(image.mode in ("RGB", "L", "RGBA", "LA") and not image.palette, "the image has a palette")
-    require(min(sides) >= 0, "negative padding")
-    step = steps.Pad(sides[0], sides[1], sides[2], sides[3], "constant", *fill_of(image.mode, color))
-    return derived(Image.Image(), loaded_pixels(image).then((step,)))
+    return derived(image, Image.core.new(image.mode, (1, 1)))
+
+
+def _framed(image: Image.Image, sides: tuple[int, ...], sample: Image.Image) -> Image.Image:
+    left, top, right, bottom = sides
+    step = steps.Pad(left, top, right, bottom, "constant", *fill_of(sample))
+    return derived(sample, loaded_pixels(image).then((step,)))
 
 
 def _expand(original: Any, image: Any, border: Any = 0, fill: Any = 0) -> Image.Image:
-    require(type(border) is not tuple or len(border) in (2, 4))
-    return _framed(image, ints(ImageOps._border(border), 4), fill)
+    require(not isinstance(border, tuple) or len(border) in (2, 4))
+    sides = ints(ImageOps._border(border), 4)
+    require(min(sides) >= 0, "negative padding")
+    return _framed(image, sides, original(_dot_like(image), 1, fill))
+
+
+def _may_be_deferred_by_resize(value: Any) -> bool:
+    return is_deferrable(value) or (type(value) is Image.Image and is_large_and_ordinary(value))
 
 
 def _pad(
@@ -90,13 +99,15 @@ def _pad(
 ) -> Image.Image:
     require(type(size) is tuple and image.mode != "P")
     room, shares = ints(size, 2), [min(max(share, 0), 1) for share in floats(centering, 2)]
-    fill_of(image.mode, color)  # declining after the resize would repeat it
     resized = ImageOps.contain(image, size, method)
-    if resized.size == size or not pixels_of(resized):
-        return resized if resized.size == size else original(resized, size, method, color, centering)
+    if resized.size == size:
+        return resized
+    if not pixels_of(resized):
+        return original(resized, size, method, color, centering)
     across, down = room[0] - resized.width, room[1] - resized.height
     left, top = round(across * shares[0]), round(down * shares[1])
-    return _framed(resized, (left, top, across - left, down - top), color)
+    sample = original(_dot_like(resized), (3, 1), color=color)
+    return _framed(resized, (left, top, across - left, down - top), sample)
 
 
 @functools.cache
@@ -141,7 +152,7 @@ _DEFERS = "Defers the plain image that it blends a deferred one with"
 
 PATCHES = [
     shortcut("PIL.ImageOps.expand", attempting("pad", _expand), _RECORDS, needs=("PIL.ImageOps._border",)),
-    shortcut("PIL.ImageOps.pad", attempting("pad", _pad), _RECORDS),
+    shortcut("PIL.ImageOps.pad", attempting("pad", _pad, _may_be_deferred_by_resize), _RECORDS),
     shortcut("PIL.ImageEnhance.Brightness.__init__", attempting("blend", _start_brightness), _DEFERS),
     shortcut("PIL.ImageEnhance.Contrast.__init__", attempting("blend", _start_contrast), _DEFERS),
     shortcut(

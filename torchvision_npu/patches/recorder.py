@@ -9,7 +9,7 @@ from typing import Any, Callable
 
 from PIL import Image
 
-from .. import report
+from .. import report, settings
 from ..deferred import image as deferred
 from ..deferred.image import SLOT, is_large
 from ..deferred.pixels import DeferredPixels
@@ -70,6 +70,16 @@ def can_record(image: Any) -> bool:
         is_pillows = type(image) is Image.Image or type(image) in files.loaders
         return is_pillows and deferred.is_supported and not is_compiling()
     return files.is_unread(image) and not is_compiling()
+
+
+def is_large_and_ordinary(image: Any) -> bool:
+    return (
+        not is_compiling()
+        and is_large(image.size)
+        and not can_record(image)
+        and image.mode in deferred.MODES
+        and settings.backend() == "npu"
+    )
 
 
 def _has_effects(argument: Any) -> bool:
