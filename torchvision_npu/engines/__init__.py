@@ -51,7 +51,7 @@ class Launch(NamedTuple):
 
 class Planner(Protocol):
     def __call__(self, steps: Steps, channels: int, size: Size, dtype: torch.dtype) -> list[Launch]:
-        """The launches that run the steps on one image, with their tensor meaning. Or declines."""
+        """The launches that run the steps on one image, with torch's arithmetic. Or declines."""
 
 
 class Queue(Protocol):
@@ -89,4 +89,4 @@ class DeviceEngine(Protocol):
         """For the current stream, and a payload that is in both memories."""
 
     def run(self, tensor: torch.Tensor, steps: Steps) -> torch.Tensor:
-        """Runs steps with their tensor meaning on [..., C, H, W], or declines before changing anything."""
+        """Runs steps with torch's arithmetic on [..., C, H, W], or declines before changing anything."""

@@ -171,10 +171,10 @@ def _transform(
     matrix = floats(data, _COEFFICIENTS[method])
     require(self.mode != "P" or fillcolor is None or type(fillcolor) is int)  # an index, and no colour
     try:
-        fill = Image.new("RGB" if self.mode == "RGB" else "L", (1, 1), 0 if fillcolor is None else fillcolor)
+        dot = Image.new("RGB" if self.mode == "RGB" else "L", (1, 1), 0 if fillcolor is None else fillcolor)
     except (ValueError, OverflowError, SystemError):
         raise Declined(UNUSUAL) from None
-    step = steps.Warp(height, width, matrix, FILTER_NAMES[resample], *fill_of(fill))
+    step = steps.Warp(height, width, matrix, FILTER_NAMES[resample], *fill_of(dot))
     return derived(self, loaded_pixels(self).then((step,)))
 
 

@@ -123,7 +123,7 @@ def _start_brightness(original: Any, self: Any, image: Any) -> None:
     """Like stock's, it leaves a file unread."""
     if not _is_plain(image):
         return original(self, image)
-    black = of_source(_black(image.mode), image.mode).then((steps.Resize(*image.size[::-1], "nearest"),))
+    black = of_source(_black(image.mode), image.mode).then((steps.Resize(image.height, image.width, "nearest"),))
     self.image, self.degenerate = image, derived(Image.Image(), black)
 
 

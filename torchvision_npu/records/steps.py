@@ -62,7 +62,7 @@ class Step:
         return channels
 
     def error_after(self, error: float) -> float:
-        """The most levels between the tensor meaning and Pillow's after this step, given the most before."""
+        """The most levels between torch's result and Pillow's after this step, given the most before."""
         return error if self.selects_pixels else math.inf
 
 
