@@ -147,6 +147,7 @@ static void same_size_case(int kind) {
         const Picture band = dense(bytes, width, height, GRAY);
         for (int conversion = 0; conversion < CONVERSION_COUNT; conversion++)
             convert_alpha(&in, conversion, &out), add_bytes(out.bytes, row_size(&out) * height);
+        composite_on(&in, in.bytes[0] * 0x01030507u | (width & 1 ? rgb(0, 0, 0) : 0), &out), add_bytes(out.bytes, row_size(&out) * height);
         take_band(&in, below(4), &band), add_bytes(bytes, count / 3);
         break;
     }

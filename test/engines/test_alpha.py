@@ -84,6 +84,18 @@ def test_a_palette_is_applied(transparency):
     compare(lambda: v1.hflip(noise(*SIZE).quantize(200)).convert("RGB"), ["apply_palette"])
 
 
+@pytest.mark.parametrize("color", ["white", (9, 200, 77, 130), (9, 200, 77, 1), (1, 2, 3, 0), 0])
+def test_alpha_composite_over_one_colour(color):
+    def job():
+        plain, marked = (Image.new("RGBA", (256, 256), color) for _ in range(2))
+        marked.putpixel((255, 255), (1, 1, 1, 1))
+        flat = [Image.alpha_composite(each, recorded(every_pair())) for each in (plain, marked)]
+        plain.paste("red", (0, 0, 9, 9))
+        return flat, flat[0].convert("RGB")
+
+    assert compare(job, ["hflip"]).calls("alpha_composite", "host") == 2
+
+
 def test_a_new_image_is_stocks_own_and_takes_deferred_ones():
     def job():
         image, canvases = recorded(every_pair()), [Image.new("RGBA", SIZE, "red") for _ in range(3)]
@@ -179,7 +191,7 @@ def test_alpha_on_the_way_from_a_jpeg_to_a_batch(tmp_path):
         dataset = type("Samples", (), {"__len__": lambda self: 2, "__getitem__": lambda self, i: sample(i)})
         return list(torch.utils.data.DataLoader(dataset(), 2))
 
-    compare(job, ["decode", "resize", "pad"])
+    compare(job, ["decode", "resize", "pad", "alpha_composite"])
 
 
 @pytest.mark.parametrize("mode", ["RGBA", "RGB"])

@@ -30,7 +30,7 @@ ROUTES = {
     **{f"qwen2vl-pil-{kind}": ("decode resize", "") for kind in ("jpeg", "png")},
     **{f"diffusion-{kind}": (RECIPE, "") for kind in layouts.FORMATS},
     "thumbnail": ("decode resize", ""),
-    "rgba-on-white": ("decode resize", ""),
+    "rgba-on-white": ("decode resize alpha_composite", ""),
     "rgba-budget": ("decode resize", ""),
     "tiles": ("decode resize crop to_tensor normalize", ""),
     "video-normalize": ("normalize", ""),

@@ -54,7 +54,9 @@ def numbers(values: Any, count: int, kind: Any = (int, float)) -> tuple[Any, ...
     """`count` numbers, from that many or from one."""
     values = tuple(values) if isinstance(values, (tuple, list)) else (values,)
     require(len(values) in (1, count))
-    require(all(isinstance(value, kind) and abs(value) < _LARGEST_FLOAT32 for value in values))
+    for value in values:
+        if not (isinstance(value, kind) and abs(value) < _LARGEST_FLOAT32):
+            raise Declined(UNUSUAL)
     return values * (count // len(values))
 
 
@@ -262,8 +264,10 @@ def _normalize(api: Api, channels: int, inplace: bool, mean: tuple[Any, ...], st
 
 def normalize_channels(api: Api, channels: int, mean: Any, std: Any, inplace: bool) -> Steps:
     mean, std = _listed(mean), _listed(std)
-    require(all(isinstance(value, (int, float)) for value in mean + std))  # and so not nested lists
-    return _normalize(api, channels, inplace, mean, std)
+    try:
+        return _normalize(api, channels, inplace, mean, std)
+    except TypeError:  # nested lists cannot be hashed
+        raise Declined(UNUSUAL) from None
 
 
 def normalize(api: Api, tensor: torch.Tensor, mean: Any, std: Any, inplace: Any = False) -> Steps:

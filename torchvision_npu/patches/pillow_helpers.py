@@ -1,4 +1,4 @@
-"""`ImageOps` and `ImageEnhance`, where they would put a deferred image on a new one, or blend the two."""
+"""Pillow's helpers that would put a deferred image on a new one, or blend the two."""
 
 from __future__ import annotations
 
@@ -123,7 +123,9 @@ def _start_brightness(original: Any, self: Any, image: Any) -> None:
     """Like stock's, it leaves a file unread."""
     if not _is_plain(image):
         return original(self, image)
-    black = of_source(_black(image.mode), image.mode).then((steps.Resize(image.height, image.width, "nearest"),))
+    black = of_source(_black(image.mode), image.mode).then(
+        (steps.Resize(image.height, image.width, "nearest"),)
+    )
     self.image, self.degenerate = image, derived(Image.Image(), black)
 
 
@@ -147,10 +149,21 @@ def _blend(original: Any, im1: Any, im2: Any, alpha: Any) -> Image.Image:
     raise Declined("a blend of two pictures")
 
 
+def _alpha_composite(original: Any, im1: Any, im2: Any) -> Image.Image:
+    """It only reads the background, so no thread's edit of that can be lost."""
+    is_ordinary = type(im1) is Image.Image and not pixels_of(im1) and is_deferrable(im2)
+    fits = is_ordinary and (im1.size, im1.mode, im2.mode) == (im2.size, "RGBA", "RGBA")
+    if fits and (colors := im1.getcolors(1)):
+        return derived(im1, loaded_pixels(im2).then((steps.AlphaComposite(colors[0][1]),)))
+    return original(im1, im2)
+
+
 _RECORDS = "Records a step on a deferred image"
+_ON_COLOR = "Records a step, if the background is of one colour"
 _DEFERS = "Defers the plain image that it blends a deferred one with"
 
 PATCHES = [
+    shortcut("PIL.Image.alpha_composite", attempting("alpha_composite", _alpha_composite), _ON_COLOR),
     shortcut("PIL.ImageOps.expand", attempting("pad", _expand), _RECORDS, needs=("PIL.ImageOps._border",)),
     shortcut("PIL.ImageOps.pad", attempting("pad", _pad, _may_be_deferred_by_resize), _RECORDS),
     shortcut("PIL.ImageEnhance.Brightness.__init__", attempting("blend", _start_brightness), _DEFERS),

@@ -45,7 +45,9 @@ def _run_on_host(tensor: torch.Tensor, steps: Steps) -> torch.Tensor:
 
 def _translated(translator: arguments.Translator, subject: Any, args: Any, kwargs: Any) -> Steps:
     steps = arguments.translate(translator, subject, args, kwargs)
-    return tuple(step if step.arithmetic == TORCH else step.replace(arithmetic=TORCH) for step in steps)
+    if steps and steps[0].arithmetic != TORCH:  # a conversion has no other
+        return tuple(step.replace(arithmetic=TORCH) for step in steps)
+    return steps
 
 
 def is_in_mode() -> bool:

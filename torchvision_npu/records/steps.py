@@ -30,7 +30,7 @@ class Step:
 
     arithmetic: str = field(default=PILLOW, init=False)
     has_alpha: bool = field(default=False, init=False)  # its picture's fourth byte is alpha, and not spare
-    rounding: Any = field(default=None, init=False, compare=False)  # the installed torch's, once it is known
+    rounding: Any = field(default=None, init=False)  # the installed torch's, once it is known
 
     operation: ClassVar[str]  # the name in profiles
     selects_pixels: ClassVar[bool] = False  # it drops or reorders pixels, and changes none
@@ -268,6 +268,15 @@ class ApplyPalette(_Recoloring):
 
     def channels_after(self, channels: int) -> int:
         return 3
+
+
+@dataclass(frozen=True)
+class AlphaComposite(_Recoloring):
+    """Over a background of one colour."""
+
+    operation = "alpha_composite"
+    is_pointwise = handles_alpha = True
+    color: tuple[int, ...]  # with its alpha
 
 
 class _Thresholding(_Recoloring):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 from PIL import Image
@@ -11,7 +12,7 @@ from ..records import Declined
 from ..records.source import Reading, Region, Source
 
 
-def require_sides(size: tuple[int, ...]) -> None:
+def require_sides(size: Sequence[int]) -> None:
     if not 0 < min(size) <= max(size) <= core.LONGEST_SIDE:
         raise Declined("the image is empty or too long")
 

@@ -40,7 +40,7 @@ def _with_core(frames: torch.Tensor, way: Orientation, result: torch.Tensor) -> 
     wanted = tuple(step for step, is_wanted in zip(every, way) if is_wanted)
 
     def turn(index: int) -> None:
-        source = TensorSource(frames[index].permute(2, 0, 1))
+        source = TensorSource.of(frames[index].permute(2, 0, 1))
         run_alone(Program(source, wanted), Destination.of(result[index].permute(2, 0, 1)))
 
     spread(turn, range(len(frames)), available())

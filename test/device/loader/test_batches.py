@@ -392,9 +392,9 @@ def test_a_script_that_sets_its_device_at_module_level_and_has_no_c_core(odd_fol
             ours = epoch("npu")
             loaded = torchvision.datasets.folder.default_loader(sys.argv[1] + "/class00/file0.jpg")
         levels = round(255 * (ours - epoch("PIL")).abs().max().item())
-        print(ours.device, loaded.device, seen.calls("decode", "dvpp"), levels <= 2)
+        print(ours.device, loaded.device, seen.calls("decode", "dvpp"), levels)
     """
-    assert python(script, odd_folder).stdout.split() == ["npu:1", "npu:1", "8", "True"]
+    assert python(script, odd_folder).stdout.split() == ["npu:1", "npu:1", "1", "0"]
 
 
 def test_a_batch_built_ahead_of_inference_can_be_trained_on(folder):

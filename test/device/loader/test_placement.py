@@ -168,7 +168,7 @@ def test_a_scripts_own_image_open_is_placed_as_an_image_folder_is(sizes, opener,
     assert all(torch.equal(one[0], other[0]) for one, other in zip(own, folders))
 
 
-def test_without_the_core_nothing_can_be_checked_so_the_host_decodes(sizes, tmp_path):
+def test_without_the_core_stock_code_makes_the_batches(sizes, tmp_path):
     script = """
         import sys
         sys.modules["torchvision_npu._core"] = None
@@ -180,6 +180,6 @@ def test_without_the_core_nothing_can_be_checked_so_the_host_decodes(sizes, tmp_
         with torchvision_npu.profile() as seen:
             images, _ = next(iter(torch.utils.data.DataLoader(dataset, 6)))
             images = images.npu()
-        print(images.device.type, seen.calls(engine="dvpp"), "no file can be checked" in str(seen))
+        print(images.device.type, seen.calls(engine="dvpp"), "on the host. Reason: the C core" in str(seen))
     """
     assert python(script, sizes).stdout.split() == ["npu", "0", "True"]

@@ -161,6 +161,12 @@ KERNELS: dict[type[Step], Kernel] = {
         lambda step: ("apply_palette", step.colors),
         modes=lambda step: ("L",),
     ),
+    steps.AlphaComposite: Kernel(
+        lambda image, step: Image.alpha_composite(Image.new("RGBA", image.size, step.color), image),
+        tuple(steps.AlphaComposite((250, 3, 99, alpha)) for alpha in (255, 77, 0)),
+        lambda step: ("alpha_composite", *step.color),
+        modes=lambda step: ("RGBA",),
+    ),
     steps.Pad: Kernel(
         lambda image, step: F.pad(image, _sides(step), step.fill, step.mode),
         (steps.Pad(1, 2, 3, 4, "constant", (5, 6, 7)),),

@@ -82,4 +82,6 @@ def snapshot(image: Image.Image, box: Crop | None = None) -> PixelSource:
 
 def copy_of_array(array: np.ndarray) -> PixelSource:
     """Of uint8 [H, W, 3]."""
-    return PixelSource(run_alone(Program(TensorSource(array.transpose(2, 0, 1)))))
+    (height, width, _), (row, pixel, plane) = array.shape, array.strides
+    source = TensorSource(array.ctypes.data, torch.uint8, (3, height, width), (plane, row, pixel))
+    return PixelSource(run_alone(Program(source)))

@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
+import torch
 from torch.utils.data import get_worker_info
 
 from ... import report
@@ -16,8 +18,10 @@ from ...records import Declined
 from ...records.destination import Destination
 from ...records.program import Program
 from ...records.source import Instructions, Reading, Region, Source
+from ...records.steps import Step
 from ...sources.file import FAULTY
 from ...sources.pixels import PixelSource
+from ...sources.tensor import TensorSource
 from .instructions import Spelled, spelled
 
 
@@ -124,18 +128,33 @@ def run(jobs: Sequence[Job], threads: int = 1) -> list[Any]:
     return results
 
 
-def run_alone(program: Program, destination: Destination | None = None) -> Any:
-    """The same for one job, which declines if its reading fails. The caller notes it in the profile."""
+def _alone(program: Program, destination: Destination | None) -> Instructions:
     source = program.source
     region, shrink, instructions = spelled(program, destination)
     repeats: Instructions = ()
     if destination and source.leading_axes:
         size, axes = destination.dtype.itemsize, zip(source.leading_axes, destination.strides)
         repeats = tuple(("repeat", count, before, after * size) for (count, before), after in axes)
-    (outcome,), _ = core.run((repeats + source.read(region, shrink).instructions + instructions,))
+    return repeats + source.read(region, shrink).instructions + instructions
+
+
+def run_alone(program: Program, destination: Destination | None = None) -> Any:
+    """The same for one job, which declines if its reading fails. The caller notes it in the profile."""
+    (outcome,), _ = core.run((_alone(program, destination),))
     if isinstance(outcome, int):
         raise Declined(FAULTY)
     return outcome[0] if outcome else None
+
+
+@lru_cache(maxsize=16)
+def _from_address_zero(step: Step, source: tuple[Any, ...], destination: tuple[Any, ...]) -> Instructions:
+    return _alone(Program(TensorSource(0, *source), per_sample=(step,)), Destination(0, *destination))
+
+
+def run_on_tensor(tensor: torch.Tensor, step: Step, out: torch.Tensor) -> None:
+    """`run_alone` for a step with torch's arithmetic. On a small tensor, spelling it would take as long."""
+    layouts = (tensor.dtype, tensor.shape, tensor.stride()), (out.dtype, out.shape, out.stride())
+    core.run(((("offset", tensor.data_ptr(), out.data_ptr()), *_from_address_zero(step, *layouts)),))
 
 
 def whole_picture(source: Source) -> core.Picture | None:

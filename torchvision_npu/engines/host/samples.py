@@ -96,7 +96,7 @@ def expand(pixels: torch.Tensor, per_value: Steps, out: torch.Tensor) -> None:
         out.copy_(_after_steps(pixels.clone() if per_value else pixels, per_value))
         return
     started = perf_counter()
-    run_alone(Program(TensorSource(pixels), per_value=per_value), Destination.of(out))
+    run_alone(Program(TensorSource.of(pixels), per_value=per_value), Destination.of(out))
     for step in per_value:
         report.note(step.operation, "host", started, calls=pixels.shape[:-3].numel())
         started = 0

@@ -35,6 +35,31 @@ INLINE void convert_alpha_body(const Picture *in, int conversion, const Picture 
 }
 VECTORISED(convert_alpha, (const Picture *in, int conversion, const Picture *out), (in, conversion, out))
 
+enum { SHARE_BITS = 7, WHOLE_SHARE = 255 << SHARE_BITS };
+
+INLINE int over_255(int value) { return (value + (value >> 8)) >> 8; }
+INLINE int shared(int value, int base, int share) {
+    return over_255((value - base) * share + base * WHOLE_SHARE + (128 << SHARE_BITS)) >> SHARE_BITS;
+}
+
+INLINE uint32_t composited(uint32_t pixel, uint32_t base, bool is_opaque) {
+    const int opacity = alpha(pixel), covered = opacity * 255 + alpha(base) * (255 - opacity);
+    /* Vector units divide no integers, and doubles hold these exactly. */
+    const int share = is_opaque ? opacity << SHARE_BITS : (int)((double)(opacity * 255 * WHOLE_SHARE) / larger(covered, 1));
+    const uint32_t color = rgb(shared(red(pixel), red(base), share), shared(green(pixel), green(base), share),
+                               shared(blue(pixel), blue(base), share));
+    return is_opaque ? color : with_alpha(color, over_255(covered + 128));
+}
+
+INLINE void composite_on_body(const Picture *in, uint32_t base, const Picture *out) {
+    if (alpha(base) == 255) {
+        FOR_EACH_PIXEL(composited(pixel, base, true))
+    } else {
+        FOR_EACH_PIXEL(composited(pixel, base, false))
+    }
+}
+VECTORISED(composite_on, (const Picture *in, uint32_t base, const Picture *out), (in, base, out))
+
 INLINE void take_band_body(const Picture *in, int band, const Picture *out) {
     for (int y = 0; y < in->height; y++) {
         const uint32_t *restrict from = row_of(in, y);

@@ -134,6 +134,7 @@ bool reduce(const Picture *in, int across, int down, bool premultiplies, const P
 /* alpha.c, of RGBX. */
 enum { PREMULTIPLY, UNPREMULTIPLY, UNPREMULTIPLY_GRAY, MAKE_OPAQUE, SPREAD_GRAY, MAKE_GRAY, CONVERSION_COUNT };
 void convert_alpha(const Picture *in, int conversion, const Picture *out);
+void composite_on(const Picture *in, uint32_t base, const Picture *out); /* one colour, with its alpha */
 void take_band(const Picture *in, int band, const Picture *out); /* to GRAY */
 
 /* tensor_resize.c. A tensor's images, or its planes, where a pixel's depth is its 1 or 3 channels. */

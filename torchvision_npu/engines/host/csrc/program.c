@@ -12,7 +12,7 @@
 struct Machine {
     Picture now, marked;
     Array array; /* in place of `now`, until an operation needs a picture */
-    ptrdiff_t source_offset, destination_offset; /* of the image that `repeat` has come to */
+    ptrdiff_t source_offset, destination_offset; /* added to the addresses of arrays */
     void *memory, *marked_memory; /* what it has to free */
     size_t memory_size;
     uint8_t tables[TABLES_SIZE]; /* a run of per-value steps waits here, to cost one pass or none */
@@ -42,7 +42,7 @@ static int become(Machine *m, Picture picture, void *memory) {
 /* An address, since torch's headers would tie the build to one release; an item's size; a shape; and strides. */
 static bool parse_array(const Argument *a, ptrdiff_t offset, Array *array) {
     *array = (Array){(uint8_t *)(uintptr_t)(a[0].l + offset), a[1].i, a[2].i, a[3].i, a[4].i, a[5].l, a[6].l, a[7].l};
-    return a[0].l && is_item_size(array->item_size) && is_side(array->channels) && is_side(array->height) && is_side(array->width);
+    return array->bytes && is_item_size(array->item_size) && is_side(array->channels) && is_side(array->height) && is_side(array->width);
 }
 
 static bool parse_destination(const Machine *m, const Argument *a, int width, int height, Array *out) {
@@ -94,6 +94,8 @@ static int load_array(Machine *m) {
     become(m, out, out.bytes);
     return out.bytes ? DONE : NO_MEMORY;
 }
+
+OPERATION(offset) { return m->source_offset = a[0].l, m->destination_offset = a[1].l, DONE; }
 
 /* Runs the rest of the program for each image along a leading axis: their number, and both strides. */
 OPERATION(repeat) {
@@ -296,6 +298,11 @@ OPERATION(convert) {
     RETURN_CHANGED(convert_alpha(IN, a[0].i, out));
 }
 
+OPERATION(alpha_composite) {
+    NEEDS(IN->depth == RGBX);
+    RETURN_CHANGED(composite_on(IN, color(a), out));
+}
+
 OPERATION(set_spare) {
     if (IN->depth == GRAY) return DONE;
     if (m->memory && IN->stride == row_size(IN)) return store_pixels(IN, a[0].i & 255, IN->bytes), DONE;
@@ -445,15 +452,17 @@ OPERATION(picture) {
 #define ROW(name, signature, traits) {#name, signature, run_##name, traits}
 const Operation OPERATIONS[] = {
     ROW(pixels, "p", READS), ROW(array, ARRAY, READS), ROW(decode, "biiiiiii", READS),
-    ROW(read_entry, ENTRY "iiii", READS), ROW(repeat, "lll", READS), ROW(recall, "", READS), ROW(mark, "", 0),
+    ROW(read_entry, ENTRY "iiii", READS), ROW(offset, "ll", READS), ROW(repeat, "lll", READS),
+    ROW(recall, "", READS), ROW(mark, "", 0),
     ROW(crop, "iiii", TABLES_MAY_WAIT), ROW(vflip, "", TABLES_MAY_WAIT), ROW(hflip, "", TABLES_MAY_WAIT),
     ROW(transpose, "", TABLES_MAY_WAIT), ROW(resize, AXIS AXIS "iiii", 0), ROW(reduce, "iii", 0),
     ROW(pad, "iiiiiiiii", 0), ROW(warp, "iiiiiiiiffffffff", 0),
     ROW(point, "b", TABLES_MAY_WAIT), ROW(adjust_brightness, "f", TABLES_MAY_WAIT), ROW(autocontrast, "", 0),
     ROW(equalize, "", 0), ROW(adjust_contrast, "f", 0), ROW(channels, "i", 0), ROW(adjust_saturation, "f", 0),
     ROW(adjust_hue, "i", 0), ROW(adjust_sharpness, "f", 0), ROW(box_blur, "ff", 0), ROW(gaussian_blur, "bii", 0),
-    ROW(convert, "i", 0), ROW(set_spare, "i", 0), ROW(getchannel, "i", 0), ROW(apply_palette, "b", 0),
-    ROW(mix_with_gray, "fffi", 0), ROW(shift_hue, "f", 0), ROW(resize_tensor, "iiiiii", TAKES_ARRAY),
+    ROW(convert, "i", 0), ROW(alpha_composite, "iiii", 0), ROW(set_spare, "i", 0), ROW(getchannel, "i", 0),
+    ROW(apply_palette, "b", 0), ROW(mix_with_gray, "fffi", 0), ROW(shift_hue, "f", 0),
+    ROW(resize_tensor, "iiiiii", TAKES_ARRAY),
     ROW(store, ARRAY "i", TAKES_ARRAY | TABLES_MAY_WAIT), ROW(look_up, ARRAY "b", TAKES_ARRAY | TABLES_MAY_WAIT),
     ROW(scale_bytes, ARRAY "fi", TAKES_ARRAY), ROW(normalize, ARRAY "b", TAKES_ARRAY),
     ROW(store_grays, ARRAY "i", 0), ROW(write_entry, ENTRY "l", 0), ROW(picture, "", 0),

@@ -19,12 +19,9 @@ from .... import report
 from ....native import core
 from ....reasons import Cure, Reason
 from ....records import Declined, steps
-from ....records.destination import Destination
-from ....records.program import Program
 from ....records.steps import TORCH, Step
-from ....sources.tensor import TensorSource
 from ... import stock
-from ..run import run_alone
+from ..run import run_on_tensor
 from . import layouts, roundings
 from .layouts import EXAMPLE_SIZES, Layout, StrideRule
 
@@ -36,18 +33,14 @@ _LEAST_VALUES = 1 << 14  # with fewer, choosing a kernel takes longer than torch
 _VALUES_PER_THREAD = 1 << 17  # torch gains little from a thread that has fewer
 
 
-def _run(tensor: torch.Tensor, step: Step, out: torch.Tensor) -> None:
-    run_alone(Program(TensorSource(tensor), per_sample=(step,)), Destination.of(out))
-
-
 def _run_contrast(tensor: torch.Tensor, step: Step, out: torch.Tensor) -> None:
     """torch takes the mean, since the order of its sum decides the last bit."""
     leading, fused = tensor.shape[:-3], step.rounding
     grays = torch.empty((*leading, 1, *tensor.shape[-2:]), dtype=torch.float32, device=_CPU)
-    _run(tensor, steps.Grayscale(1).replace(arithmetic=TORCH, rounding=fused), grays)
+    run_on_tensor(tensor, steps.Grayscale(1).replace(arithmetic=TORCH, rounding=fused), grays)
     means = grays.mean((-3, -2, -1), keepdim=True).flatten().tolist()
     for index, mean in zip(product(*map(range, leading)), means):
-        _run(tensor[index], step.replace(rounding=(mean, fused)), out[index])
+        run_on_tensor(tensor[index], step.replace(rounding=(mean, fused)), out[index])
 
 
 class TensorKernel(NamedTuple):
@@ -55,7 +48,7 @@ class TensorKernel(NamedTuple):
     # A small step that stands for all that round alike. It declines the steps that the kernel cannot run.
     example: Callable[[Any, Layout], Step]
     roundings: Callable[[Any], Iterable[Any]] = lambda step: [None]  # that torch may have
-    run: Callable[[torch.Tensor, Any, torch.Tensor], None] = _run
+    run: Callable[[torch.Tensor, Any, torch.Tensor], None] = run_on_tensor
     is_v2_only: bool = False  # v1 computes it in another way
     assumes_float32: bool = False  # torch computes it in the default dtype
     wins: Callable[[torch.Tensor], bool] = lambda tensor: tensor.numel() >= _LEAST_VALUES

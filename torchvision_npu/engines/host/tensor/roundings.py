@@ -8,11 +8,8 @@ from typing import Any
 
 import torch
 
-from ....records.destination import Destination
-from ....records.program import Program
 from ....records.steps import TORCH, Resize
-from ....sources.tensor import TensorSource
-from ..run import run_alone
+from ..run import run_on_tensor
 from . import layouts
 from .layouts import Layout
 
@@ -38,7 +35,7 @@ def _resizes_floats_alike(interpolation: str, rounding: Any, is_interleaved: boo
         expected = torch.nn.functional.interpolate(image.float(), after, mode=interpolation, antialias=True)
         out = layouts.example(layout, after, torch.float32)
         step = Resize(*after, interpolation).replace(arithmetic=TORCH, rounding=rounding)
-        run_alone(Program(TensorSource(image), per_sample=(step,)), Destination.of(out))
+        run_on_tensor(image, step, out)
         if not torch.equal(out, expected):
             return False
     return True
