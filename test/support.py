@@ -29,6 +29,17 @@ SHARED = (
 )
 FOLDERS = [DATA, *([SHARED / "photos"] if SHARED else [])]
 
+# Reasons for a fall-back that several files expect.
+BLUR_NOT_ONEDNN = "torch does not give this convolution to oneDNN, and its order of summing is unknown"
+BLUR_OTHER_ORDER = "torch sums this convolution in another order"
+DIFFERS = "the installed Pillow computes it differently"
+INFO_BEFORE_LOADING = "Pillow copies the file's info before loading adds to it"
+JPEG_MODE = "a JPEG that is not 8-bit gray or three-channel"
+LEAVES_IMAGE = "the box is empty or leaves the image"
+OWN_CLASS = "the image is of the user's own class"
+PNG_MODE = "a PNG of one bit a pixel, or of 16-bit gray"
+SMALL_NOT_RGB = "the image is small, and not RGB"
+
 
 def seed(value):
     torch.manual_seed(value)
@@ -71,10 +82,30 @@ def assert_same(actual, expected, within=0):
         assert actual == expected, (actual, expected)
 
 
-def compare(job, ran_on_host=(), within=0, declines=False):
+def _as_set(reasons):
+    return {reasons} if isinstance(reasons, str) else set(reasons)
+
+
+def assert_declined(profile, declines):
+    """Checks that work was left to stock code for exactly these reasons, in the profile's own words.
+
+    `declines` is a reason, a collection of reasons, or a dict that gives either for each declined operation.
+    """
+    if isinstance(declines, bool):
+        raise TypeError("name the reason for the fall-back")
+    rows = [row for row in profile.rows if row.engine == "stock"]
+    if isinstance(declines, dict):
+        actual = {(row.operation, row.reason) for row in rows}
+        expected = {(name, reason) for name, reasons in declines.items() for reason in _as_set(reasons)}
+    else:
+        actual, expected = {row.reason for row in rows}, _as_set(declines)
+    assert actual == expected, f"unexpected: {actual - expected}, missing: {expected - actual}\n{profile}"
+
+
+def compare(job, ran_on_host=(), within=0, declines=()):
     """Runs `job` stock and under 'npu' from one seed. Checks results, random state and route.
 
-    `declines` says whether anything is left to stock code, or is the exact set of such operations.
+    Nothing may be left to stock code, but for the reasons in `declines`: see `assert_declined`.
     """
     with stock():
         seed(7)
@@ -87,8 +118,7 @@ def compare(job, ran_on_host=(), within=0, declines=False):
         assert_same(actual, expected, within)
     for operation in ran_on_host:
         assert profile.calls(operation, "host"), f"{operation} did not run on the host engine:\n{profile}"
-    declined = {row.operation for row in profile.rows if row.engine == "stock"}
-    assert type(declines)(declined) == declines, f"unexpected route:\n{profile}"
+    assert_declined(profile, declines)
     return profile
 
 

@@ -11,7 +11,18 @@ import pytest
 import torch
 from cache.files import KINDS, as_new_process, chunk, counts, entries, gray_png, make, read
 from PIL import Image, ImageFile
-from support import SHARED, assert_same, compare, encode, load, noise, pillow, seed, stock
+from support import (
+    INFO_BEFORE_LOADING,
+    SHARED,
+    assert_same,
+    compare,
+    encode,
+    load,
+    noise,
+    pillow,
+    seed,
+    stock,
+)
 from torch.utils.data import DataLoader
 from torchvision import transforms as T
 from torchvision.datasets import ImageFolder, folder
@@ -100,7 +111,7 @@ def test_the_blur_does_not_depend_on_a_hit(cache, monkeypatch, kind, size, mode)
 def test_a_warp_of_an_unread_file_has_stocks_info(cache, kind):
     data = make(kind)
     for _ in range(2):
-        compare(lambda: Image.open(io.BytesIO(data)).rotate(30), declines=True)
+        compare(lambda: Image.open(io.BytesIO(data)).rotate(30), declines={"warp": INFO_BEFORE_LOADING})
 
 
 @pytest.mark.parametrize("kind", ["png", "png rgba", "png gray", "png palette", "webp"])

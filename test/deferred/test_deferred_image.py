@@ -8,7 +8,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from PIL import Image, ImageChops, ImageDraw, ImageEnhance, ImageFilter, ImageOps, ImageStat
-from support import DOG, assert_same, compare, encode, load, noise, pillow
+from support import DOG, SMALL_NOT_RGB, assert_same, compare, encode, load, noise, pillow
 from torchvision.transforms import functional as F
 
 import torchvision_npu
@@ -76,7 +76,8 @@ USES = {
 
 @pytest.mark.parametrize("use", USES)
 def test_behaves_as_pillows_own(use):
-    profile = compare(lambda: USES[use](load(DATA).crop((2, 1, 33, 25))), declines=use == "putalpha")
+    declines = SMALL_NOT_RGB if use == "putalpha" else ()
+    profile = compare(lambda: USES[use](load(DATA).crop((2, 1, 33, 25))), declines=declines)
     assert bool(profile.calls("decode", "host")) == (use not in ("metadata", "type"))
 
 

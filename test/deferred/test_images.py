@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageDraw, JpegImagePlugin
-from support import DOG, assert_same, compare, encode, load, noise, pillow, stock
+from support import DOG, OWN_CLASS, assert_same, compare, encode, load, noise, pillow, stock
 from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
@@ -80,7 +80,7 @@ def test_a_subclass_sees_the_calls_that_stock_makes(t):
         )
         return [transform(cls(DOG)) for transform in (*transforms, t.PILToTensor())], list(calls)
 
-    compare(job, declines=True)
+    compare(job, declines=OWN_CLASS)
 
 
 def test_threads_may_read_crop_and_draw_on_one_image(npu):

@@ -106,7 +106,9 @@ def test_a_release_may_hand_the_pixels_to_its_c_code_in_another_way():
     torchvision_npu.unpatch()
     with mock.patch.object(Image.Image, "transpose", transpose):
         try:
-            compare(lambda: ImageOps.mirror(opened()), ["decode"], declines={"transpose"})
+            compare(
+                lambda: ImageOps.mirror(opened()), ["decode"], declines={"transpose": "unusual arguments"}
+            )
         finally:
             torchvision_npu.unpatch()
 

@@ -15,6 +15,7 @@ from torchvision.transforms import v2
 from torchvision_npu.deferred.image import defer, pixels_of
 
 SIZE = 331, 270
+AS_QUICK = "Pillow is as quick on a decoded image with alpha"
 both_modes = pytest.mark.parametrize("mode", ["RGBA", "LA"])
 
 
@@ -154,7 +155,8 @@ def test_transforms(mode, api):
         ]
     )
     compare(lambda: recipe(recorded(picture(mode))), ["crop", "resize", "hflip", "pad"])
-    compare(lambda: recipe(picture(mode)), ["resize", "hflip", "pad"], declines=api is not v2)
+    declines = {} if api is v2 else {"crop": AS_QUICK}
+    compare(lambda: recipe(picture(mode)), ["resize", "hflip", "pad"], declines=declines)
 
 
 @pytest.mark.parametrize("padding_mode", ["edge", "reflect", "symmetric"])
@@ -171,7 +173,9 @@ def test_colours_and_warps_are_pillows(mode, start):
         lambda image: v1.rotate(image, 9, v1.InterpolationMode.BILINEAR),
         lambda image: image.point(lambda level: level // 2),
     )
-    compare(lambda: [call(start(picture(mode))) for call in calls], declines=True)
+    # Once a colour step is declined, stock code calls `Image.blend`, which declines too.
+    declines = {"the image has alpha", "a blend of two pictures"} if start is recorded else AS_QUICK
+    compare(lambda: [call(start(picture(mode))) for call in calls], declines=declines)
 
 
 def test_a_small_ordinary_image_is_left_alone():

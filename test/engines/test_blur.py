@@ -7,22 +7,15 @@ import pytest
 import torch
 import torchvision
 from PIL import Image
-from support import DOG, assert_same, compare, load, noise, python, stock
+from support import BLUR_NOT_ONEDNN, BLUR_OTHER_ORDER, DOG, assert_same, compare, load, noise, python, stock
 from torchvision.transforms import functional as v1
 from torchvision.transforms.v2 import functional as v2
 
 from torchvision_npu.engines.host import blur
 from torchvision_npu.native import core
 
-OTHER_ORDER = "torch sums this convolution in another order"
-NOT_ONEDNN = "torch does not give this convolution to oneDNN, and its order of summing is unknown"
-
 both_apis = pytest.mark.parametrize("F", [v1, v2], ids=["v1", "v2"])
 both_modes = pytest.mark.parametrize("mode", ["RGB", "L"])
-
-
-def reasons(profile):
-    return {row.reason for row in profile.rows if row.operation == "gaussian_blur" and row.engine == "stock"}
 
 
 def checkerboard(width, height, dark=0, light=255):
@@ -38,6 +31,7 @@ def unchecked():
     blur._sums_alike.cache_clear()
 
 
+@pytest.mark.host_blur
 @both_apis
 @both_modes
 def test_any_kernel(F, mode):
@@ -53,6 +47,7 @@ def test_any_kernel(F, mode):
     compare(job, ["gaussian_blur"])
 
 
+@pytest.mark.host_blur
 @both_apis
 def test_tiny_images_on_each_vector_path(F):
     def job():
@@ -70,6 +65,7 @@ def test_tiny_images_on_each_vector_path(F):
         core.use_vectors(True)
 
 
+@pytest.mark.host_blur
 @both_apis
 @both_modes
 @pytest.mark.parametrize("levels", [(0, 255), (0, 1), (254, 255), (255, 255)])
@@ -79,6 +75,7 @@ def test_pictures_that_are_flat_or_all_halves(F, mode, levels):
     compare(lambda: [F.gaussian_blur(image, *kernel) for kernel in kernels], ["gaussian_blur"])
 
 
+@pytest.mark.host_blur
 @both_apis
 def test_steps_around_it_keep_their_order(F):
     def job():
@@ -88,6 +85,7 @@ def test_steps_around_it_keep_their_order(F):
     compare(job, ["gaussian_blur", "solarize"])
 
 
+@pytest.mark.host_blur
 @both_apis
 def test_the_default_dtype(F):
     image = checkerboard(60, 50).convert("RGB")
@@ -107,8 +105,8 @@ def test_settings_count_when_it_is_called(F):
     recorded = F.gaussian_blur(image, 23, 1.7)
     with torch.autocast("cpu"):
         assert_same(recorded, expected)
-        profile = compare(lambda: F.gaussian_blur(image, 23, 1.7), declines=True)
-    assert reasons(profile) == {"autocast lowers the precision of torch's convolution"}
+        reason = "autocast lowers the precision of torch's convolution"
+        compare(lambda: F.gaussian_blur(image, 23, 1.7), declines={"gaussian_blur": reason})
 
 
 @both_apis
@@ -116,9 +114,10 @@ def test_a_small_gray_image_gets_another_convolution(F):
     def job():
         return F.gaussian_blur(load(DOG.read_bytes()).convert("L").crop((100, 100, 190, 170)), 3)
 
-    assert reasons(compare(job, declines=True)) == {NOT_ONEDNN}
+    compare(job, declines={"gaussian_blur": BLUR_NOT_ONEDNN})
 
 
+@pytest.mark.host_blur
 @both_apis
 def test_turning_onednn_off_after_the_check(F, monkeypatch):
     def job():
@@ -126,24 +125,45 @@ def test_turning_onednn_off_after_the_check(F, monkeypatch):
 
     compare(job, ["gaussian_blur"])
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
-    assert reasons(compare(job, declines=True)) == {NOT_ONEDNN}
+    compare(job, declines={"gaussian_blur": BLUR_NOT_ONEDNN})
 
 
+@pytest.mark.host_blur
 def test_another_order_is_noticed_before_it_changes_a_level(monkeypatch, unchecked):
     def backwards(image, kernel, groups):
         return torch.conv2d(image.flip(-1), kernel.flip(-1), groups=groups).flip(-1)
 
     monkeypatch.setattr(torchvision.transforms._functional_tensor, "conv2d", backwards)
-    assert reasons(compare(lambda: v1.gaussian_blur(noise(9, 9), 5), declines=True)) == {OTHER_ORDER}
+    compare(lambda: v1.gaussian_blur(noise(9, 9), 5), declines={"gaussian_blur": BLUR_OTHER_ORDER})
     compare(lambda: v2.gaussian_blur(noise(9, 9), 5), ["gaussian_blur"])
 
 
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@both_apis
+@both_modes
+def test_the_cores_own_order_passes_the_check_on_any_cpu(F, mode, monkeypatch, unchecked):
+    """Without this test, a check that always declined would only skip those marked `host_blur`."""
+
+    def in_order(image, kernel, groups):
+        down, across = kernel.shape[-2:]
+        height, width = image.shape[-2] - down + 1, image.shape[-1] - across + 1
+        values, total = image.double().numpy(), np.float32(0)
+        for (y, x), weight in np.ndenumerate(kernel[0, 0].double().numpy()):
+            total = (total + weight * values[..., y : y + height, x : x + width]).astype(np.float32)
+        return torch.from_numpy(total)
+
+    module = torchvision.transforms._functional_tensor if F is v1 else v2._misc
+    monkeypatch.setattr(module, "conv2d", in_order)
+    compare(lambda: F.gaussian_blur(checkerboard(157, 139).convert(mode), 9, 1.1), ["gaussian_blur"])
+
+
 def test_a_torch_mode_sees_stocks_calls():
+    reason = "a torch mode, such as a default device, is active"
     with torch.device("cpu"):
-        profile = compare(lambda: v1.gaussian_blur(noise(30, 20), 5), declines=True)
-    assert reasons(profile) == {"a torch mode, such as a default device, is active"}
+        compare(lambda: v1.gaussian_blur(noise(30, 20), 5), declines={"gaussian_blur": reason})
 
 
+@pytest.mark.host_blur
 def test_the_check_is_lazy_draws_nothing_and_leaves_a_fork_safe():
     python(
         """

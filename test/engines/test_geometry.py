@@ -7,7 +7,18 @@ import unittest
 
 import numpy as np
 from PIL import Image
-from support import DOG, ParityCase, assert_same, compare, encode, load, noise, pillow
+from support import (
+    DOG,
+    LEAVES_IMAGE,
+    SMALL_NOT_RGB,
+    ParityCase,
+    assert_same,
+    compare,
+    encode,
+    load,
+    noise,
+    pillow,
+)
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms import functional as v1
 from torchvision.transforms.v2 import functional as v2
@@ -153,9 +164,17 @@ class GeometryTest(ParityCase):
                 v1.crop(image.copy(), -3, 5, 30, 30),
                 v1.pad(image.copy(), 40, padding_mode="reflect"),
                 v1.pad(image.copy(), [-2, 3]),
-                image.copy().resize((9, 9), 0, box=(1.5, 1, 12, 14)),
                 v1.resize(noise(1, 300), [20, 3]),
                 v1.resize(noise(9, 9).convert("RGBA"), [5, 5]),
             )
 
-        self.assertEqual(compare(job, declines=True).calls(engine="stock"), 6)
+        declines = {
+            "crop": LEAVES_IMAGE,
+            "pad": {"the reflection is larger than the image", "negative padding"},
+            "resize": {"Pillow's releases disagree on very tall images", SMALL_NOT_RGB},
+        }
+        # Negative padding counts twice, since stock's `pad` calls `ImageOps.expand`.
+        self.assertEqual(compare(job, declines=declines).calls(engine="stock"), 6)
+
+    def test_a_nearest_resize_of_a_fractional_box(self):
+        compare(lambda: load(encode(noise(20, 16))).resize((9, 9), 0, box=(1.5, 1, 12, 14)), ["resize"])

@@ -167,6 +167,7 @@ def test_a_gray_jpeg_is_decoded_once_and_never_leaves_the_core():
     assert compare(lambda: recipe(opened(data).convert("L")), operations).calls("decode") == 1
 
 
+@pytest.mark.host_blur
 def test_gaussian_blur_on_gray():
     data = FILES["gray JPEG"]((50, 40))
     compare(lambda: F1.gaussian_blur(opened(data).convert("L"), [5, 7], [1.1, 2]), ["gaussian_blur"])

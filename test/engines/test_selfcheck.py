@@ -1,6 +1,6 @@
 """A kernel that differs from the installed Pillow is withdrawn."""
 
-from support import DOG, compare, load
+from support import DIFFERS, DOG, compare, load
 from torchvision.transforms import functional as F
 
 from torchvision_npu.engines.host import selfcheck
@@ -15,9 +15,9 @@ def test_a_differing_kernel_costs_speed_and_not_fidelity(monkeypatch):
     monkeypatch.setattr(geometry, "_PILLOW_ORDERS_PASSES", not geometry._PILLOW_ORDERS_PASSES)
     selfcheck.withdrawn.cache_clear()
     try:
-        profile = compare(lambda: F.resize(load(DOG.read_bytes()), [50, 400]), ["decode"], declines=True)
+        profile = compare(
+            lambda: F.resize(load(DOG.read_bytes()), [50, 400]), ["decode"], declines={"resize": DIFFERS}
+        )
     finally:
         selfcheck.withdrawn.cache_clear()
-    assert [row.reason for row in profile.rows if row.operation == "resize"] == [
-        "the installed Pillow computes it differently"
-    ]
+    assert [row.reason for row in profile.rows if row.operation == "resize"] == [DIFFERS]

@@ -66,11 +66,18 @@ def after(names, data):
     return image
 
 
-@pytest.mark.parametrize("first", CALLS)
-def test_it_is_pillows_after_any_steps(first):
+@pytest.mark.parametrize(
+    ("first", "has_blur"),
+    [
+        *((first, False) for first in CALLS if first != "blur"),
+        *(pytest.param(first, True, marks=pytest.mark.host_blur) for first in CALLS),
+    ],
+)
+def test_it_is_pillows_after_any_steps(first, has_blur):
     rng = random.Random(first)
     programs = [[first], *([first, second] for second in CALLS), *([*rng.sample(list(CALLS), 3), first],) * 2]
     cases, deferred = [(names, rng.choice(FILES), rng.random() < 0.3) for names in programs], []
+    cases = [case for case in cases if ("blur" in case[0]) == has_blur]
 
     def job():
         results = []

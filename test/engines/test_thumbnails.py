@@ -11,7 +11,7 @@ import torch
 import torchvision
 from PIL import Image, ImageOps, features
 from sources.files import turned
-from support import compare, encode, noise
+from support import JPEG_MODE, compare, encode, noise
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms import functional as v1
 from torchvision.transforms.v2 import functional as v2
@@ -103,7 +103,7 @@ def test_a_draft_to_another_colour_space_is_pillows():
         image.draft("YCbCr", (100, 100))
         return image.copy()
 
-    compare(job, declines={"decode"})
+    compare(job, declines={"decode": JPEG_MODE})
 
 
 def test_a_draft_uses_no_device_and_no_entry_of_the_full_picture(npu, tmp_path, monkeypatch):
@@ -155,7 +155,7 @@ def test_reduce(mode, box):
 
 
 def test_a_very_large_factor_is_pillows():
-    compare(lambda: opened().reduce(17), declines={"reduce"})
+    compare(lambda: opened().reduce(17), declines={"reduce": "a very large factor"})
 
 
 @pytest.mark.parametrize("box", [None, (10.5, 3, 300, 240.25)])

@@ -1,5 +1,6 @@
 """Whole pipelines against stock PIL: the same samples, and the same random state afterwards."""
 
+import pytest
 import torch
 from PIL import Image
 from support import DATA, FOLDERS, ParityCase, compare
@@ -39,6 +40,7 @@ class RecipesTest(ParityCase):
             compare(samples(DATA, recipe(name)), ["decode", "resize", "to_tensor", "normalize"])
             compare(samples(DATA, recipe(name, "v2")), ["decode", "resize", "normalize"])
 
+    @pytest.mark.host_blur
     def test_heavier_recipes(self):
         for api in "v1", "v2":
             for workers in 0, 2:
@@ -67,7 +69,8 @@ class RecipesTest(ParityCase):
             transform = t.Compose([conversion, *geometry, *later, t.Normalize(MEAN, STD), t.RandomErasing()])
             for workers in 0, 1:
                 with self.subTest(conversion=conversion, workers=workers):
-                    compare(batches(DATA, transform, workers), ["decode", "crop"], declines=not later)
+                    declines = {} if later else {"resize": "the tensor is not uint8"}
+                    compare(batches(DATA, transform, workers), ["decode", "crop"], declines=declines)
 
     def test_every_float_type_and_kind_of_erasing(self):
         for dtype, value in (torch.float16, 0), (torch.bfloat16, "random"), (torch.float64, (0.1, 0.2, 0.3)):

@@ -67,7 +67,8 @@ def test_gives_stocks_batches_by_the_expected_route(name, workers, tmp_path, req
     on_host, on_stock = map(str.split, ROUTES[name])
     if name == "video-normalize" and not workers:  # the script asks for two threads, which beat our one
         on_host, on_stock = on_stock, on_host
-    profile = compare(lambda: list(make_loader(workers)), on_host, declines=set(on_stock))
+    declines = dict.fromkeys(on_stock, "torch's threads are faster on a tensor this large")
+    profile = compare(lambda: list(make_loader(workers)), on_host, declines=declines)
     files = 2 * images if name == "voc" else images  # with the masks
     decodes = profile.calls("decode", "host")
     if name == "tiles" and torch.__version__ < "2.3":  # each is finished at once, so a first may decode alone

@@ -147,7 +147,8 @@ def test_a_long_chain_is_finished_on_the_host(rng):
     with torchvision_npu.profile() as profile:
         assert assert_same("nms", boxes, -left, 0.3).tolist() == list(range(0, 100, 2))
     (row,) = profile.rows
-    assert row.engine == "stock" and "chain" in row.reason
+    assert row.engine == "stock"
+    assert row.reason == f"a chain of overlaps in one block outlasts {_nms.ROUNDS} rounds"
 
 
 @pytest.mark.parametrize("value", [torch.inf, torch.nan])

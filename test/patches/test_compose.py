@@ -15,7 +15,7 @@ import pytest
 import torch
 import torchvision
 from PIL import Image
-from support import compare, encode, noise
+from support import LEAVES_IMAGE, compare, encode, noise
 from torch.utils.data import DataLoader
 from torchvision import transforms as T
 from torchvision.transforms import InterpolationMode, v2
@@ -73,8 +73,11 @@ def any_transform(rng):
     )()
 
 
-@pytest.mark.parametrize("make_image", [opened, partial(noise, 40, 30), partial(noise, 200, 150)])
-def test_any_list_of_stocks_classes_with_any_arguments(make_image):
+@pytest.mark.parametrize(
+    ("make_image", "more_reasons"),
+    [(opened, []), (partial(noise, 40, 30), ["unusual arguments"]), (partial(noise, 200, 150), [])],
+)
+def test_any_list_of_stocks_classes_with_any_arguments(make_image, more_reasons):
     endings = (
         [],
         [T.ToTensor()],
@@ -100,7 +103,9 @@ def test_any_list_of_stocks_classes_with_any_arguments(make_image):
             results.append(outcome(run))
         return results
 
-    compare(job, ["crop", "resize", "pad", "adjust_hue", "to_tensor", "normalize"], declines=True)
+    declines = [LEAVES_IMAGE, "the image is empty or too long", *more_reasons]
+    declines += "negative padding", "a fill that is not whole levels"
+    compare(job, ["crop", "resize", "pad", "adjust_hue", "to_tensor", "normalize"], declines=declines)
 
 
 def crop_and_flip():
@@ -361,7 +366,7 @@ def test_a_batch_of_any_samples_takes_one_call_to_the_core(threads, monkeypatch,
     profile = compare(
         lambda: list(DataLoader(Files(files, transform), len(files))),
         ["decode", "vflip", "normalize", "erase"],
-        declines={"decode"},
+        declines={"decode": "the JPEG's data is damaged"},
     )
     assert 33 in counts
     assert (profile.calls("decode", "host"), profile.calls("resize", "host")) == (32, 33), str(profile)

@@ -14,8 +14,11 @@ from PIL import Image, ImageFile, UnidentifiedImageError
 from support import (
     DOG,
     FOLDERS,
+    JPEG_MODE,
+    PNG_MODE,
     SHARED,
     ParityCase,
+    assert_declined,
     assert_same,
     compare,
     encode,
@@ -191,6 +194,14 @@ class CallerTest(ParityCase):
         self.assertEqual(shown["rate"], 2)
 
 
+WHY_PILLOW = {
+    "cmyk.jpg": JPEG_MODE,
+    "deep.png": PNG_MODE,
+    "BMP.jpg": "not a JPEG file",
+    "GIF.jpg": "not a JPEG file",
+}
+
+
 class FilesAsUsersSaveThemTest(ParityCase):
     def files(self):
         picture, exif = noise(48, 32), Image.Exif()
@@ -225,6 +236,7 @@ class FilesAsUsersSaveThemTest(ParityCase):
                     assert_same(folder.default_loader(path), expected_tensor(path))
                     assert_same(torchvision_npu.open_image(path), pillow(data))
                     self.assertEqual(profile.calls("decode", engine), 2)
+                    assert_declined(profile, WHY_PILLOW.get(name, ()))
 
     def test_one_batch_holds_them_all_in_order(self):
         for files in self.files():
@@ -237,7 +249,7 @@ class FilesAsUsersSaveThemTest(ParityCase):
                     torch.utils.data.DataLoader(ImageFolder(self.folder, transform), 32, num_workers=n)
                 ),
                 ["decode", "resize", "to_tensor"],
-                declines=True,
+                declines={"decode": WHY_PILLOW.values()},
             )
 
     @unittest.skipUnless(SHARED, "needs the conformance files")

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import compare, stock
+from support import OWN_CLASS, SMALL_NOT_RGB, compare, stock
 from torchvision import transforms as T
 
 from torchvision_npu.patches import draws
@@ -36,6 +36,9 @@ class Boxed(Image.Image):
         return result
 
 
+BOXED_DECLINES = {"crop": OWN_CLASS, "resize": SMALL_NOT_RGB}  # its crop is 99x1, of one bit a pixel
+
+
 def crops(count=1, size=(500, 375), **options):
     crop, image = T.RandomResizedCrop(8, antialias=True, **options), Boxed(size)
     return [T.Compose([crop])(image) for _ in range(count)]
@@ -49,7 +52,7 @@ def test_crops_are_stocks(shortcuts):
             results += crops(30, (rng.randint(1, 4000), rng.randint(1, 4000)), scale=scale, ratio=ratio)
         return results
 
-    compare(job, declines=True)
+    compare(job, declines=BOXED_DECLINES)
     assert len(shortcuts) > 6000
 
 
@@ -90,7 +93,7 @@ def test_another_default_dtype_a_mode_and_a_mock_get_stock_code(shortcuts):
         finally:
             torch.set_default_dtype(torch.float32)
 
-    compare(job, declines=True)
+    compare(job, declines=BOXED_DECLINES)
     assert not shortcuts
 
 

@@ -85,6 +85,7 @@ def test_a_replacement_for_what_is_defined_elsewhere_pickles(npu, path):
     assert replacement.__wrapped__ and pickle.loads(pickle.dumps(replacement)) is replacement
 
 
+@pytest.mark.host_blur
 def test_the_image_may_be_passed_by_name(npu):
     with torchvision_npu.profile() as profile:
         F.to_tensor(pic=F.gaussian_blur(img=noise(9, 9), kernel_size=3))

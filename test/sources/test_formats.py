@@ -14,7 +14,20 @@ from cache.files import chunk
 from PIL import Image, ImageFile, ImageOps
 from sources.files import OPENERS, picture
 from sources.test_opening import CALLS, Story, told_alike
-from support import SHARED, assert_same, compare, encode, load, noise, pillow, python, stock
+from support import (
+    DIFFERS,
+    INFO_BEFORE_LOADING,
+    PNG_MODE,
+    SHARED,
+    assert_same,
+    compare,
+    encode,
+    load,
+    noise,
+    pillow,
+    python,
+    stock,
+)
 from torch.utils.data import DataLoader
 from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
@@ -27,6 +40,9 @@ from torchvision_npu.native import core
 from torchvision_npu.sources import known_good
 
 pytestmark = pytest.mark.skipif(not (core.LIBDEFLATE and core.LIBWEBP), reason="needs libdeflate and libwebp")
+
+FAULTY = "the file is damaged, cut short or laid out unusually"
+UNCOVERED_PNG = "a PNG that is interlaced, or has other than 8 bits a value"
 
 KINDS = {
     **{f"PNG {mode}": (mode, "PNG", {}) for mode in ("RGB", "RGBA", "L", "LA", "P")},
@@ -64,10 +80,11 @@ def decodes(profile):
 
 
 def route(data, *calls):
-    """Compares two loads with stock's, and says who decoded."""
+    """Compares two loads with stock's, and says who decoded: "host", or the reason why stock code did."""
     with torchvision_npu.profile() as profile:
         told_alike(lambda: {n: Story(io.BytesIO(data), *(calls or ("load", "convert"))) for n in range(2)})
-    return {row.engine for row in profile.rows if row.operation == "decode"}
+    rows = [row for row in profile.rows if row.operation == "decode"]
+    return {row.reason if row.engine == "stock" else row.engine for row in rows}
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -165,14 +182,14 @@ PNGS = {  # and who decodes each
         {"host"},
     ),
     "a long palette": (png(chunk(b"PLTE", bytes(900)), WHOLE, color_type=3), set()),
-    "no end": (png(WHOLE)[:-12], {"stock"}),
-    "a chunk's wrong sum": (png(WHOLE[:-4] + bytes(4)), {"stock"}),
-    "a row too many": (png(chunk(b"IDAT", zlib.compress(ROWS + bytes(71)))), {"stock"}),
-    "more after the stream": (png(chunk(b"IDAT", STREAM + b"more")), {"stock"}),
-    "a second header": (png(png()[8:33], WHOLE, size=(9, 9)), {"stock"}),
-    "four bits": (png(WHOLE, size=(140, 70), depth=4), {"stock"}),
-    "sixteen bits": (png(WHOLE, size=(35, 70), depth=16), {"stock"}),
-    "interlaced": (png(chunk(b"IDAT", zlib.compress(bytes(9999))), interlace=1), {"stock"}),
+    "no end": (png(WHOLE)[:-12], {FAULTY}),
+    "a chunk's wrong sum": (png(WHOLE[:-4] + bytes(4)), {FAULTY}),
+    "a row too many": (png(chunk(b"IDAT", zlib.compress(ROWS + bytes(71)))), {FAULTY}),
+    "more after the stream": (png(chunk(b"IDAT", STREAM + b"more")), {FAULTY}),
+    "a second header": (png(png()[8:33], WHOLE, size=(9, 9)), {FAULTY}),
+    "four bits": (png(WHOLE, size=(140, 70), depth=4), {UNCOVERED_PNG}),
+    "sixteen bits": (png(WHOLE, size=(35, 70), depth=16), {PNG_MODE}),
+    "interlaced": (png(chunk(b"IDAT", zlib.compress(bytes(9999))), interlace=1), {UNCOVERED_PNG}),
     "an unknown filter": (png(chunk(b"IDAT", zlib.compress(b"\5" + ROWS[1:]))), None),
     "a row short": (png(chunk(b"IDAT", zlib.compress(ROWS[:-71]))), None),
     "the stream's wrong sum": (png(chunk(b"IDAT", STREAM[:-4] + bytes(4))), None),
@@ -188,7 +205,7 @@ def test_unusual_pngs(monkeypatch, name, is_large):
     for forgives in True, False:
         monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", forgives)
         found = route(data)
-        assert found == engines if engines else "host" not in found
+        assert found == engines if engines else found <= {FAULTY}
 
 
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if "PNG" in kind])
@@ -219,7 +236,9 @@ def test_a_large_png_needs_little_more_memory_than_its_pixels(tmp_path, mode):
 
 def test_a_progressive_jpeg_with_scans_missing_is_left_to_pillow():
     data = make("progressive")
-    assert route(data[: data.rindex(b"\xff\xc4")] + b"\xff\xd9") == {"stock"}
+    assert route(data[: data.rindex(b"\xff\xc4")] + b"\xff\xd9") == {
+        "the JPEG is damaged, cut short or laid out unusually"
+    }
 
 
 def test_animations_are_left_to_pillow():
@@ -227,7 +246,7 @@ def test_animations_are_left_to_pillow():
     for format in "PNG", "WEBP":
         with stock():
             data = encode(frames[0], format, save_all=True, append_images=frames[1:])
-        assert route(data, "convert", "next frame", "convert") == {"stock"}
+        assert route(data, "convert", "next frame", "convert") == {"an animation"}
 
 
 @pytest.mark.parametrize(
@@ -277,7 +296,8 @@ def test_fast_precision_decodes_a_progressive_jpeg_at_a_smaller_scale(npu, monke
 @pytest.mark.parametrize(("kind", "library"), [("PNG RGB", "libdeflate"), ("WebP", "libwebp")])
 def test_without_its_library_a_format_is_pillows_and_the_cure_is_named(monkeypatch, kind, library):
     monkeypatch.setattr(core, library.upper(), "")
-    profile = compare(lambda: load(make(kind)).resize((9, 9)), declines={"decode"})
+    reason = f"the C core was built without {library}"
+    profile = compare(lambda: load(make(kind)).resize((9, 9)), declines={"decode": reason})
     assert f"built without {library}" in str(profile) and "`torchvision-npu doctor` names" in str(profile)
     assert f"apt install {library}-dev, or yum install {library}-devel" in engine.describe()[library]
 
@@ -288,7 +308,7 @@ def test_a_decoder_that_differs_from_pillow_is_withdrawn(monkeypatch, kind, deco
     selfcheck.decodes_format_alike.cache_clear()
     try:
         assert (
-            route(make(kind)) == {"stock"} and f"decode of {kind.split()[0]}" in engine.describe()["kernels"]
+            route(make(kind)) == {DIFFERS} and f"decode of {kind.split()[0]}" in engine.describe()["kernels"]
         )
     finally:
         selfcheck.decodes_format_alike.cache_clear()
@@ -298,7 +318,8 @@ def test_a_decoder_that_differs_from_pillow_is_withdrawn(monkeypatch, kind, deco
 def test_conformance_files():
     for path in (SHARED / "odd-files").glob("png/*.png"):
         is_covered = path.stem[3] == "n" and path.stem.endswith("08")
-        assert route(path.read_bytes()) == {"host" if is_covered else "stock"}, path.name
+        reason = PNG_MODE if path.stem[4:] in ("0g01", "0g16") else UNCOVERED_PNG
+        assert route(path.read_bytes()) == {"host" if is_covered else reason}, path.name
     for path in (SHARED / "odd-files").glob("jpeg/progressive*"):
         is_covered = not any(word in path.stem for word in ("x12_", "cmyk", "dnl")) or "x12x8" in path.stem
         assert ("host" in route(path.read_bytes())) == is_covered, path.name
@@ -309,4 +330,6 @@ def test_conformance_files():
 )
 def test_a_warp_of_an_unread_file_gets_the_info_from_before_loading(warp):
     data = encode(noise(200, 150), "WEBP")
-    compare(lambda: warp(Image.open(io.BytesIO(data))).info, ["decode"], declines={"warp"})
+    compare(
+        lambda: warp(Image.open(io.BytesIO(data))).info, ["decode"], declines={"warp": INFO_BEFORE_LOADING}
+    )

@@ -10,6 +10,7 @@ import torch
 import torchvision
 from device.npu import assert_close, pixels, reasons, routes, simulated, simulator, two_devices
 from PIL import Image, ImageFilter, UnidentifiedImageError
+from support import assert_declined
 from torchvision.datasets.folder import default_loader
 from torchvision.io import ImageReadMode
 from torchvision.transforms import functional as F
@@ -151,6 +152,7 @@ def test_decode_jpeg_takes_lists_and_modes(mode):
     with profile() as seen:
         images = torchvision.io.decode_jpeg(files, mode, device="npu")
     assert (seen.calls("decode", "dvpp"), seen.calls("decode", "stock")) == (2, 1)
+    assert_declined(seen, {"decode": "a JPEG that is not baseline"})
     assert isinstance(images, list)
     for image, file in zip(images, files):
         assert_close(image, torchvision.io.decode_jpeg(file, mode))
@@ -179,6 +181,7 @@ def test_without_dvpp_the_host_codes_for_the_device(monkeypatch):
         image = torchvision.io.decode_jpeg(as_tensor(WHOLE), device="npu")
         file = torchvision.io.encode_jpeg(image)
     assert routes(seen) == {"stock"}
+    assert_declined(seen, "TORCHVISION_NPU_ENGINE is host")
     assert_close(file, torchvision.io.encode_jpeg(with_pillow(WHOLE)))
 
 

@@ -136,7 +136,9 @@ RECORDS = {
 }
 
 
-@pytest.mark.parametrize("name", RECORDS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.host_blur if name == "blur" else ()) for name in RECORDS]
+)
 def test_the_record_runs_on_the_device(folder, name):
     steps, bound, unit = RECORDS[name]
     if simulator:

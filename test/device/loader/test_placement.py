@@ -19,7 +19,7 @@ from device.loaders import (
 )
 from device.npu import reasons, simulated, simulator
 from PIL import Image, ImageOps
-from support import python
+from support import assert_declined, python
 from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
 
@@ -128,6 +128,9 @@ def test_four_workers_leave_twelve_megapixels_to_dvpp(tmp_path):
 def test_the_hosts_crops_are_exact_and_travel_as_uint8(folder):
     seen = compare(lambda: ImageFolder(folder, T.Compose([CROP, FLIP, T.ToTensor(), T.RandomErasing()])), 0)
     assert (seen.calls("decode", "host"), seen.calls("to_tensor", "stock")) == (12, 3)
+    assert_declined(
+        seen, {"to_tensor": "torch does it once for the whole batch", "erase": "torch writes only the box"}
+    )
     assert not simulator or simulator.counters().uploads.bytes < 1.1 * 12 * 3 * 48 * 48
 
 
@@ -173,7 +176,8 @@ def test_without_the_core_stock_code_makes_the_batches(sizes, tmp_path):
         import sys
         sys.modules["torchvision_npu._core"] = None
         import torch, torchvision, torchvision_npu
-        from torchvision import transforms as T
+        from support import assert_declined
+from torchvision import transforms as T
 
         torchvision.set_image_backend("npu")
         dataset = torchvision.datasets.ImageFolder(sys.argv[1], T.Compose([T.CenterCrop(48), T.ToTensor()]))
