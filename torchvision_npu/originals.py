@@ -10,6 +10,7 @@ from typing import Any, Callable
 import torch
 
 NEEDS = ("torch._C._VariableFunctions",)
+WRAPPED = "the script has wrapped a function that Pillow calls for this"
 _PATCHES = os.path.join(os.path.dirname(__file__), "patches")
 
 

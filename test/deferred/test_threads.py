@@ -126,3 +126,17 @@ def test_files_are_read_only_under_a_lock_around_pillows_load(format, is_first):
         ImageFile.ImageFile.load = original
     assert not unlocked and profile.calls("decode", "host") and not profile.calls(engine="stock")
     assert results == {pillow(data).resize((64, 64)).tobytes()}
+
+
+def test_a_png_does_not_look_loaded_until_its_last_chunks_are_read(npu):
+    """Another thread would then pass the script's lock by, and copy an `info` that lacks them."""
+
+    class Watched(io.BytesIO):
+        def read(self, count=-1):
+            seen.append(image is not None and pixels_of(image) is not None)
+            return super().read(count)
+
+    seen, image = [], None
+    image = Image.open(Watched(encode(noise(300, 300), "PNG")))
+    image.load()
+    assert pixels_of(image) and seen and not any(seen)

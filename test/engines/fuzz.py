@@ -263,7 +263,7 @@ ENTRY_FILE = tempfile.NamedTemporaryFile(buffering=0)  # noqa: SIM115
 SIGNATURES = """channels:m crop:iiii vflip: hflip: transpose: box_blur:ff point:t autocontrast: equalize:
     set_spare:i adjust_brightness:f adjust_contrast:f adjust_saturation:f adjust_hue:i adjust_sharpness:f
     mix_with_gray:fffm shift_hue:f pad:iiiimiiii warp:iimmiiiiffffffff
-    mark: recall: picture: reduce:iim reduce:mmm convert:m convert:i alpha_composite:iiii
+    mark: recall: picture: reduce:iimm reduce:mmmm convert:m convert:i alpha_composite:iiii
     getchannel:m apply_palette:p""".split()  # noqa: SIM905
 
 

@@ -29,6 +29,10 @@ CALLS = {
         (image.width - 2, image.height - 3), box=(1, 2, image.width - 1, image.height - 1)
     ),
     "reduce": lambda image: image.reduce(2, (0, 0, 32, 32)).resize((150, 144), Image.Resampling.NEAREST),
+    "reduce with smaller blocks": lambda image: image.reduce(2, (0, 0, 33, 33)).resize(
+        (150, 144), Image.Resampling.NEAREST
+    ),
+    "from gray with alpha": lambda image: ImageOps.expand(image.convert("LA"), 2).convert("RGB"),
     "point": ImageOps.invert,
     "autocontrast": F.autocontrast,
     "equalize": F.equalize,

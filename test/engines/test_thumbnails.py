@@ -11,7 +11,7 @@ import torch
 import torchvision
 from PIL import Image, ImageOps, features
 from sources.files import turned
-from support import JPEG_MODE, compare, encode, noise
+from support import compare, encode, noise
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms import functional as v1
 from torchvision.transforms.v2 import functional as v2
@@ -103,7 +103,7 @@ def test_a_draft_to_another_colour_space_is_pillows():
         image.draft("YCbCr", (100, 100))
         return image.copy()
 
-    compare(job, declines={"decode": JPEG_MODE})
+    compare(job, declines={"decode": "a JPEG that is drafted to YCbCr"})
 
 
 def test_a_draft_uses_no_device_and_no_entry_of_the_full_picture(npu, tmp_path, monkeypatch):

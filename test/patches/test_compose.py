@@ -14,8 +14,8 @@ from unittest import mock
 import pytest
 import torch
 import torchvision
-from PIL import Image
-from support import LEAVES_IMAGE, compare, encode, noise
+from PIL import Image, ImageEnhance
+from support import DATA, LEAVES_IMAGE, compare, encode, noise, stock
 from torch.utils.data import DataLoader
 from torchvision import transforms as T
 from torchvision.transforms import InterpolationMode, v2
@@ -23,6 +23,7 @@ from torchvision.transforms import functional as F
 
 import torchvision_npu
 from torchvision_npu.native import core
+from torchvision_npu.originals import WRAPPED
 
 FILE = encode(noise(90, 70), comment=b"kept")
 
@@ -371,3 +372,39 @@ def test_a_batch_of_any_samples_takes_one_call_to_the_core(threads, monkeypatch,
     assert 33 in counts
     assert (profile.calls("decode", "host"), profile.calls("resize", "host")) == (32, 33), str(profile)
     assert profile.calls("to_tensor", "host") == 33
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "wrap"),
+    [
+        (
+            ImageEnhance.Brightness,
+            "enhance",
+            lambda original: lambda self, factor: original(self, factor / 2),
+        ),
+        (Image, "new", lambda original: lambda mode, size, color=0: original(mode, size, "white")),
+        (
+            Image.Image,
+            "paste",
+            lambda original: lambda self, im, *rest: original(self, im.rotate(180), *rest),
+        ),
+    ],
+)
+def test_a_wrapper_on_what_pillows_helpers_call_gets_the_picture(npu, owner, name, wrap):
+    def job():
+        return T.Compose([T.Pad(2), T.ColorJitter((0.5, 0.5))])(opened())
+
+    plain = job().tobytes()
+    with mock.patch.object(owner, name, wrap(getattr(owner, name))):
+        with stock():
+            expected = job().tobytes()
+        with torchvision_npu.profile() as profile:
+            assert job().tobytes() == expected != plain
+    assert WRAPPED in {row.reason for row in profile.rows} and job().tobytes() == plain
+
+
+@pytest.mark.parametrize("step", [T.RandomErasing(1), T.ConvertImageDtype(torch.float64)])
+def test_v1_keeps_a_samples_class_where_stock_does(step):
+    steps = v2.Compose([v2.ToImage(), v2.ToDtype(torch.float32, scale=True)])
+    dataset = partial(torchvision.datasets.ImageFolder, DATA, lambda image: step(steps(image)))
+    compare(lambda: list(DataLoader(dataset(), sampler=[0], collate_fn=list)), ["decode"])

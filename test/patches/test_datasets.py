@@ -8,6 +8,7 @@ from unittest import mock
 import pytest
 import torchvision
 from PIL import Image, ImageOps
+from PIL.JpegImagePlugin import JpegImageFile
 from support import DATA, DOG, BackendProbe, assert_same, compare, encode, noise, python, stock
 from torch.utils.data import DataLoader, Dataset
 from torchvision import datasets
@@ -16,6 +17,7 @@ from torchvision.datasets import DatasetFolder, ImageFolder, folder
 
 import torchvision_npu
 from torchvision_npu.cli.recipes import recipe
+from torchvision_npu.originals import WRAPPED
 
 
 def engines_used(dataset):
@@ -198,3 +200,31 @@ def test_a_scripts_wrapper_around_pillow_gets_the_whole_file(tmp_path, owner, na
             return ImageFolder(tmp_path)[0][0]
 
     compare(job, ["decode"])
+
+
+def _drafting(original):
+    return lambda image: (original(image), image.draft("RGB", (16, 12)))[0]
+
+
+def _marking(original):
+    return lambda image, *args: (image.info.update(was_wrapped=True), original(image, *args))[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "wrap", "declines"),
+    [
+        ("_open", _drafting, ()),
+        ("load", _marking, ()),
+        ("load_read", _marking, WRAPPED),
+        ("load_end", _marking, WRAPPED),
+    ],
+)
+def test_a_wrapper_on_the_jpeg_class_is_called(tmp_path, name, wrap, declines):
+    (tmp_path / "a").mkdir()
+    (tmp_path / "a" / "0.jpg").write_bytes(encode(noise(64, 48)))
+
+    def job():
+        with mock.patch.object(JpegImageFile, name, wrap(getattr(JpegImageFile, name))):
+            return ImageFolder(tmp_path)[0][0]
+
+    compare(job, declines=declines)

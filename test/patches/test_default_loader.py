@@ -149,11 +149,21 @@ class CallerTest(ParityCase):
             def hidden(self):
                 return load()
 
+            @classmethod
+            def of_class(cls):
+                return load()
+
+            @staticmethod
+            def static():
+                return load()
+
+            partial = functools.partialmethod(lambda this, _: load(), 0)
+
         self.assert_gives("image", lambda: Photos(True).first)
         Photos.later = attached
         for name in "cover", "kept_cover":
             self.assert_gives("image", functools.partial(getattr, Photos(), name))
-        for name in "inherited", "cached", "wrapped", "hidden", "later":
+        for name in "inherited", "cached", "wrapped", "hidden", "later", "of_class", "static", "partial":
             self.assert_gives("image", getattr(Photos(), name))
 
     def test_another_class_gets_a_tensor_though_it_shares_a_name_and_a_decorator(self):

@@ -63,6 +63,7 @@ NOT_MOVED = {
     "symbols of other libraries": "_ZdaPv _mp4toannexb",
     "supplied by the package": "_check_av_available _swiglu_group_backward",
     "the package's own C module": "_core",
+    "only watched for a script's wrapper": "_open",
     "imported only so that their libraries load first": "_imaging _webp",
     "only the bench command imports it": "_pytree",
     "the name of a core operator": "_to_copy",

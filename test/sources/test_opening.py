@@ -32,7 +32,7 @@ CALLS = {
 }
 
 
-class Story:
+class Trace:
     """Opens a file and makes calls on the image. Keeps what each showed, and then every image's pixels."""
 
     def __init__(self, file, *calls):
@@ -56,7 +56,7 @@ class Story:
         self.events.append((outcome(call, describe), seen(self.images), seen(files)))
 
 
-def told_alike(run):
+def traced_alike(run):
     """`run` gives traces by name. Returns ours."""
     ours, stock = on_both(run)
     for name in stock:
@@ -82,7 +82,9 @@ def errors(trace):
     ids=", ".join,
 )
 def test_a_whole_file_stays_deferred(folder, opener, calls):
-    traces = told_alike(lambda: {kind: Story(OPENERS[opener](folder / kind), *calls) for kind in all_files()})
+    traces = traced_alike(
+        lambda: {kind: Trace(OPENERS[opener](folder / kind), *calls) for kind in all_files()}
+    )
     for kind in deferred_files():
         if not (kind == "turned" and "in place" in calls[-1]):  # Pillow reads `im` to move it across
             assert all(traces[kind].deferred), kind
@@ -96,9 +98,9 @@ def test_a_whole_file_stays_deferred(folder, opener, calls):
 @pytest.mark.parametrize("first", CALLS)
 def test_any_two_calls_behave_as_stocks(folder, opener, first):
     kinds = "turned", "gray", "MPO", "cut short", "bad EXIF"
-    traces = told_alike(
+    traces = traced_alike(
         lambda: {
-            (kind, second): Story(OPENERS[opener](folder / kind), first, second)
+            (kind, second): Trace(OPENERS[opener](folder / kind), first, second)
             for kind in kinds
             for second in CALLS
         }
@@ -110,7 +112,7 @@ def test_any_two_calls_behave_as_stocks(folder, opener, first):
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_every_orientation_is_undone_without_decoding(orientation):
     data = turned(picture(40, 27), orientation)
-    trace = told_alike(lambda: {0: Story(io.BytesIO(data), "exif_transpose")})[0]
+    trace = traced_alike(lambda: {0: Trace(io.BytesIO(data), "exif_transpose")})[0]
     upright = trace.images[1]
     assert trace.deferred == [True, True]
     assert upright.size == ((27, 40) if orientation > 4 else (40, 27))
@@ -133,12 +135,12 @@ def test_the_file_is_left_where_stock_leaves_it():
 
     def run():
         return {
-            (len(data), trailer): Story(io.BytesIO(data + bytes(trailer)), "load")
+            (len(data), trailer): Trace(io.BytesIO(data + bytes(trailer)), "load")
             for data in pictures
             for trailer in (0, 1, 10 * block)
         }
 
-    assert all(trace.deferred == [True] for trace in told_alike(run).values())
+    assert all(trace.deferred == [True] for trace in traced_alike(run).values())
 
 
 class _Trickling(io.BytesIO):
@@ -166,7 +168,7 @@ class _Bare:
 
 @pytest.mark.parametrize("stream", [_Trickling, _Failing, _Bare])
 def test_unusual_streams(stream):
-    trace = told_alike(lambda: {0: Story(stream(deferred_files()["4:4:4"]), "load", "convert")})[0]
+    trace = traced_alike(lambda: {0: Trace(stream(deferred_files()["4:4:4"]), "load", "convert")})[0]
     assert all(trace.deferred) == (stream is _Bare)
     assert bool(errors(trace)) == (stream is _Failing)
 
@@ -185,9 +187,9 @@ def test_a_file_may_change_after_it_is_opened(tmp_path, opener, loads_first, cha
 
     def run():
         path.write_bytes(contents["4:2:0"])
-        return {0: Story(OPENERS[opener](path), *["load"] * loads_first, alter, "convert")}
+        return {0: Trace(OPENERS[opener](path), *["load"] * loads_first, alter, "convert")}
 
-    trace = told_alike(run)[0]
+    trace = traced_alike(run)[0]
     assert trace.deferred == [True, True] or not loads_first
 
 
@@ -196,9 +198,9 @@ def test_the_script_may_close_or_reuse_its_file(loads_first):
     def run():
         files = [io.BytesIO(deferred_files()["4:2:0"]) for _ in range(2)]
         changes = lambda _: files[0].close(), lambda _: (files[1].seek(700), files[1].write(bytes(99)))
-        return {n: Story(files[n], *["load"] * loads_first, changes[n], "convert") for n in range(2)}
+        return {n: Trace(files[n], *["load"] * loads_first, changes[n], "convert") for n in range(2)}
 
-    traces = told_alike(run)
+    traces = traced_alike(run)
     assert errors(traces[0]) == ([] if loads_first else [ValueError])
 
 
@@ -208,9 +210,9 @@ def test_load_truncated_images_counts_at_load(monkeypatch, at_load, afterwards):
     def allow(value):
         return lambda _: monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", value)
 
-    traces = told_alike(
+    traces = traced_alike(
         lambda: {
-            kind: Story(io.BytesIO(data), allow(at_load), "load", allow(afterwards), "convert")
+            kind: Trace(io.BytesIO(data), allow(at_load), "load", allow(afterwards), "convert")
             for kind, data in all_files().items()
         }
     )
@@ -229,12 +231,12 @@ def test_max_image_pixels_warns_and_refuses_where_stock_does(monkeypatch, limit,
         if is_set_first:
             lower()
         calls = lower, "load", "crop", "convert", lambda image: ImageOps.fit(image, (50, 50))
-        trace = Story(io.BytesIO(deferred_files()["4:2:0"]), *calls)
+        trace = Trace(io.BytesIO(deferred_files()["4:2:0"]), *calls)
         monkeypatch.undo()
         return {0: trace}
 
-    told_alike(lambda: {0: Story(io.BytesIO(deferred_files()["4:2:0"]), "load")})  # the engine's self-check
-    trace = told_alike(run)[0]
+    traced_alike(lambda: {0: Trace(io.BytesIO(deferred_files()["4:2:0"]), "load")})  # the engine's self-check
+    trace = traced_alike(run)[0]
     assert all(trace.deferred)
     assert bool(trace.images) == (not is_set_first or limit not in (832, 20))
 
@@ -243,7 +245,7 @@ def test_a_wrong_argument_is_refused_as_by_stock():
     large = encode(picture(200, 200))
     files = large[:-400], encode(picture(200, 200), "PNG"), deferred_files()["gray"]
     calls = lambda image: image.resize((99, 99), 77), lambda image: image.rotate(9, fillcolor=(np.int64(1),))
-    traces = told_alike(lambda: {data: Story(io.BytesIO(data), *calls) for data in files})
+    traces = traced_alike(lambda: {data: Trace(io.BytesIO(data), *calls) for data in files})
     assert all(errors(trace)[:2] == [ValueError, TypeError] for trace in traces.values())
 
 
@@ -270,7 +272,7 @@ def test_damage_anywhere_shows_at_the_same_call():
         frame = data.find(b"\xff\xc0")
         if not (data[frame + 5] or data[frame + 7]):  # or the picture has become large
             files.append(bytes(data))
-    traces = told_alike(lambda: {data: Story(io.BytesIO(data), "load", "crop") for data in files}).values()
+    traces = traced_alike(lambda: {data: Trace(io.BytesIO(data), "load", "crop") for data in files}).values()
     assert sum(any(trace.deferred) for trace in traces) > 200
     assert sum(bool(errors(trace)) for trace in traces) > 20
 
@@ -278,7 +280,7 @@ def test_damage_anywhere_shows_at_the_same_call():
 @pytest.mark.skipif(not SHARED, reason="needs TORCHVISION_NPU_TEST_SHARED")
 def test_conformance_files():
     paths = sorted((SHARED / "odd-files").glob("*/*"))
-    traces = told_alike(lambda: {path: Story(path, "load", "convert", "crop") for path in paths})
+    traces = traced_alike(lambda: {path: Trace(path, "load", "convert", "crop") for path in paths})
     assert sum(any(trace.deferred) for trace in traces.values()) > 20
 
 

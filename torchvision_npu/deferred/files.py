@@ -43,6 +43,8 @@ def read(image: Any, count: int) -> bytes:
 
 def jpeg_source(image: Any) -> Source:
     """Leaves the file where Pillow's decoding would."""
+    if image.mode == "YCbCr":
+        raise Declined("a JPEG that is drafted to YCbCr")
     if image.mode not in ("RGB", "L"):
         raise Declined("a JPEG that is not 8-bit gray or three-channel")
     whole = "jpeg", (0, 0, *image.size), 0, (image.mode, "")

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import IO, Any, NamedTuple, Union
 
 import numpy as np
-import PIL.ImageFile
+import PIL.JpegImagePlugin
 import torch
 from PIL import Image
 
@@ -33,8 +33,8 @@ File = Union[str, "os.PathLike[str]", bytes, bytearray, memoryview, IO[bytes]]
 _infos: dict[bytes, dict[Any, Any]] = {}
 _MOST_INFOS, _LONGEST_METADATA = 256, 8192
 _UNSHARED_INFO = frozenset(("exif", "mp", "photoshop"))
+_JPEG_METHODS = "__init__", "_open", "load", "load_prepare", "load_read", "load_end"
 _BLANK = Image.Image()
-_WRAPPED = "the script has wrapped how Pillow opens files"
 # A JPEG's own way calls none of these on the whole file, so it would pass a wrapper by.
 _pillow_is_unwrapped = originals.watching(
     PIL,
@@ -42,6 +42,7 @@ _pillow_is_unwrapped = originals.watching(
         "Image.open": "PIL.Image",
         "Image.Image.convert": "PIL.Image",
         "ImageFile.ImageFile.load": "PIL.ImageFile",
+        **{f"JpegImagePlugin.JpegImageFile.{name}": "PIL" for name in _JPEG_METHODS},
     },
 )
 
@@ -65,7 +66,9 @@ def _open_with_pillow(file: IO[bytes], name: str, reason: str) -> Image.Image:
     begin_use()
     with naming_errors(name), settings.using("npu"):
         image = Image.open(file)
-        is_offered = image.format in ("PNG", "WEBP") or image.info.get("progressive") or reason == _WRAPPED
+        is_offered = (
+            image.format in ("PNG", "WEBP") or image.info.get("progressive") or reason == originals.WRAPPED
+        )
         if is_offered and engine.has_core:
             return image.convert("RGB")
         with report.declined("decode", reason), settings.using("PIL"):
@@ -98,7 +101,7 @@ def _open(file: File, is_for_device: bool = False) -> _JpegFile | Image.Image:
             if engine.has_core or not is_for_device:
                 require_supported()
             if not _pillow_is_unwrapped():
-                raise Declined(_WRAPPED)
+                raise Declined(originals.WRAPPED)
             if stream.read(3) != jpeg.SIGNATURE:
                 raise Declined(jpeg.NOT_JPEG)
             stream.seek(0)

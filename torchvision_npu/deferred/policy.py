@@ -1,4 +1,4 @@
-"""When a record runs. No other file in `deferred/` decides that, or has the host engine run one.
+"""When a record runs. No other file decides that for a deferred image or tensor.
 
 - When its pixels are read.
 - At collation, or before a script's own `collate_fn` is called.

@@ -22,7 +22,6 @@ CONVERSIONS: dict[tuple[str, str], Steps] = {
     **{modes: (steps.ConvertAlpha(*modes),) for modes in ALPHA_CONVERSIONS},
     ("RGB", "L"): (GRAY,),
     ("RGBA", "L"): (GRAY,),
-    ("LA", "RGB"): (steps.ConvertAlpha("LA", "RGBA"), steps.ConvertAlpha("RGBA", "RGB")),
     ("LA", "L"): (steps.Band(0),),
     ("RGB", "LA"): (steps.ConvertAlpha("RGB", "RGBA"), steps.ConvertAlpha("RGBA", "LA")),
     ("L", "RGB"): (steps.GrayToRgb(),),

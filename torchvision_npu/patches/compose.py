@@ -27,6 +27,7 @@ from ..records import Declined, steps
 from ..records.steps import Size, Steps
 from . import arguments, draws, functionals, images  # noqa: F401  (`functionals` fills TRANSLATORS)
 from .mechanics import Patch, is_compiling, is_from_script, require_attributes, standing_in
+from .pillow_helpers import is_unwrapped
 
 _CLASSES = """CenterCrop ColorJitter Normalize PILToTensor RandomCrop RandomHorizontalFlip RandomResizedCrop
     RandomVerticalFlip Resize ToTensor""".split()  # noqa: SIM905
@@ -194,6 +195,7 @@ _skipped_are_originals = originals.watching(
 def _may_fuse() -> bool:
     return (
         _skipped_are_originals()
+        and is_unwrapped()
         and transforms.math is math
         and _global_hooks(torch.nn.modules.module) == _NO_HOOKS
         and draws.torch_is_plain()

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import gc
+import inspect
 import multiprocessing
 import os
 import pkgutil
@@ -11,7 +13,6 @@ import sys
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import suppress
 from types import CodeType, FrameType, FunctionType
 from typing import Any, Callable
 
@@ -26,7 +27,6 @@ from .mechanics import standing_in
 
 _BACKEND, _DEVICE = "_torchvision_npu_backend", "_torchvision_npu_device"
 _ENABLED = "accelerate_enable"
-_CACHED_FUNCTION = type(functools.cache(print))
 _STOCK_LOADER = folder.default_loader
 _pil_loaders: set[object] = set()  # our own, which may be skipped, unlike a script's replacement
 _IMPORTING_PROCESS = os.getpid()
@@ -57,11 +57,15 @@ def _dataset_classes() -> list[type]:
     return classes
 
 
+def _enclosed(function: Any) -> list[Any]:
+    return gc.get_referents(*getattr(function, "__closure__", None) or ())
+
+
 def _methods_of(classes: list[type]) -> Iterator[FunctionType]:
     """Gives the functions that the classes define or inherit, and those behind their decorators."""
     bases = {base for cls in classes for base in cls.__mro__}
     members = [member for base in bases for member in list(vars(base).values())]
-    seen = set()
+    seen: set[object] = set()
     for member in members:
         kind = type(member)
         if kind is FunctionType and member not in seen:
@@ -70,15 +74,11 @@ def _methods_of(classes: list[type]) -> Iterator[FunctionType]:
                 members.append(member.__wrapped__)
                 continue
             yield member
-            for cell in member.__closure__ or ():
-                with suppress(ValueError):  # the cell is empty
-                    members.append(cell.cell_contents)
-        elif kind is property:
-            members.extend((member.fget, member.fset))
-        elif kind is functools.cached_property:
-            members.append(member.func)
-        elif kind is _CACHED_FUNCTION:
-            members.append(member.__wrapped__)
+            members += _enclosed(member)
+        elif kind is not FunctionType and hasattr(kind, "__get__") and id(member) not in seen:
+            seen.add(id(member))  # a property, a classmethod, or a decorator that is an object
+            for part in *gc.get_referents(member), *_enclosed(kind.__get__):
+                members.extend(part.values() if type(part) is dict else [part])
 
 
 @functools.lru_cache(maxsize=64)
@@ -94,7 +94,7 @@ def _is_in_a_dataset(frame: FrameType | None) -> bool:
         code = frame.f_code
         if _MAKES_SAMPLES.search(getattr(code, "co_qualname", code.co_name)):  # it need not be a `Dataset`
             return True
-        if code.co_varnames[:1] == ("self",):
+        if code.co_argcount or not code.co_flags & inspect.CO_VARARGS:  # and so no shared wrapper
             methods.append(code)
         frame = frame.f_back
     return bool(methods) and _has_dataset_method(tuple(methods), tuple(map(weakref.ref, _dataset_classes())))

@@ -17,11 +17,12 @@ from typing import Any, Callable
 
 from PIL import Image
 
-from .. import report, settings
+from .. import originals, report, settings
 from ..deferred import cached, files
 from ..deferred import image as deferred
 from ..deferred.image import SLOT, of_source, replace_pixels
 from ..engines.host.opening import Request, opened
+from ..originals import WRAPPED
 from ..records import Declined
 from ..sources.file import FAULTY, PIXEL_SIZES
 from ..sources.png import PngSource
@@ -57,9 +58,16 @@ def may_gain_info(image: Any) -> bool:
     return is_unread(image) and image.format != "JPEG"
 
 
+@functools.cache
+def _hooks_are_pillows(cls: type) -> Callable[[], bool]:
+    """`ImageFile.load` would call these around its decoding."""
+    return originals.watching(cls, dict.fromkeys(("load_prepare", "load_read", "load_end"), "PIL"))
+
+
 def offer(image: Any) -> None:
     """For an unread file."""
     try:
+        require(image.format == "WEBP" or _hooks_are_pillows(type(image))(), WRAPPED)
         loaders[type(image)](image)
     except Declined as declined:
         _thread.why_declined = declined.reason
@@ -127,11 +135,13 @@ def _load_png(image: Any) -> None:
         request = Request("PNG", image.mode, image.size, decoder_arguments=(offset, raw_mode, *config))
         source, end = opened(data, request, cached.current())
         pixels = of_source(source, image.mode, _palette_holder(image))
-    _set_loaded(image, pixels)
     image.decoderconfig = config
     image.fp.seek(end)
     setattr(image, _PNG_BYTES_LEFT, 0)
-    image.load_end()  # Pillow reads the chunks after the pixels, and finds any fault in them, every time
+    try:
+        image.load_end()  # Pillow reads the chunks after the pixels, and finds any fault in them, every time
+    finally:
+        _set_loaded(image, pixels)  # last, since another thread then takes the image for loaded
 
 
 class _WebPDecoder:

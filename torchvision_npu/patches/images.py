@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from torchvision import tv_tensors
 
-from .. import report, settings
+from .. import originals, report, settings
 from ..deferred import fetch
 from ..deferred.image import SLOT, defer, deferred_pixels, has_alpha, pixels_of, with_step
 from ..deferred.image import is_large as is_large
@@ -21,7 +21,7 @@ from ..engines.host import blur, engine
 from ..reasons import Cure, Reason
 from ..records import Declined
 from ..records.steps import Crop, GaussianBlur, Grayscale, Hue, Pad, Saturation, Step, ToTensor, Warp
-from . import arguments, arrays, files, tensors
+from . import arguments, arrays, files, pillow_helpers, tensors
 from .mechanics import intercepting
 
 Maker = Callable[[Any], Any]
@@ -31,6 +31,7 @@ _QUICK = Reason("Pillow is as quick on a decoded image with alpha", Cure.CONVERT
 _IN_MODE = "a torch mode, such as a default device, is active"
 # What repays the copy of an ordinary image with alpha, from how many pixels. No device takes its batch.
 _LEAST_WITH_ALPHA = {"resize": 0, "pad": 0, "to_tensor": 0, "pil_to_tensor": 1 << 18, "to_image": 1 << 18}
+_BY_HELPERS = "pad", "adjust_brightness", "adjust_contrast", "adjust_saturation", "adjust_sharpness"
 TRANSLATORS: dict[str, tuple[arguments.Translator, bool]] = {}  # by operation, with whether `info` is kept
 
 
@@ -127,6 +128,7 @@ def recording(operation: str, translator: arguments.Translator, keeps_info: bool
         (step,) = arguments.translate(translator, image.size[::-1], args, kwargs)
         if image.mode == "P":
             raise Declined("the image has a palette")
+        arguments.require(operation not in _BY_HELPERS or pillow_helpers.is_unwrapped(), originals.WRAPPED)
         if _is_pillows_own(step, image):
             return _on_deferred(original, image, args, kwargs)
         if isinstance(step, GaussianBlur):

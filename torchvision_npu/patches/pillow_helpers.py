@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 from typing import Any, Callable
 
+import PIL.ImageEnhance
 from PIL import Image, ImageOps
 
-from .. import report
+from .. import originals, report
 from ..deferred.image import derived, of_source, pixels_of
 from ..deferred.pixels import COMPUTED, DeferredPixels
 from ..deferred.translation import GRAY_AS_RGB, SMOOTH, UNUSUAL, floats, ints
@@ -24,6 +25,12 @@ _ENHANCEMENTS: dict[steps.Step, Callable[[float], steps.Step]] = {
     GRAY_AS_RGB: steps.Saturation,
     SMOOTH: steps.Sharpness,
 }
+# Pillow's helpers call these with the whole picture, and a recorded step does not.
+_CALLED = [
+    *(f"Image.{name}" for name in ("new", "blend", "Image.paste")),
+    *(f"ImageEnhance.{name}.enhance" for name in ("Brightness", "Color", "Contrast", "Sharpness")),
+]
+is_unwrapped = originals.watching(PIL, dict.fromkeys(_CALLED, "PIL"))
 
 
 def is_deferrable(value: Any) -> bool:
@@ -73,6 +80,7 @@ def fill_of(sample: Image.Image) -> tuple[steps.Color, int]:
 
 def _dot_like(image: Image.Image) -> Image.Image:
     """Pillow puts a border around it, which shows the colour and the `info` that the image's would have."""
+    require(is_unwrapped(), originals.WRAPPED)
     require(image.mode in ("RGB", "L", "RGBA", "LA") and not image.palette, "the image has a palette")
     return derived(image, Image.core.new(image.mode, (1, 1)))
 
@@ -116,7 +124,7 @@ def _black(mode: str) -> Source:
 
 
 def _is_plain(image: Image.Image) -> bool:
-    return image.mode in ("RGB", "L") and "transparency" not in image.info
+    return image.mode in ("RGB", "L") and "transparency" not in image.info and is_unwrapped()
 
 
 def _start_brightness(original: Any, self: Any, image: Any) -> None:

@@ -118,8 +118,10 @@ def _is_aliasing(kwargs: dict[str, Any]) -> bool:
     )
 
 
-def _operations_keep_tv_classes() -> bool:
-    """As they do after `set_return_type("TVTensor")`."""
+def _keeps_tv_class(operation: str, tensor: torch.Tensor) -> bool:
+    """For v1. `clone` and `to` keep it, as every operation does after `set_return_type("TVTensor")`."""
+    if operation == "erase" or (operation == "to_dtype" and tensor.dtype.is_floating_point):
+        return True
     return type(torch.empty(0, device="cpu").as_subclass(tv_tensors.Image).neg()) is not torch.Tensor
 
 
@@ -144,7 +146,7 @@ def dispatching(operation: str, translator: arguments.Translator, api: Api) -> C
         if not on_host and cls is torch.Tensor and tensor.is_cpu:
             return original(tensor, *args, **kwargs)
         if api == "v1" and cls is not torch.Tensor:
-            if isinstance(tensor, _TV_CLASSES) and _operations_keep_tv_classes():
+            if isinstance(tensor, _TV_CLASSES) and _keeps_tv_class(operation, tensor):
                 return original(computed(tensor), *args, **kwargs)
             cls = torch.Tensor  # only v2 keeps an Image an Image
         try:

@@ -121,7 +121,7 @@ def _pixel_steps(program: Program, shows_spare: bool) -> tuple[Region, int, list
                 instructions.append(("set_spare", before))
             instruction = KERNELS[type(step)].instruction(step)
             if isinstance(step, steps.Reduce):
-                instruction += (stage.premultiplies and not resize,)
+                instruction += stage.premultiplies and not resize, shows_spare and not step.has_alpha
             if instruction:
                 instructions.append(instruction)
     return region, shrink, instructions, spare

@@ -24,6 +24,7 @@ ALPHA_CONVERSIONS = {
     ("La", "LA"): ("convert", 2),
     ("RGB", "RGBA"): ("convert", 3),
     ("LA", "RGBA"): ("convert", 4),
+    ("LA", "RGB"): ("convert", 4),  # the spare byte keeps the alpha
     ("RGBA", "LA"): ("convert", 5),
     ("RGBA", "RGB"): (),  # the fourth byte merely becomes spare
 }
@@ -140,14 +141,13 @@ KERNELS: dict[type[Step], Kernel] = {
         lambda step: ("reduce", step.across, step.down),
         limits=(Limit("a very large factor", lambda step, size: step.across * step.down <= _LARGEST_BLOCK),),
         modes=lambda step: ("RGB", "L", "RGBa") if step.across == step.down else ("RGB", "L"),
-        spare=lambda step: 0,
     ),
     steps.ConvertAlpha: Kernel(
         lambda image, step: image.convert(step.after),
         tuple(steps.ConvertAlpha(*modes) for modes in ALPHA_CONVERSIONS),
         lambda step: ALPHA_CONVERSIONS[step.before, step.after],
         modes=lambda step: (step.before,),
-        spare=lambda step: 255 if step.after == "RGB" else None,
+        spare=lambda step: 255 if (step.before, step.after) == ("RGBA", "RGB") else None,
     ),
     steps.Band: Kernel(
         lambda image, step: image.getchannel(step.byte),

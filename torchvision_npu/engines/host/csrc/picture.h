@@ -130,6 +130,8 @@ bool resample(const Picture *in, const Axis *x, const Axis *y, int filter, bool 
 /* reduce.c. `premultiplies` needs RGBX. */
 #define LARGEST_BLOCK 256 /* in pixels, whose sum then fits 16 bits */
 bool reduce(const Picture *in, int across, int down, bool premultiplies, const Picture *out);
+/* For RGBX. Pillow averages the spare byte only in the smaller blocks at the edges. */
+void clear_spare_of_whole_blocks(const Picture *in, int across, int down, const Picture *out);
 
 /* alpha.c, of RGBX. */
 enum { PREMULTIPLY, UNPREMULTIPLY, UNPREMULTIPLY_GRAY, MAKE_OPAQUE, SPREAD_GRAY, MAKE_GRAY, CONVERSION_COUNT };

@@ -214,7 +214,9 @@ OPERATION(resize) {
 OPERATION(reduce) {
     const int across = a[0].i, down = a[1].i;
     NEEDS(across > 0 && down > 0 && across <= LARGEST_BLOCK / down && (!a[2].i || IN->depth == RGBX));
-    RETURN_FILLED((IN->width - 1) / across + 1, (IN->height - 1) / down + 1, allocated = reduce(IN, across, down, a[2].i, out));
+    RETURN_FILLED((IN->width - 1) / across + 1, (IN->height - 1) / down + 1,
+                  if ((allocated = reduce(IN, across, down, a[2].i, out)) && a[3].i && IN->depth == 4)
+                      clear_spare_of_whole_blocks(IN, across, down, out));
 }
 
 /* Left, top, right, bottom, the mode, and the fill's four bytes. */
@@ -455,7 +457,7 @@ const Operation OPERATIONS[] = {
     ROW(read_entry, ENTRY "iiii", READS), ROW(offset, "ll", READS), ROW(repeat, "lll", READS),
     ROW(recall, "", READS), ROW(mark, "", 0),
     ROW(crop, "iiii", TABLES_MAY_WAIT), ROW(vflip, "", TABLES_MAY_WAIT), ROW(hflip, "", TABLES_MAY_WAIT),
-    ROW(transpose, "", TABLES_MAY_WAIT), ROW(resize, AXIS AXIS "iiii", 0), ROW(reduce, "iii", 0),
+    ROW(transpose, "", TABLES_MAY_WAIT), ROW(resize, AXIS AXIS "iiii", 0), ROW(reduce, "iiii", 0),
     ROW(pad, "iiiiiiiii", 0), ROW(warp, "iiiiiiiiffffffff", 0),
     ROW(point, "b", TABLES_MAY_WAIT), ROW(adjust_brightness, "f", TABLES_MAY_WAIT), ROW(autocontrast, "", 0),
     ROW(equalize, "", 0), ROW(adjust_contrast, "f", 0), ROW(channels, "i", 0), ROW(adjust_saturation, "f", 0),

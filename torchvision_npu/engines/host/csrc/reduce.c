@@ -62,3 +62,8 @@ bool reduce(const Picture *in, int across, int down, bool premultiplies, const P
     free(scratch);
     return true;
 }
+
+void clear_spare_of_whole_blocks(const Picture *in, int across, int down, const Picture *out) {
+    for (int y = 0; y < in->height / down; y++)
+        for (int x = 0; x < in->width / across; x++) bytes_of(out, y)[4 * x + 3] = 0;
+}
