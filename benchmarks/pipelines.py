@@ -24,6 +24,7 @@ from workloads.runner import script_process
 
 # What the plugin may add once, whatever the data: its code, and the self-check's leavings.
 FIXED_MEGABYTES = 5
+MOST_PAGE_FAULTS = 0.2  # with workers, after the first epoch, over stock's
 
 
 class Benchmark(NamedTuple):
@@ -32,14 +33,16 @@ class Benchmark(NamedTuple):
     batches: int = 6  # in an epoch; even, to load two workers alike
     limits_memory: bool = False
     cores: int = 1  # without workers
+    with_workers: float = 1  # the target with two
+    most_memory: float = 1.25  # with workers, over stock's
 
 
 _DETECTION_BATCH_SIZES = {"hflip": 16, "multiscale": 4, "lsj": 2, "ssd": 4, "ssdlite": 16}
-_DIFFUSION_TARGETS = {"jpeg": 3.5, "png": 3, "rgba": 3, "progressive": 2.3, "webp": 1.8}
+_DIFFUSION_TARGETS = {"png": 3, "rgba": 3, "progressive": 2.3, "webp": 1.8}
 ROWS = {
     "image-folder": Benchmark(4.5),
     "open": Benchmark(4),
-    "open-stack": Benchmark(3.4),
+    "open-stack": Benchmark(3.4, with_workers=3.2),
     "open-mixup": Benchmark(2.2, batches=4),
     "coco-captions": Benchmark(2.9),
     "hf-datasets": Benchmark(3.2, batches=4),
@@ -62,6 +65,9 @@ ROWS = {
         for recipe, batch_size in _DETECTION_BATCH_SIZES.items()
         for kind in ("pil", "tensor")
     },
+    "detr-in-collate": Benchmark(1, 4, 4, with_workers=2.8, most_memory=1.5),
+    "clip-720p": Benchmark(1, 1, 4, with_workers=4.5),
+    "diffusion-jpeg": Benchmark(3.5, 4, 4, with_workers=2.8),
     **{f"diffusion-{kind}": Benchmark(target, 4, 4) for kind, target in _DIFFUSION_TARGETS.items()},
     **{
         f"qwen2vl-{way}-{kind}": Benchmark(2.5, 2, 4)
@@ -89,6 +95,8 @@ class Result(NamedTuple):
     stock_rate: float  # images a second
     ratios: list[float]  # round by round, so that a slow moment of the machine cancels
     megabytes: list[float]  # the rise to the peak: stock's, then ours
+    page_faults: float  # over stock's
+    peak_memory: float  # of all processes, over stock's
 
     def __str__(self) -> str:
         return f"{statistics.median(self.ratios):.2f}x ({min(self.ratios):.2f}-{max(self.ratios):.2f})"
@@ -119,29 +127,40 @@ def measure(name: str, options: argparse.Namespace) -> Iterator[tuple[int, Resul
             expected, actual = both("digests")
             if actual != expected:
                 sys.exit(f"{name}, with {workers} workers: the batches or the random state are not stock's")
+            faults_before = both("page_faults")
             rounds = [one_round(seed, workers) for seed in range(1, options.rounds + 1)]
+            faults = [now - before for now, before in zip(both("page_faults"), faults_before)]
             rate = images / statistics.median(slow for slow, _ in rounds)
-            yield workers, Result(rate, [slow / fast for slow, fast in rounds], both("memory_rise"))
+            ratios, rise = [slow / fast for slow, fast in rounds], both("memory_rise")
+            peaks = both("peak_megabytes") if workers else [1, 1]
+            yield workers, Result(rate, ratios, rise, faults[1] / max(faults[0], 1), peaks[1] / peaks[0])
         if options.profile:
             print(f"\n{name}:\n{ours('profile').result()}\n", file=sys.stderr)
 
 
-def verdict(row: Benchmark, result: Result) -> str:
+def verdict(result: Result, target: float, excesses: dict[str, bool]) -> str:
+    if statistics.median(result.ratios) < target:
+        return f"{target:.1f}x: {'in some rounds' if max(result.ratios) >= target else 'no'}"
+    exceeded = [name for name, is_exceeded in excesses.items() if is_exceeded]
+    return f"{target:.1f}x: yes{''.join(f', but {name}' for name in exceeded)}"
+
+
+def cells_alone(row: Benchmark, result: Result) -> list[str]:
     stock, ours = result.megabytes
-    if row.limits_memory and ours > stock + FIXED_MEGABYTES:
-        return "no: memory"
-    if statistics.median(result.ratios) >= row.target:
-        return "yes"
-    return "in some rounds" if max(result.ratios) >= row.target else "no"
+    met = verdict(result, row.target, {"memory": row.limits_memory and ours > stock + FIXED_MEGABYTES})
+    return [f"{result.stock_rate:.0f}", str(result), f"{stock:.0f}, {ours:.0f}", met]
+
+
+def cells_with_workers(row: Benchmark, result: Result) -> list[str]:
+    faults, memory = result.page_faults, result.peak_memory
+    excesses = {"faults": faults > MOST_PAGE_FAULTS, "memory": memory > row.most_memory}
+    return [str(result), f"{faults:.2f}x", f"{memory:.2f}x", verdict(result, row.with_workers, excesses)]
 
 
 def cells(name: str, results: dict[int, Result]) -> list[str]:
-    row, alone = ROWS[name], results.get(0)
-    ratios = [str(results.get(workers, "")) for workers in (0, 2)]
-    if alone is None:
-        return [name, "", *ratios, "", "", ""]
-    memory = "{:.0f}, {:.0f}".format(*alone.megabytes)
-    return [name, f"{alone.stock_rate:.0f}", *ratios, memory, f"{row.target:.1f}x", verdict(row, alone)]
+    alone = cells_alone(ROWS[name], results[0]) if 0 in results else [""] * 4
+    with_workers = cells_with_workers(ROWS[name], results[2]) if 2 in results else [""] * 4
+    return [name, *alone, *with_workers]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -178,8 +197,9 @@ def main() -> None:
     if "torchvision_npu" in sys.modules:
         sys.exit("Unset TORCHVISION_NPU_ENABLE: one side must run on stock.")
     del sys.path[0]  # transformers would take our kernels.py for a package of that name
-    print("| Pipeline | Stock images/s | No workers | 2 workers | Added MB: stock, ours | Target | Met |")
-    print(f"{'|---' * 7}|", flush=True)
+    print("| Pipeline | Stock images/s | No workers | Added MB: stock, ours | Target ", end="")
+    print("| 2 workers | Page faults | Peak memory | Target |")
+    print(f"{'|---' * 9}|", flush=True)
     for name in options.rows:
         print(f"| {' | '.join(cells(name, dict(measure(name, options))))} |", flush=True)
 

@@ -20,7 +20,8 @@ LAYERS = (
     ("cache",),
     ("sources",),
     ("records",),
-    ("settings", "report", "summary", "memory", "reasons", "native", "originals", "_core"),
+    ("pool",),
+    ("settings", "report", "summary", "machine", "modes", "reasons", "native", "originals", "_core"),
 )
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 

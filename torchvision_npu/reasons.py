@@ -11,7 +11,6 @@ class Cure(Enum):
     NONE_NEEDED = auto()  # stock code is the quick way here
     INSTALL_CORE = auto()
     INSTALL_DECODER = auto()
-    WORKERS = auto()
     CACHE = auto()
     LARGER_CACHE = auto()
     PILLOW_AND_CACHE = auto()

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import threading
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from time import perf_counter
 from typing import Any
 
+from . import settings
+from .summary import LoaderTime as LoaderTime
 from .summary import ProfileRow as ProfileRow
 from .summary import summarize
 
@@ -21,7 +24,8 @@ class Profile:
 
     def __init__(self) -> None:
         self._totals: dict[tuple[str, str, str], tuple[int, float]] = {}
-        self._has_workers = False
+        self.loader_time = LoaderTime()
+        self._was_on = settings.backend() == "npu"
 
     @property
     def rows(self) -> list[ProfileRow]:
@@ -43,11 +47,12 @@ class Profile:
             f"{operation:<20}{engine:<8}{calls:>9}{seconds * 1e3:>11.1f}  {reason}".rstrip()
             for operation, engine, reason, calls, seconds in self.rows
         )
-        return "\n".join([*lines, "", summarize(self.rows, self._has_workers)])
+        return "\n".join([*lines, "", summarize(self.rows, self.loader_time, self._was_on)])
 
 
 class _ThreadState(threading.local):
     muted = False
+    accelerated_seconds = 0.0  # while a profile was listening
 
 
 _thread = _ThreadState()
@@ -73,6 +78,7 @@ def profile() -> Iterator[Profile]:
     try:
         yield result
     finally:
+        result._was_on |= settings.backend() == "npu"
         with _lock:
             _listening.remove(result)
 
@@ -86,11 +92,27 @@ def add(rows: Iterable[tuple[str, str, str, int, float]]) -> None:
                 listener._totals[key] = earlier_calls + calls, earlier_seconds + seconds
 
 
-def add_from_worker(rows: Iterable[ProfileRow]) -> None:
-    add(rows)
+def _add_time(time: LoaderTime) -> None:
     with _lock:
         for listener in _listening:
-            listener._has_workers = True
+            listener.loader_time = LoaderTime(*map(operator.add, listener.loader_time, time))
+
+
+def add_from_worker(rows: Iterable[ProfileRow], time: LoaderTime) -> None:
+    add(rows)
+    _add_time(time._replace(batches_from_workers=time.batches))
+
+
+def others_clock() -> float:
+    """In seconds. It stands still while this thread does work that the profile lists as ours."""
+    return perf_counter() - _thread.accelerated_seconds
+
+
+def note_batch(seconds: float, in_dataset: float, in_collate_fn: float) -> None:
+    """The rest of a loader's time for one batch is ours."""
+    if _listening:
+        in_dataset, in_collate_fn = max(in_dataset, 0), max(in_collate_fn, 0)
+        _add_time(LoaderTime(1, 0, max(seconds - in_dataset - in_collate_fn, 0), in_dataset, in_collate_fn))
 
 
 def is_listening() -> bool:
@@ -100,11 +122,12 @@ def is_listening() -> bool:
 def note(operation: str, engine: str, started: float | None = None, reason: str = "", calls: int = 1) -> None:
     """`started` is from `perf_counter`. A step that was fused into another has no time of its own."""
     if _listening and not _thread.muted:
-        add([(operation, engine, reason, calls, perf_counter() - started if started else 0.0)])
+        note_all([(operation, engine, reason, calls, perf_counter() - started if started else 0.0)])
 
 
-def note_all(rows: Iterable[tuple[str, str, str, int, float]]) -> None:
+def note_all(rows: Sequence[tuple[str, str, str, int, float]]) -> None:
     if _listening and not _thread.muted:
+        _thread.accelerated_seconds += sum(seconds for _, engine, _, _, seconds in rows if engine != STOCK)
         add(rows)
 
 

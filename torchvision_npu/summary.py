@@ -1,4 +1,4 @@
-"""A profile in plain words: what was accelerated, what was not, and the change that would gain most."""
+"""A profile in plain words: where the time went, what was accelerated, and what would gain most."""
 
 from __future__ import annotations
 
@@ -15,7 +15,6 @@ _CACHE = (
 _ADVICE = {
     Cure.INSTALL_CORE: "install the C core. `torchvision-npu doctor` says how.",
     Cure.INSTALL_DECODER: "install the library that `torchvision-npu doctor` names for these files.",
-    Cure.WORKERS: "give the DataLoader workers (num_workers), so that loading overlaps with the model.",
     Cure.CACHE: _CACHE,
     Cure.LARGER_CACHE: "raise TORCHVISION_NPU_CACHE_GB, or give the cache a larger folder.",
     Cure.PILLOW_AND_CACHE: f"open files with PIL.Image.open, and {_CACHE}",
@@ -25,8 +24,12 @@ _ADVICE = {
     Cure.FAST: "set TORCHVISION_NPU_PRECISION=fast, so DVPP shrinks images too. "
     "It does so without antialiasing, which may change your model's accuracy.",
 }
+_WORKERS = (
+    "give the DataLoader workers (num_workers). That would take nearly all of the loader's time off the "
+    "training process."
+)
 _TURN_ON_CACHE = Cure.CACHE, Cure.PILLOW_AND_CACHE
-_NOTHING_RAN = (
+_IS_OFF = (
     "No image was decoded or transformed under the 'npu' backend. If some should have been, set it before "
     "building the dataset, or set TORCHVISION_NPU_ENABLE=1."
 )
@@ -35,14 +38,14 @@ _UNLISTED = (
     "and tensor operations at which torch is as quick."
 )
 _NO_DECODING = (
-    "if the script decodes its files with another library, such as OpenCV, use PIL.Image.open. "
-    "The plugin saw no JPEG, PNG or WebP file being decoded."
+    "The backend is on, and saw no file being decoded. It cannot speed up another library's decoding, "
+    "such as OpenCV's or a video reader's, nor an ImageFolder that was built before it was set."
 )
-_NO_CURE = "nothing here stands out. If the model still waits for data, add DataLoader workers."
+_NO_CURE = "nothing. No setting of this package would save a tenth of the time."
 _PLACES = {"host": "on the host", "dvpp": "on DVPP", "cuda": "on the GPU"}
 _HIT, _MISS = "cache hit", "cache miss"
 _NOT_OPERATIONS = ("sample", "batch", _HIT, _MISS)
-_LEAST_SHARE = 0.05  # of the time in the profile, for a change to be worth the user's while
+_LEAST_SHARE = 0.1  # of the time, for a change to be worth the user's while
 
 
 class ProfileRow(NamedTuple):
@@ -51,6 +54,32 @@ class ProfileRow(NamedTuple):
     reason: str  # why a faster way was not taken, or ''
     calls: int
     seconds: float
+
+
+class LoaderTime(NamedTuple):
+    """Of all DataLoaders, in seconds, summed over their workers."""
+
+    batches: int = 0
+    batches_from_workers: int = 0
+    ours: float = 0
+    dataset: float = 0
+    collate_fn: float = 0
+    sending: float = 0
+
+    @property
+    def total(self) -> float:
+        return self.ours + self.dataset + self.collate_fn + self.sending
+
+    def __str__(self) -> str:
+        parts = {
+            "this package": self.ours,
+            "the dataset's other code": self.dataset,
+            "the collate_fn": self.collate_fn,
+        }
+        if self.batches_from_workers:
+            parts["sending"] = self.sending
+        shares = ", ".join(f"{seconds / self.total:.0%} in {name}" for name, seconds in parts.items())
+        return f"A batch took the loader {1e3 * self.total / self.batches:.1f} ms: {shares}."
 
 
 def _grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
@@ -64,7 +93,7 @@ def _calls(rows: Sequence[ProfileRow], operation: str) -> int:
     return sum(row.calls for row in rows if row.operation == operation)
 
 
-def best_change(rows: Sequence[ProfileRow], has_workers: bool) -> str:
+def best_change(rows: Sequence[ProfileRow], loader: LoaderTime) -> str:
     """Each cure is credited with the time of the rows that it would speed up."""
     has_cache = any(row.operation in (_HIT, _MISS) for row in rows)
     decoding = sum(row.seconds for row in rows if row.operation == "decode")
@@ -72,19 +101,23 @@ def best_change(rows: Sequence[ProfileRow], has_workers: bool) -> str:
     for row in rows:
         cure = cure_of(row.reason)
         if cure is None and (row.operation, row.engine) == ("decode", "host"):
-            cure = Cure.CACHE if has_workers else Cure.WORKERS
+            cure = Cure.CACHE
         if cure in _ADVICE and not (has_cache and cure in _TURN_ON_CACHE):
             seconds = decoding / 2 if row.operation == _MISS else row.seconds
             gains[cure] += seconds  # type: ignore[assignment]
-    for cure, seconds in gains.most_common(1):
-        if seconds > _LEAST_SHARE * sum(row.seconds for row in rows):
-            return _ADVICE[cure]
-    return _NO_CURE if has_cache or _calls(rows, "decode") else _NO_DECODING
+    total = max(loader.total, sum(row.seconds for row in rows))
+    cure, seconds = next(iter(gains.most_common(1)), (None, 0))
+    if loader.batches and not loader.batches_from_workers and cure is not Cure.INSTALL_CORE:
+        return _WORKERS
+    if cure and seconds > _LEAST_SHARE * total:
+        whole = "the loader's time" if loader.batches else "the time listed"
+        return f"{_ADVICE[cure]} That would save up to {seconds / total:.0%} of {whole}."
+    return _NO_CURE
 
 
-def summarize(rows: Sequence[ProfileRow], has_workers: bool) -> str:
-    if not rows:
-        return _NOTHING_RAN
+def summarize(rows: Sequence[ProfileRow], loader: LoaderTime, is_on: bool) -> str:
+    if not (rows or is_on):
+        return _IS_OFF
     work = [
         row._replace(engine="torch") if cure_of(row.reason) is Cure.NONE_NEEDED else row
         for row in rows
@@ -101,6 +134,8 @@ def summarize(rows: Sequence[ProfileRow], has_workers: bool) -> str:
     lines = [f"Accelerated {place}: {names}." for place, names in ours.items()] or ["Accelerated: nothing."]
     lines += [f"Not accelerated: {names}. Reason: {reason}." for reason, names in stock.items()]
     lines.append(_UNLISTED)
+    if not any(row.operation.startswith(("decode", "read_", _HIT)) for row in rows):
+        lines.append(_NO_DECODING)
     for row in rows:
         if row.operation == "sample":
             lines.append(f"{row.calls} samples were made {_PLACES.get(row.engine)}. Reason: {row.reason}.")
@@ -108,4 +143,6 @@ def summarize(rows: Sequence[ProfileRow], has_workers: bool) -> str:
             lines.append(f"{row.calls} batches were finished on the host. Reason: {row.reason}.")
     if any(row.operation in (_HIT, _MISS) for row in rows):
         lines.append(f"The cache had {_calls(rows, _HIT)} hits and {_calls(rows, _MISS)} misses.")
-    return "\n".join([*lines, f"To gain most: {best_change(rows, has_workers)}"])
+    if loader.total:
+        lines.append(str(loader))
+    return "\n".join([*lines, f"To gain most: {best_change(rows, loader)}"])

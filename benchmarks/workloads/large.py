@@ -12,6 +12,7 @@ import torch
 from PIL import Image, ImageOps
 from torch.utils.data import DataLoader
 from torchvision import transforms
+from torchvision.transforms import v2
 
 from . import layouts
 from .processors import processed
@@ -96,3 +97,13 @@ def tiles(root: Path, **options: Any) -> DataLoader:
         return torch.stack([finish(image.crop((x, y, x + 448, y + 448))) for x, y in corners])
 
     return DataLoader(opened(root, cut), collate_fn=as_tuples, **options)
+
+
+@workload("clip-720p")
+def clips(root: Path, **options: Any) -> DataLoader:
+    """17 frames that a video reader has already decoded, prepared as for video diffusion."""
+    frame = np.array(Image.open(layouts.labelled_files(root)[0][0]).convert("RGB").resize((1280, 720)))
+    frames = torch.from_numpy(frame).repeat(17, 1, 1, 1).permute(0, 3, 1, 2)
+    crop = v2.Compose([v2.Resize(480, antialias=True), v2.RandomCrop((480, 720))])
+    normalize = v2.Normalize([0.5] * 3, [0.5] * 3)
+    return DataLoader(Files(root, lambda _: normalize(crop(frames) / 255)), collate_fn=stacked, **options)

@@ -32,3 +32,15 @@ for _name, _class_name in {
 }.items():
     # The module came with the two backends, in transformers 5.
     workload(_name, library="transformers.image_processing_backends")(partial(processed, _class_name))
+
+
+@workload("detr-in-collate", library="transformers.image_processing_backends")
+def detr(root: Path, **options: Any) -> DataLoader:
+    import transformers
+
+    processor = transformers.DetrImageProcessor()
+
+    def collate(samples: list[Any]) -> Any:
+        return processor(images=[image for image, _ in samples], return_tensors="pt")
+
+    return DataLoader(opened(root, lambda image: image), collate_fn=collate, **options)

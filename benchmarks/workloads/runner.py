@@ -14,7 +14,7 @@ import sys
 import time
 import warnings
 from collections.abc import Iterator, Mapping
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Callable
 
@@ -48,8 +48,12 @@ def digest(value: Any) -> str:
     return total.hexdigest()
 
 
-def _megabytes(field: str) -> float:
-    return int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+def _megabytes(field: str, file: str = "self/status") -> float:
+    return int(re.findall(rf"{field}:\s+(\d+)", Path("/proc", file).read_text())[0]) / 1024
+
+
+def _processes() -> list[int | None]:
+    return [os.getpid(), *(worker.pid for worker in multiprocessing.active_children())]
 
 
 class Script:
@@ -93,6 +97,19 @@ class Script:
 
     def memory_rise(self) -> float:
         return _megabytes("VmHWM") - self.idle_megabytes
+
+    def page_faults(self) -> int:
+        """So far, in this process and its workers."""
+        fields = (Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in _processes())
+        return sum(int(each[7]) for each in fields)
+
+    def peak_megabytes(self) -> float:
+        """Of this process and its workers, sampled through an epoch in which each batch is read."""
+        with ThreadPoolExecutor(1) as pool:
+            epoch, peak = pool.submit(lambda: [digest(batch) for batch in self.loader]), 0.0
+            while not (peak and epoch.done()):
+                peak = max(peak, sum(_megabytes("Pss", f"{pid}/smaps_rollup") for pid in _processes()))
+        return peak
 
     def profile(self) -> str:
         import torchvision_npu

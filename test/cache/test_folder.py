@@ -23,7 +23,7 @@ from torchvision.datasets import ImageFolder
 import torchvision_npu
 from torchvision_npu.cache import folder, store
 from torchvision_npu.cli import main
-from torchvision_npu.loader.host import batch as host_batch
+from torchvision_npu.loader import host_batch
 from torchvision_npu.native import core
 
 pytestmark = pytest.mark.filterwarnings("error:torchvision_npu. the cache")

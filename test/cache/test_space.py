@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from cache.files import entries, make, read
 
-from torchvision_npu import memory as machine_memory
+from torchvision_npu import machine as machine_module
 from torchvision_npu.cache import folder, space
 
 GIB = 1 << 30
@@ -33,7 +33,7 @@ def machine(tmp_path, monkeypatch):
             f_frsize=block, f_bavail=int(free * GIB) // block, f_blocks=100 * GIB // block
         )
         monkeypatch.setattr(os, "fstatvfs", lambda _: blocks)
-        monkeypatch.setattr(machine_memory, "PROC", tmp_path / "proc")
+        monkeypatch.setattr(machine_module, "PROC", tmp_path / "proc")
         monkeypatch.setattr(space, "SHARED_MEMORY", str(tmp_path if is_shm else tmp_path / "absent"))
         with folder.Folder(str(tmp_path)) as opened:
             return space.default_bound(opened) / GIB

@@ -251,18 +251,6 @@ def test_a_fork_does_not_hold_every_kept_image_twice():
     assert ours < 1.1 * stock
 
 
-def test_a_worker_uses_its_segments_again_and_they_end_with_the_iterator(npu):
-    def segments():
-        with open("/proc/self/maps") as lines:
-            return {line.split()[4] for line in lines if "memfd:torchvision_npu" in line}
-
-    gc.collect()
-    before, seen = segments(), set()
-    for _ in DataLoader(ImageFolder(DATA, CROP), 2, sampler=range(12), num_workers=1):
-        seen |= segments() - before
-    assert 1 <= len(seen) <= 3 and segments() <= before
-
-
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
 @pytest.mark.parametrize("collate_fn", [None, list])
 @pytest.mark.parametrize(

@@ -121,16 +121,6 @@ def test_held_batches_and_their_views_are_never_overwritten(npu, workers):
     assert_same(views, [images[1, :, 2:].numpy() for images in expected])
 
 
-@pytest.mark.parametrize("workers", [0, 1])
-def test_released_batches_are_recycled(npu, workers):
-    loader = DataLoader(ImageFolder(DATA, T.Compose(SMALL)), 1, num_workers=workers)
-    decoys, addresses = [], set()
-    for images, _ in loader:
-        addresses.add(images.data_ptr())
-        decoys.append(np.empty(images.numel() * 4 + 64, np.uint8))  # takes what malloc would have reused
-    assert len(addresses) < len(loader) // 2
-
-
 def test_threads_share_a_batch_and_a_fork_afterwards_is_safe(npu, monkeypatch):
     from torchvision_npu.native import core
 

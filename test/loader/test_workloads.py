@@ -29,6 +29,8 @@ ROUTES = {
     **{f"qwen2vl-torchvision-{kind}": ("decode resize normalize", "") for kind in ("jpeg", "png")},
     **{f"qwen2vl-pil-{kind}": ("decode resize", "") for kind in ("jpeg", "png")},
     **{f"diffusion-{kind}": (RECIPE, "") for kind in layouts.FORMATS},
+    "detr-in-collate": ("decode resize normalize", ""),
+    "clip-720p": ("resize normalize", ""),
     "thumbnail": ("decode resize", ""),
     "rgba-on-white": ("decode resize alpha_composite", ""),
     "rgba-budget": ("decode resize", ""),
@@ -77,13 +79,13 @@ def test_gives_stocks_batches_by_the_expected_route(name, workers, tmp_path, req
         assert decodes == files * ("decode" in on_host), str(profile)
     summary = str(profile).split("\n\n")[1].splitlines()
     assert all(operation in summary[0] for operation in on_host), summary
-    assert summary[-1].startswith("To gain most: " if on_host or on_stock else "No image"), summary
+    assert summary[-1].startswith("To gain most: "), summary
 
 
 def test_the_benchmark_prints_a_row():
     command = ROOT / "benchmarks" / "pipelines.py", DATA, "32x32-f*", "--rounds", "1"
     row = python(*command).stdout.splitlines()[-1].split(" | ")
-    assert row[0] == "| 32x32-files" and "x (" in row[2] and "x (" in row[3]
+    assert row[0] == "| 32x32-files" and "x (" in row[2] and "x (" in row[5]
 
 
 def test_the_benchmark_has_a_target_for_each_workload(monkeypatch):

@@ -21,10 +21,10 @@ WARNED_OF = _cases(
     {
         "torch": """_DisableAutocast _DisableFuncTorch _DisableTorchDispatch DisableTorchFunctionSubclass
             _VariableFunctions _are_functorch_transforms_active _builtins _cdata _current_level
-            _disable_dynamo _dispatch_has_kernel_for_dispatch_key _functorch _get_shared_fd _is_tracing
+            _disable_dynamo _dispatch_has_kernel_for_dispatch_key _functorch _is_tracing
             _len_torch_dispatch_stack _len_torch_function_stack _make_subclass _make_wrapper_subclass
-            _new_shared _qualified_op_name _register_builtin _select_conv_backend fd_id
-            is_functorch_wrapped_tensor shared_cache""",
+            _new_shared _new_shared_fd_cpu _qualified_op_name _register_builtin _select_conv_backend
+            is_functorch_wrapped_tensor rebuild_storage_fd""",
         "torch.nn": """_backward_hooks _backward_pre_hooks _call_impl _compiled_call_impl _forward_hooks
             _forward_pre_hooks _wrapped_call_impl""",
         "torch.utils.data": """_BaseDataLoaderIter _IterableDatasetFetcher _MapDatasetFetcher
@@ -49,13 +49,13 @@ WARNED_OF = _cases(
 # The package does without these, in the releases that lack them too.
 OPTIONAL = _cases(
     {
-        "torch": """_destroy _is_in_bad_fork _set_throw_on_mutable_data_ptr _storage_Use_Count
+        "torch": """_destroy _is_in_bad_fork _set_throw_on_mutable_data_ptr
             _swap_tensor_impl _use_count""",
         "torchvision": "_image_backend _loader _video_opt",
         "PIL": "get_alignment",
     }
 )
-IN_SOME_RELEASES = """_destroy _im _in_order _set_throw_on_mutable_data_ptr _storage_Use_Count
+IN_SOME_RELEASES = """_destroy _im _in_order _set_throw_on_mutable_data_ptr
     _swap_tensor_impl _use_count _video_opt new_block"""
 NOT_MOVED = {
     "moved in test/cache": "_PngImageFile__idat _WebPImageFile__loaded",

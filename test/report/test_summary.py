@@ -1,6 +1,7 @@
 """A printed profile says what was accelerated, what was not, and what to change."""
 
 import io
+import time
 
 import pytest
 import torch
@@ -13,7 +14,7 @@ from torchvision.datasets import ImageFolder
 
 from torchvision_npu import open_image, profile, summary
 from torchvision_npu.reasons import Cure, Reason
-from torchvision_npu.report import ProfileRow
+from torchvision_npu.report import LoaderTime, ProfileRow
 
 
 def printed(job):
@@ -35,12 +36,34 @@ def resized(mode="RGB", **options):
 def test_a_file_that_the_core_decodes(npu, options):
     accelerated, rest, advice = printed(resized(**options))
     assert accelerated == "Accelerated on the host: decode, resize."
-    assert "ran at stock speed" in rest and "num_workers" in advice
+    assert "ran at stock speed" in rest and "TORCHVISION_NPU_CACHE" in advice
 
 
-def test_with_workers_the_cache_is_next(npu):
-    loader = DataLoader(ImageFolder(DATA, T.Compose([T.CenterCrop(200), T.ToTensor()])), num_workers=1)
-    assert "TORCHVISION_NPU_CACHE" in printed(lambda: list(loader))[-1]
+@pytest.mark.parametrize(("workers", "advice"), [(0, "num_workers"), (1, "TORCHVISION_NPU_CACHE")])
+def test_workers_come_first_and_then_the_cache(npu, workers, advice):
+    dataset = ImageFolder(DATA, T.Compose([T.CenterCrop(200), T.ToTensor()]))
+    loader = DataLoader(dataset, 6, num_workers=workers)
+    assert advice in printed(lambda: list(loader))[-1]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_loaders_whole_time_is_split(npu, workers):
+    """Sleeping gives lower bounds, which hold on a machine of any speed."""
+    dataset = ImageFolder(DATA, lambda image: time.sleep(0.01) or T.ToTensor()(T.Resize((9, 9))(image)))
+    loader = DataLoader(dataset, 6, num_workers=workers, collate_fn=lambda _: time.sleep(0.1))
+    with profile() as report:
+        list(loader)
+    spent = report.loader_time
+    assert (spent.batches, spent.batches_from_workers) == (2, 2 * workers)
+    assert spent.dataset >= 0.12 and spent.collate_fn >= 0.2 and (spent.sending > 0) == bool(workers)
+    assert spent.ours >= sum(row.seconds for row in report.rows) * 0.99 > 0
+    assert "in the dataset's other code" in str(report)
+
+
+def test_advice_is_weighed_against_the_loaders_whole_time():
+    rows = [ProfileRow("decode", "host", "", 9, 1.0)]
+    assert summary.best_change(rows, LoaderTime(1, 1, ours=1, collate_fn=79)).startswith("nothing")
+    assert "up to 25% of the loader's time" in summary.best_change(rows, LoaderTime(1, 1, ours=1, dataset=3))
 
 
 def test_a_png_that_only_pillow_decodes(npu):
@@ -70,8 +93,14 @@ def test_decoding_to_a_tensor(npu):
 
 
 def test_pixels_from_another_decoder_and_no_work_at_all(npu):
-    assert "OpenCV" in printed(lambda: T.Resize(20)(noise(300, 300)).tobytes())[-1]
-    assert "TORCHVISION_NPU_ENABLE" in printed(lambda: None)[0]
+    for job in lambda: T.Resize(20)(noise(300, 300)).tobytes(), lambda: None:
+        lines = "\n".join(printed(job))
+        assert "The backend is on" in lines and "OpenCV" in lines
+        assert "ENABLE" not in lines and "Image.open" not in lines
+
+
+def test_only_a_backend_that_is_off_is_to_be_turned_on():
+    assert "TORCHVISION_NPU_ENABLE" in printed(resized())[0]
 
 
 def test_the_dearest_cause_wins_and_a_trifle_is_no_advice():
@@ -79,17 +108,17 @@ def test_the_dearest_cause_wins_and_a_trifle_is_no_advice():
         ProfileRow("cache hit", "host", "", 9, 1.0),
         ProfileRow("resize", "stock", Reason("alpha", Cure.CONVERT_TO_RGB), 1, 0.01),
     )
-    assert "workers" in summary.best_change([hits, alpha], True)
-    assert "RGB" in summary.best_change([hits, alpha._replace(seconds=0.5)], True)
+    assert summary.best_change([hits, alpha], LoaderTime()).startswith("nothing")
+    assert "RGB" in summary.best_change([hits, alpha._replace(seconds=0.5)], LoaderTime())
     full = ProfileRow("cache miss", "host", Reason("full", Cure.LARGER_CACHE), 9, 0.0)
     assert "CACHE_GB" in summary.best_change(
-        [hits, alpha, full, ProfileRow("decode", "host", "", 9, 2.0)], True
+        [hits, alpha, full, ProfileRow("decode", "host", "", 9, 2.0)], LoaderTime()
     )
 
 
 def test_finishing_a_batch_on_the_device_counts_as_accelerated():
     rows = [ProfileRow("normalize", "stock", Reason("once", Cure.NONE_NEEDED), 6, 0.1)]
-    assert summary.summarize(rows, True).startswith(
+    assert summary.summarize(rows, LoaderTime(), True).startswith(
         "Accelerated on the device: normalize.\nAnything not listed"
     )
 

@@ -129,7 +129,7 @@ def test_audio_channels_that_change(tmp_path):
 
 
 def test_clip_too_large_for_memory_is_refused_and_a_part_is_not(clip, monkeypatch):
-    monkeypatch.setattr(memory, "available", lambda: 2**20)
+    monkeypatch.setattr(memory, "free_memory", lambda: 2**20)
     message = r"b-frames\.mp4: 40 frames of 144x128 take 2 MiB, and only 1 MiB .*start_pts.*read_frames"
     with pytest.raises(MemoryError, match=message):
         read(clip("b-frames.mp4"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from .. import memory
+from .. import machine
 from .folder import Folder
 
 SHARED_MEMORY = "/dev/shm"  # where workers put their batches; one that finds it full dies
@@ -22,8 +22,8 @@ def default_bound(folder: Folder) -> int:
     """Half of what is free: in the file system, and if that is memory, in the machine and the container."""
     room = free = folder.system.f_bavail * folder.system.f_frsize
     device = f"{os.major(folder.status.st_dev)}:{os.minor(folder.status.st_dev)}"
-    if any(mount[0] == device and mount[3] in ("tmpfs", "ramfs") for mount in memory.mounts()):
-        room = int(min(free, memory.available()))
+    if any(mount[0] == device and mount[3] in ("tmpfs", "ramfs") for mount in machine.mounts()):
+        room = int(min(free, machine.free_memory()))
     return max(0, min(room // 2, free - FOR_BATCHES if _carries_batches(folder) else free))
 
 

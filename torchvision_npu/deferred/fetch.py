@@ -24,6 +24,8 @@ class Fetch:
     device_index: int | None = None  # from `set_accelerate_npu`
     cache: Any = ...  # until it has been looked up
     warnings: set[str] = field(default_factory=set)  # for the training process, which gives each once
+    seconds_collating: float = 0  # for the profile, by `report.others_clock`
+    seconds_in_collate_fn: float = 0
 
     # For `policy`: samples that are smaller than the file which they keep alive, by the id of its source.
     waiting: dict[int, WeakValueDictionary[int, Any]] = field(default_factory=dict)

@@ -2,10 +2,12 @@
 
     in a worker, or without one                       in the training process
     ---------------------------                       -----------------------
-    samples --collate--> RecordBatch --host/batch--> Uint8Batch  ==>  unpickling expands it --> tensor
-                              |
-                              +--device/pack--> PackedBatches  ==>  LateBatch --moved--> device/run
-                                                                        +------read----> device/unpack
+    samples --own collate_fn, `joining`--> any tensors --+
+       |                                                 +--`sending`==> ordinary shared tensors
+       +--collate--> RecordBatch --`host_batch`----------+
+                          |
+                          +--device/pack--> PackedBatches  ==>  LateBatch --moved--> device/run
+                                                                    +------read----> device/unpack
 
 `usage` learns which of the last two the script does, and each index sent to a worker carries that.
 """

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import lru_cache
+from time import perf_counter
 from typing import Any, Callable
 
 import torch
@@ -15,9 +15,11 @@ from torch.utils import data as torch_data
 
 from .. import report
 from ..deferred import fetch, policy, tensor
+from ..pool import Pool
+from . import host_batch, joining, sending
 from .containers import map_leaves
 from .device import pack
-from .host import batch as host_batch
+from .heap import Heap
 from .late_batch import LateFields, late_batch
 from .record_batch import RecordBatch
 from .stacking import Collation
@@ -52,12 +54,6 @@ def receive_indices(indices: Any, order: Order | None) -> Any:
     return indices
 
 
-def _receive_batch(data: Any, rows: list[report.ProfileRow], messages: set[str]) -> Any:
-    report.add_from_worker(rows)
-    fetch.warn_once(messages)
-    return data
-
-
 @lru_cache(maxsize=4)
 def _are_stocks(*handlers: Any) -> bool:
     return all(
@@ -72,11 +68,12 @@ class Collator:
     collate_fn: Callable[[Any], Any]
     pinned: bool
     is_sent: bool  # a worker loop that we know pickles each result, untouched, for the training process
+    pool: Pool
     why_on_cpu: str = ""  # if there is a device, and yet the host finishes the batches
     next_order: Callable[[], Order | None] | None = None  # without workers
-    key: int = field(default_factory=itertools.count().__next__)
     _order: Order | None = None  # None makes ordinary tensors
     _has_user_containers: bool = False
+    _heap: Heap | None = None  # of a worker that has handled large tensors
     _training_process: int = field(default_factory=os.getpid)
 
     def is_default(self) -> bool:
@@ -90,6 +87,10 @@ class Collator:
     @property
     def _sends(self) -> bool:
         return self.is_sent and os.getpid() != self._training_process
+
+    @property
+    def _sender(self) -> Pool | None:
+        return self.pool if self._sends else None
 
     @torch.compiler.disable
     def fetch(self, stock_fetch: Callable[[], Any]) -> Any:
@@ -105,34 +106,54 @@ class Collator:
             is_for_device=is_default and order is not None and not order.destination.why_host,
             threads=host_batch.threads(),
         )
-        with report.profile() if self._sends else nullcontext() as profile, batch:
+        self.pool.start_batch()
+        with report.profile() if self._sends else nullcontext() as profile, batch, self.pool:
+            started, others_started = perf_counter(), report.others_clock()
             data = stock_fetch()
             policy.let_go_of_files(batch)
+            in_dataset = report.others_clock() - others_started - batch.seconds_collating
+            report.note_batch(perf_counter() - started, in_dataset, batch.seconds_in_collate_fn)
+        if self.pool.has_seen_large and os.getpid() != self._training_process:
+            self._tend_heap()
         if profile:
-            return Call(_receive_batch, data, profile.rows, batch.warnings)
+            return sending.Result(data, self.pool, profile, batch.warnings)
         fetch.warn_once(batch.warnings)
         return data
 
+    def _tend_heap(self) -> None:
+        if self._heap:
+            self._heap.after_batch()
+        elif torch_data.get_worker_info():
+            self._heap = Heap()
+            self.pool.on_idle = self._heap.trim
+
     def __call__(self, samples: Any) -> Any:
-        if fetch.current().defers_tensors and self.is_default():
-            return self._collate(samples)
-        self._note_on_cpu(_UNBATCHED if self.collate_fn is torch_data.default_convert else _OWN_COLLATE)
-        fetch.current().defers_tensors = False
-        policy.before_own_collate()
-        return self.collate_fn(samples)
+        batch, started = fetch.current(), report.others_clock()
+        is_ours = batch.defers_tensors and self.is_default()
+        if not is_ours:
+            self._note_on_cpu(_UNBATCHED if self.collate_fn is torch_data.default_convert else _OWN_COLLATE)
+            batch.defers_tensors = False
+            policy.before_own_collate()
+        with joining.into(self.pool) if self._sends and self.pool.has_seen_large else nullcontext():
+            data = self._collate(samples) if is_ours else self._call_collate_fn(samples)
+        batch.seconds_collating += report.others_clock() - started
+        return data
+
+    def _call_collate_fn(self, samples: Any) -> Any:
+        started = report.others_clock()
+        data = self.collate_fn(samples)
+        fetch.current().seconds_in_collate_fn += report.others_clock() - started
+        return data
 
     def _note_on_cpu(self, reason: str) -> None:
         if self._order or self.why_on_cpu:
             report.note("batch", "host", reason=self.why_on_cpu or reason)
 
     def _compute(self, batches: list[RecordBatch]) -> list[torch.Tensor]:
-        in_worker = torch_data.get_worker_info() is not None
-        return host_batch.compute(batches, self.pinned and not in_worker, shared=in_worker)
+        return host_batch.compute(batches, self.pinned, self._sender)
 
     def _make_late(self, batches: list[RecordBatch], order: Order) -> list[Any]:
-        packed = pack.pack(
-            batches, order.destination, fetch.current().device_index, self.key if self._sends else None
-        )
+        packed = pack.pack(batches, order.destination, fetch.current().device_index, self._sender)
         if self._sends:
             sent = Call(LateFields, packed, order, True)
             return [Call(late_batch, sent, field) for field in range(len(batches))]
@@ -142,7 +163,7 @@ class Collator:
     def _collate(self, samples: Any) -> Any:
         if not tensor.existing:
             self._note_on_cpu(_NOT_DEFERRED)
-            return self.collate_fn(samples)
+            return self._call_collate_fn(samples)
         collation = Collation(self._compute)
         data = collation.run(samples)
         self._has_user_containers |= collation.has_user_containers
@@ -151,12 +172,7 @@ class Collator:
             return _with(data, waiting, self._make_late(waiting, self._order))
         finished = _OWN_CONTAINER if collation.has_user_containers else _NOT_DEFERRED
         self._note_on_cpu("it is float64, which an NPU lacks" if waiting else finished)
-        results = (
-            host_batch.compute_to_send(waiting, self.pinned, self.key)
-            if self._sends
-            else self._compute(waiting)
-        )
-        return _with(data, waiting, results)
+        return _with(data, waiting, self._compute(waiting))
 
 
 def _with(data: Any, batches: list[RecordBatch], results: Sequence[Any]) -> Any:

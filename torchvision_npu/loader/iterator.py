@@ -17,13 +17,14 @@ from ..deferred import fetch
 from ..engines import selection
 from ..engines.host import selfcheck
 from ..native import MISSING
-from . import look_ahead, segments
+from ..pool import Pool
+from . import look_ahead
 from .collate import Call, Collator, receive_indices
-from .host import recycling
 from .usage import Usage
 
 can_send_orders = False  # whether torch's iterator has what `_Ordering` needs
 _usages: dict[int, Usage] = {}  # by the id of their loader
+_pools: dict[int, Pool] = {}
 
 Loader = TypeVar("Loader", bound=dataloader.DataLoader)
 
@@ -52,13 +53,22 @@ def keep_on_cpu(loader: Loader) -> Loader:
     return loader
 
 
+def _pool_of(loader: Any) -> Pool:
+    if id(loader) not in _pools:
+        weakref.finalize(loader, _pools.pop, id(loader)).atexit = False
+        _pools[id(loader)] = Pool(loader.prefetch_factor or 0)
+    return _pools[id(loader)]
+
+
 def _usage_of(loader: Any) -> Usage:
     """For a new epoch."""
     earlier = _usages.get(id(loader))
     if earlier is None:
         weakref.finalize(loader, _usages.pop, id(loader)).atexit = False
     if earlier is None or (earlier.is_one_way and earlier.reads_on_cpu):
-        _usages[id(loader)] = Usage(isinstance(loader.dataset, IterableDataset) and loader.num_workers > 1)
+        _usages[id(loader)] = Usage(
+            _pool_of(loader), isinstance(loader.dataset, IterableDataset) and loader.num_workers > 1
+        )
     return _usages[id(loader)]
 
 
@@ -102,11 +112,10 @@ def prepare(iterator: Any, loader: Any) -> bool:
     collate_fn = iterator._collate_fn.collate_fn if is_kept else iterator._collate_fn
     has_torch_workers = isinstance(iterator, dataloader._MultiProcessingDataLoaderIter)
     is_sent = has_torch_workers or (has_workers and any(map(_is_torchdatas, type(iterator).__mro__)))
-    iterator._collate_fn = collator = Collator(collate_fn, bool(iterator._pin_memory), is_sent)
+    iterator._collate_fn = collator = Collator(
+        collate_fn, bool(iterator._pin_memory), is_sent, _pool_of(loader)
+    )
     selfcheck.withdrawn()  # once, and not in every forked worker of every epoch
-    if has_workers:
-        weakref.finalize(iterator, recycling.forget_shared).atexit = False
-        weakref.finalize(iterator, segments.forget, collator.key).atexit = False
     if not selection.engine_for_loading():
         collator.why_on_cpu = selection.why_no_engine_for_loading()
         return False

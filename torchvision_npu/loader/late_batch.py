@@ -14,6 +14,7 @@ from ..deferred.tensor import DeferredTensor, computed
 from ..engines import selection
 from .device import run, unpack
 from .device.pack import PackedBatches
+from .sending import sends_descriptors
 from .usage import Order, Usage
 
 # Each of these ends in one of the two operators below if it moves a tensor.
@@ -31,7 +32,11 @@ class LateFields:
     def __init__(self, packed: PackedBatches, order: Order, is_from_worker: bool) -> None:
         self.packed, self.order, self.is_from_worker = packed, order, is_from_worker
         self.usage = Usage.of(order)
-        self.unpacker = unpack.Unpacker(packed)
+        self.unpacker = unpack.Unpacker(packed, self.usage.pool)
+        if is_from_worker:
+            self.usage.pool.start_batch()
+            if not sends_descriptors():
+                packed.payload = packed.payload.clone()
         self._unused = set(range(len(packed.layouts)))
         self._device: run.Device | None = None
         self._built: dict[int, torch.Tensor] = {}  # on that device, by field

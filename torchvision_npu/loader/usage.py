@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
 from ..engines import selection
+from ..pool import Pool
 from .device.place import Destination
 
 READ_ON_CPU = "the script reads its batches on the CPU"
@@ -31,12 +32,12 @@ class Order(NamedTuple):
 class Usage:
     """Lives in the training process, from one epoch to the next."""
 
-    def __init__(self, is_one_way: bool = False) -> None:
+    def __init__(self, pool: Pool, is_one_way: bool = False) -> None:
         """`is_one_way` is for where timing decides which order follows a use: in an iterable dataset with
         several workers once one has run dry, and between two threads. After a read on the CPU, the host
         then makes every later batch of the epoch, whatever its worker was told.
         """
-        self.is_one_way = is_one_way
+        self.pool, self.is_one_way = pool, is_one_way
         self.key, self._numbers = next(_keys), itertools.count()
         self.reads_on_cpu = False
         self.device_index: int | None = None  # of the latest move
@@ -48,7 +49,7 @@ class Usage:
 
     @classmethod
     def of(cls, order: Order) -> Usage:
-        return _by_key.get(order.usage) or cls()
+        return _by_key.get(order.usage) or cls(Pool())
 
     def order(self, workers: int) -> Order | None:
         """None once the device has turned out to be of no use."""

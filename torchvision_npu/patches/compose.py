@@ -23,11 +23,12 @@ from ..deferred.image import SLOT, begin_use, deferred_pixels, derived
 from ..deferred.pixels import DeferredPixels
 from ..deferred.sample import from_image
 from ..deferred.translation import FILTER_NAMES, UNUSUAL
+from ..modes import is_compiling
 from ..records import Declined, steps
 from ..records.steps import Size, Steps
 from . import arguments, draws, functionals, images  # noqa: F401  (`functionals` fills TRANSLATORS)
-from .mechanics import Patch, is_compiling, is_from_script, require_attributes, standing_in
 from .pillow_helpers import is_unwrapped
+from .mechanics import Patch, is_from_script, require_attributes, standing_in
 
 _CLASSES = """CenterCrop ColorJitter Normalize PILToTensor RandomCrop RandomHorizontalFlip RandomResizedCrop
     RandomVerticalFlip Resize ToTensor""".split()  # noqa: SIM905

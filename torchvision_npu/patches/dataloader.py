@@ -12,27 +12,20 @@ from torch.utils.data import dataloader
 from .. import settings
 from ..deferred import fetch
 from ..engines import selection
-from ..loader import iterator, look_ahead
+from ..loader import iterator, joining, look_ahead
 from ..loader.collate import Collator
 from ..loader.device import run
-from ..loader.host import recycling
-from .mechanics import (
-    Group,
-    Moved,
-    Patch,
-    is_compiling,
-    require_attributes,
-    require_used,
-    resolve,
-    warn_of_moved,
-)
+from ..modes import is_compiling
+from ..pool import blocks
+from . import tensors
+from .mechanics import Group, Moved, Patch, require_attributes, require_used, resolve, warn_of_moved
 
 _DATA = "torch.utils.data"
 _BASE, _WITH_WORKERS = (f"{_DATA}.dataloader._{kind}DataLoaderIter" for kind in ("Base", "MultiProcessing"))
 
 
 class _OnFirstUse(Patch):
-    """For a target that exists only once torch_npu has been imported. `path` only labels it in the docs."""
+    """For a patch that other code applies when its time comes. `path` only labels it in the docs."""
 
     def apply(self) -> None:
         pass
@@ -119,6 +112,7 @@ def _feature(module: Any, flag: str, *needs: str, require: Callable[[], None] = 
     return Group([], needs, start)
 
 
+_JOINS = "Only while a worker collates large tensors, puts the result in the loader's pool"
 _PURPOSE = "Lets a record run on until the batch is made"
 
 PATCHES = [
@@ -147,9 +141,14 @@ PATCHES = [
         require=_require_for_look_ahead,
     ),
     _feature(
-        recycling,
+        blocks,
         "is_supported",
-        *(f"torch.UntypedStorage.{name}" for name in ("_cdata", "_get_shared_fd", "_new_shared")),
-        *(f"torch.multiprocessing.reductions.{name}" for name in ("fd_id", "shared_cache")),
+        *(f"torch.UntypedStorage.{name}" for name in ("_cdata", "_new_shared", "_new_shared_fd_cpu")),
+        "torch.multiprocessing.reductions.rebuild_storage_fd",
+    ),
+    _feature(joining, "is_supported", *tensors.NEEDS, "torch.jit._builtins._register_builtin"),
+    *(
+        _OnFirstUse(f"torch.{name}", lambda _: None, _JOINS)
+        for name in ("stack", "cat", "UntypedStorage._new_shared")
     ),
 ]

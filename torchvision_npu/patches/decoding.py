@@ -15,9 +15,10 @@ from .. import report, settings
 from ..engines import Declined
 from ..engines.host import engine
 from ..engines.host.tensor import decoder
+from ..modes import is_compiling
 from . import tensors
 from .arguments import require
-from .mechanics import Patch, PatchOrGroup, is_compiling
+from .mechanics import Patch, PatchOrGroup
 from .on_import import OnImport
 
 _PURPOSE = "Decodes a JPEG or a PNG on the host engine"

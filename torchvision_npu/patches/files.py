@@ -23,12 +23,13 @@ from ..deferred import image as deferred
 from ..deferred.image import SLOT, of_source, replace_pixels
 from ..engines.host.opening import Request, opened
 from ..originals import WRAPPED
+from ..modes import is_compiling
 from ..records import Declined
 from ..sources.file import FAULTY, PIXEL_SIZES
 from ..sources.png import PngSource
 from ..sources.webp import ANIMATED
 from .arguments import require
-from .mechanics import Group, Moved, Patch, is_compiling, require_used, resolve
+from .mechanics import Group, Moved, Patch, require_used, resolve
 
 # By Pillow's class for a format. Its module is imported with the patches.
 loaders: dict[type, Callable[[Any], None]] = {}

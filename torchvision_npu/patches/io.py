@@ -11,9 +11,10 @@ import torchvision
 from .. import report
 from ..engines import Declined, selection
 from ..engines.host.opening import Request, opened
+from ..modes import is_compiling
 from .arguments import require
 from .decoding import bytes_of
-from .mechanics import Group, Patch, is_compiling, resolve, standing_in
+from .mechanics import Group, Patch, resolve, standing_in
 
 _CHANNELS = {"UNCHANGED": None, "GRAY": 1, "RGB": 3}
 

@@ -17,13 +17,13 @@ import PIL
 import torch
 import torchvision
 
+from ..modes import is_compiling
 from ..originals import is_original
 
 _ABSENT = object()
 _TESTED = (0, 16), (0, 29)
 _LIBRARIES = ("torch", "torchvision", "PIL", "numpy", "torchvision_npu")
 
-is_compiling: Callable[[], bool] = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
 # After a graph break it compiles each function that is called, and up to torch 2.2 misreads a thread's state.
 _COMPILER_CRASHES_IN_OUR_CODE = not hasattr(torch.compiler, "is_compiling")
 

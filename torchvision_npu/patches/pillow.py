@@ -22,10 +22,11 @@ from ..deferred.image import SLOT, derived, has_alpha, holders, is_large, pixels
 from ..deferred.pixels import HAS_ALPHA, DeferredPixels, replacing
 from ..deferred.translation import FILTER_NAMES, UNUSUAL, floats, ints
 from ..engines.host import engine, pillow_memory
+from ..modes import is_compiling
 from ..records import Declined, steps
 from . import files, pillow_helpers
 from .arguments import require
-from .mechanics import Group, Moved, Patch, is_compiling, require_attributes, shortcut
+from .mechanics import Group, Moved, Patch, require_attributes, shortcut
 from .pillow_helpers import attempting, fill_of, loaded_pixels
 from .recorder import (
     Recorder,

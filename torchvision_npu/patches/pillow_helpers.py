@@ -12,11 +12,12 @@ from .. import originals, report
 from ..deferred.image import derived, of_source, pixels_of
 from ..deferred.pixels import COMPUTED, DeferredPixels
 from ..deferred.translation import GRAY_AS_RGB, SMOOTH, UNUSUAL, floats, ints
+from ..modes import is_compiling
 from ..records import Declined, steps
 from ..records.source import Source
 from ..sources.pixels import PixelSource
 from .arguments import require
-from .mechanics import is_compiling, is_from_script, shortcut
+from .mechanics import is_from_script, shortcut
 from .recorder import can_record, is_large_and_ordinary
 
 # By the step that makes an enhancer's `degenerate` of its image.

@@ -14,9 +14,10 @@ from ..deferred import image as deferred
 from ..deferred.image import SLOT, is_large
 from ..deferred.pixels import DeferredPixels
 from ..deferred.translation import UNUSUAL
+from ..modes import is_compiling
 from ..records import Declined
 from . import files
-from .mechanics import is_compiling, is_from_script
+from .mechanics import is_from_script
 
 
 def has_new_palette(image: Any) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from ..memory import available
+from ..machine import free_memory
 
 
 def _refusal(name: str, count: int, height: int, width: int, obstacle: str) -> MemoryError:
@@ -23,7 +23,7 @@ def empty(height: int = 1, width: int = 1) -> torch.Tensor:
 
 def on_host(name: str, count: int, height: int, width: int) -> np.ndarray:
     """[T, H, W, 3]. NumPy asks for huge pages, which fill far sooner than torch's small ones."""
-    room = available()
+    room = free_memory()
     if count * height * width * 3 > room:
         raise _refusal(name, count, height, width, f"and only {room / 2**20:,.0f} MiB are available")
     try:

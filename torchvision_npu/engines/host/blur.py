@@ -16,6 +16,7 @@ from torchvision import transforms
 from torchvision.transforms import functional as v1
 from torchvision.transforms.v2 import functional as v2
 
+from ...modes import is_autocasting
 from ...records import Declined
 from ...records.steps import Api, GaussianBlur, Size
 from .. import stock
@@ -92,15 +93,9 @@ def _sums_alike(
     return bool(outcomes) and all(outcomes)
 
 
-def _is_autocasting() -> bool:
-    if hasattr(torch, "get_autocast_dtype"):  # since torch 2.4, which warns of the older call
-        return torch.is_autocast_enabled("cpu")
-    return torch.is_autocast_cpu_enabled()
-
-
 def prepared(step: GaussianBlur, channels: int, size: Size) -> GaussianBlur:
     """The step with its weights. It is called on recording, since torch's settings may change later."""
-    if _is_autocasting():
+    if is_autocasting():
         raise Declined("autocast lowers the precision of torch's convolution")
     if size[0] * size[1] > _MOST_PIXELS:
         raise Declined("torch may sum so large an image in another order")

@@ -6,6 +6,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
+from time import perf_counter
 from typing import Any, NamedTuple
 
 import torch
@@ -23,6 +24,9 @@ from ...sources.file import FAULTY
 from ...sources.pixels import PixelSource
 from ...sources.tensor import TensorSource
 from .instructions import Spelled, spelled
+from .threads import within_memory
+
+_BYTES_HELD = 6  # for each pixel read: its four, and the first pass of a resize
 
 
 class Job(NamedTuple):
@@ -39,11 +43,14 @@ class _Group:
         self.source, self.numbers = source, list(members)
         self.keeps_picture = source.keeps_picture and source.is_file and shrink == 1
         first, *others = members.values()
+        self.region = first.region
         if not (others or self.keeps_picture):
             self.reading = source.read(first.region, shrink)
             self.instructions = self.reading.instructions + first.instructions
             return
-        shared = source.whole if self.keeps_picture else _union([it.region for it in members.values()])
+        self.region = shared = (
+            source.whole if self.keeps_picture else _union([it.region for it in members.values()])
+        )
         self.reading = source.read(shared, shrink)
         instructions = [*self.reading.instructions, *[("picture",)] * self.keeps_picture, ("mark",)]
         for (left, top, width, height), _, own in members.values():
@@ -90,7 +97,13 @@ def run(jobs: Sequence[Job], threads: int = 1) -> list[Any]:
     groups = _grouped(jobs)
     if threads == 1 and len(groups) > 1 and _has_spare_core_to_fill_cache(groups):
         threads = 2
+    if threads > 1:
+        threads = within_memory(threads, [_BYTES_HELD * it.region[2] * it.region[3] for it in groups])
+    started = perf_counter()
     outcomes, seconds = core.run(tuple(group.instructions for group in groups), threads)
+    if threads > 1 and seconds:  # the profile gives the time that passed, and not the threads' sum
+        share = min(1, (perf_counter() - started) / sum(seconds.values()))
+        seconds = {name: share * each for name, each in seconds.items()}
 
     results: list[Any] = [None] * len(jobs)
     done: list[_Group] = []

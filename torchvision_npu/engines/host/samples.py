@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from time import perf_counter
 
 import torch
 
-from ... import report
+from ... import pool, report
 from ...records import Declined
 from ...records.destination import Destination
 from ...records.program import Program
+from ...records.source import Source
 from ...records.steps import Crop, Erase, Resize, Steps, ToTensor, dtype_after
 from ...sources.tensor import TensorSource
 from .. import stock
 from .run import Job, run, run_alone
 from .tensor import kernels
-from .threads import spread
+from .threads import spread, within_memory
+
+_BYTES_STEPWISE = 16  # for each pixel of a file: the picture, and then perhaps its floats
 
 Place = tuple[Program, torch.Tensor, int]  # a program, a batch, and its index there
 
@@ -54,7 +58,7 @@ def _first_tensor(program: Program, channels: int | None) -> torch.Tensor:
     is_planar = program.per_value and channels > 1 and height * width > 1
     strides = (height * width, width, 1) if is_planar else (1, width * channels, channels)
     dtype = dtype_after(program.per_value, torch.uint8)
-    return torch.empty_strided((channels, height, width), strides, dtype=dtype, device="cpu")
+    return pool.empty((channels, height, width), strides, dtype)
 
 
 def tensors_of(
@@ -77,7 +81,7 @@ def write(places: Sequence[Place], threads: int) -> None:
     batches = {id(batch): batch for _, batch, _ in places}
     destinations = {key: Destination.of(batch) for key, batch in batches.items()}
     jobs: list[Job] = []
-    stepwise: dict[object, list[Place]] = {}  # one file at a time, since its whole image may be needed
+    stepwise: dict[Source, list[Place]] = {}  # one file at a time, since its whole image may be needed
     for program, batch, index in places:
         if program.per_sample:
             stepwise.setdefault(program.source, []).append((program, batch, index))
@@ -87,7 +91,8 @@ def write(places: Sequence[Place], threads: int) -> None:
     for program, batch, index in places:
         if program.erasures and not program.per_sample:
             erase(batch[index], program.erasures)
-    spread(_write_stepwise, list(stepwise.values()), threads)
+    sizes = [_BYTES_STEPWISE * math.prod(source.size) for source in stepwise]
+    spread(_write_stepwise, list(stepwise.values()), within_memory(threads, sizes))
 
 
 def expand(pixels: torch.Tensor, per_value: Steps, out: torch.Tensor) -> None:

@@ -6,16 +6,26 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import accumulate
 from typing import Callable, TypeVar
 
 import torch
 
+from ... import machine
+
 T = TypeVar("T")
+_MOST_BYTES = 384 << 20
 
 
 def available() -> int:
     """New threads inherit this one's affinity, which torch_npu may have narrowed to a few cores."""
-    return min(torch.get_num_threads(), len(os.sched_getaffinity(0)))
+    return int(min(torch.get_num_threads(), len(os.sched_getaffinity(0)), machine.cpu_quota()))
+
+
+def within_memory(threads: int, sizes: list[int]) -> int:
+    """As many as can run the largest of these jobs at once. A host may show hundreds of cores."""
+    held = accumulate(sorted(sizes, reverse=True)[:threads])
+    return max(1, sum(total <= _MOST_BYTES for total in held))
 
 
 def spread(work: Callable[[T], None], jobs: Sequence[T], threads: int) -> None:

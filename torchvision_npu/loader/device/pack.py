@@ -14,12 +14,12 @@ import numpy as np
 import torch
 
 from ...engines import Compressed, Launch, stock
+from ...pool import Pool, tensor_over
 from ...records.program import Program
 from ...records.steps import Erase, Step, Steps, StepT
 from ...sources.jpeg_header import Jpeg, parse
-from ..host import batch as host_batch
+from .. import host_batch
 from ..record_batch import RecordBatch
-from ..segments import Lease
 from . import place
 from .plan import Operation, SamplePlan, TorchStep
 
@@ -177,13 +177,16 @@ class _Packer:
         layout.groups.extend(self.add_group(items, batch.shape, *kind) for kind, (_, items) in alike.items())
         self.packed.layouts.append(layout)
 
-    def seal(self, receiver: int | None) -> PackedBatches:
-        sent = None if receiver is None else Lease(self.length, receiver)
-        payload = sent.bytes if sent else torch.empty(self.length, dtype=torch.uint8, device="cpu")
+    def seal(self, sender: Pool | None) -> PackedBatches:
+        """Whole files may be larger than stock's batch, so they stay out of /dev/shm under any strategy."""
+        storage = sender.shared(self.length) if sender else None
+        if storage is None:
+            storage = torch.UntypedStorage(self.length, device="cpu")
+        payload = tensor_over(storage, (self.length,), (1,), torch.uint8)
         for offset, data in self.compressed:
             payload.numpy().data[offset : offset + len(data)] = data
         host_batch.fill([(items, piece.within(payload)) for piece, items in self.for_host])
-        self.packed.payload = sent or payload  # type: ignore[assignment]
+        self.packed.payload = payload
         self.packed.files = list(self.files.values())
         return self.packed
 
@@ -200,7 +203,7 @@ def can_pack(batches: list[RecordBatch]) -> bool:
 
 
 def pack(
-    batches: list[RecordBatch], destination: place.Destination, device_index: int | None, receiver: int | None
+    batches: list[RecordBatch], destination: place.Destination, device_index: int | None, sender: Pool | None
 ) -> PackedBatches:
     """Samples are numbered through all the batches."""
     items = [item for batch in batches for item in batch.items]
@@ -209,4 +212,4 @@ def pack(
     for batch in batches:
         packer.add_batch(batch, first)
         first += len(batch.items)
-    return packer.seal(receiver)
+    return packer.seal(sender)

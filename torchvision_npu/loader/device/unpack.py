@@ -6,10 +6,11 @@ import torch
 
 from ... import report
 from ...engines import stock
+from ...pool import Pool
 from ...records.program import Program
 from ...records.steps import Erase
 from ...sources.jpeg import JpegSource
-from ..host import batch as host_batch
+from .. import host_batch, sending
 from .launch import interleaved
 from .pack import PackedBatches, SampleGroup
 
@@ -17,8 +18,8 @@ _NOT_BUILT = "the script read the batch on the CPU, or the device could not take
 
 
 class Unpacker:
-    def __init__(self, packed: PackedBatches) -> None:
-        self.packed = packed
+    def __init__(self, packed: PackedBatches, pool: Pool) -> None:
+        self.packed, self._pool = packed, pool
         self._decoded: dict[int, torch.Tensor] | None = None  # by the id of their group
 
     def _decode(self) -> dict[int, torch.Tensor]:
@@ -50,7 +51,14 @@ class Unpacker:
 
     def unpack(self, field: int, is_pinned: bool, is_shared: bool) -> torch.Tensor:
         layout = self.packed.layouts[field]
-        out = host_batch.final_memory(layout.shape, layout.dtype, is_pinned, is_shared)
+        is_shared &= not is_pinned
+        with self._pool:
+            kind = layout.shape, layout.dtype
+            out = (
+                host_batch.empty_to_share(*kind, self._pool)
+                if is_shared
+                else host_batch.empty(*kind, is_pinned)
+            )
         for number, group in enumerate(layout.groups):
             places = [place for place, own in enumerate(layout.group_of) if own == number]
             part = out if len(layout.groups) == 1 else out.new_empty((len(places), *layout.shape[1:]))
@@ -61,4 +69,4 @@ class Unpacker:
             assert isinstance(step, Erase)
             stock.erase_in_place(out[position], step, self.packed.constants[step].within(self.packed.payload))
             report.note(step.operation, "host")
-        return out
+        return sending.as_received(out, self._pool) if is_shared else out

@@ -15,7 +15,7 @@ from typing import Any, Callable, NamedTuple
 import torch
 from torchvision.transforms import functional as v1
 
-from .... import report
+from .... import pool, report
 from ....native import core
 from ....reasons import Cure, Reason
 from ....records import Declined, steps
@@ -213,7 +213,7 @@ def applied(tensor: torch.Tensor, step: Step) -> torch.Tensor:
             raise Declined("an in-place step on an inference tensor")
         out = tensor
     else:
-        out = torch.empty_strided(shape, strides, dtype=step.dtype_after(kernel.takes), device=_CPU)
+        out = pool.empty(shape, strides, step.dtype_after(kernel.takes))
     kernel.run(tensor, step, out)
     report.note(step.operation, "host", started)
     return out

@@ -1,0 +1,45 @@
+"""Loaders of large tensors, and where those lie. A spawned worker can import this."""
+
+import dataclasses
+import os
+from collections import UserDict
+
+import torch
+from torch.utils.data import DataLoader
+
+LENGTH = 200_000  # floats in a large tensor
+
+
+def block_of(tensor):
+    """The inode of the pool's file that holds it, or None."""
+    with open("/proc/self/maps") as lines:
+        for line in lines:
+            start, end = (int(each, 16) for each in line.split()[0].split("-"))
+            if start <= tensor.data_ptr() < end:
+                return line.split()[4] if "memfd:torchvision_npu" in line else None
+
+
+def open_blocks(process="self"):
+    links = [f"/proc/{process}/fd/{name}" for name in os.listdir(f"/proc/{process}/fd")]
+    return sum("memfd:torchvision_npu" in os.path.realpath(link) for link in links)
+
+
+def filled(numbers, length=LENGTH):
+    return torch.full((length,), float(numbers[0]))
+
+
+def stacked(numbers):
+    return torch.stack([filled(numbers), filled(numbers)])
+
+
+def loader(collate_fn, batches=24, **options):
+    return DataLoader(range(batches), collate_fn=collate_fn, **{"num_workers": 1, "timeout": 60, **options})
+
+
+@dataclasses.dataclass
+class Holder:
+    images: list
+
+
+def held(numbers):
+    return UserDict(pixels=Holder([filled(numbers), filled(numbers, LENGTH + 7)]))

@@ -1,1 +1,0 @@
-"""Batches that the host engine fills."""
