@@ -9,6 +9,7 @@ import tempfile
 import textwrap
 import unittest
 import warnings
+from collections.abc import Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -72,7 +73,7 @@ def assert_same(actual, expected, within=0):
         assert actual.is_contiguous() == expected.is_contiguous()
         plain = [tensor.as_subclass(torch.Tensor) for tensor in (actual, expected)]
         torch.testing.assert_close(*plain, rtol=0, atol=within)
-    elif isinstance(expected, dict):
+    elif isinstance(expected, Mapping):
         assert_same(list(actual.items()), list(expected.items()), within)
     elif isinstance(expected, (list, tuple)):
         assert len(actual) == len(expected)

@@ -209,12 +209,12 @@ def test_an_error_on_the_way_takes_that_batchs_place(npu, side):
 def test_an_idle_worker_gives_its_blocks_back(npu, monkeypatch):
     monkeypatch.setattr(pool, "_IDLE_SECONDS", 0.5)
     gc.collect()
+    inherited = open_blocks()
     batches = loader(
         lambda numbers: (stacked(numbers), os.getpid(), open_blocks()), 6, persistent_workers=True
     )
     *_, (last, worker, while_busy) = batches
-    inherited = open_blocks() - 1  # all but the last batch
-    assert while_busy > inherited + 1
+    assert while_busy > inherited
     deadline = time.monotonic() + 30
     while open_blocks(worker) > inherited:
         assert time.monotonic() < deadline

@@ -180,7 +180,7 @@ def as_received(tensor: torch.Tensor, pool: Pool) -> torch.Tensor:
         return tensor.share_memory_()
     descriptor = block.locked_descriptor()
     try:
-        shared = torch.UntypedStorage._new_shared_fd_cpu(descriptor, storage.nbytes())
+        shared = storage._new_shared_fd_cpu(descriptor, storage.nbytes())  # type: ignore[attr-defined]
     finally:
         os.close(descriptor)
     return tensor.new_empty(0).set_(shared, 0, tensor.shape, tensor.stride())
