@@ -27,8 +27,8 @@ from ..modes import is_compiling
 from ..records import Declined, steps
 from ..records.steps import Size, Steps
 from . import arguments, draws, functionals, images  # noqa: F401  (`functionals` fills TRANSLATORS)
-from .pillow_helpers import is_unwrapped
 from .mechanics import Patch, is_from_script, require_attributes, standing_in
+from .pillow_helpers import is_unwrapped
 
 _CLASSES = """CenterCrop ColorJitter Normalize PILToTensor RandomCrop RandomHorizontalFlip RandomResizedCrop
     RandomVerticalFlip Resize ToTensor""".split()  # noqa: SIM905

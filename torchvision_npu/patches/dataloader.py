@@ -18,7 +18,16 @@ from ..loader.device import run
 from ..modes import is_compiling
 from ..pool import blocks
 from . import tensors
-from .mechanics import Group, Moved, Patch, require_attributes, require_used, resolve, warn_of_moved
+from .mechanics import (
+    Group,
+    Moved,
+    Patch,
+    PatchOrGroup,
+    require_attributes,
+    require_used,
+    resolve,
+    warn_of_moved,
+)
 
 _DATA = "torch.utils.data"
 _BASE, _WITH_WORKERS = (f"{_DATA}.dataloader._{kind}DataLoaderIter" for kind in ("Base", "MultiProcessing"))
@@ -115,7 +124,7 @@ def _feature(module: Any, flag: str, *needs: str, require: Callable[[], None] = 
 _JOINS = "Only while a worker collates large tensors, puts the result in the loader's pool"
 _PURPOSE = "Lets a record run on until the batch is made"
 
-PATCHES = [
+PATCHES: list[PatchOrGroup] = [
     Group(
         [
             Patch(f"{_BASE}.__init__", _preparing, _PURPOSE),

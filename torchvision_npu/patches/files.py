@@ -22,8 +22,8 @@ from ..deferred import cached, files
 from ..deferred import image as deferred
 from ..deferred.image import SLOT, of_source, replace_pixels
 from ..engines.host.opening import Request, opened
-from ..originals import WRAPPED
 from ..modes import is_compiling
+from ..originals import WRAPPED
 from ..records import Declined
 from ..sources.file import FAULTY, PIXEL_SIZES
 from ..sources.png import PngSource
