@@ -66,7 +66,7 @@ ROWS = {
         for kind in ("pil", "tensor")
     },
     "detr-in-collate": Benchmark(1, 4, 4, with_workers=2.8, most_memory=1.5),
-    "clip-720p": Benchmark(1, 1, 4, with_workers=4.5),
+    "clip-720p": Benchmark(1, 1, 12, with_workers=4.5),
     "diffusion-jpeg": Benchmark(3.5, 4, 4, with_workers=2.8),
     **{f"diffusion-{kind}": Benchmark(target, 4, 4) for kind, target in _DIFFUSION_TARGETS.items()},
     **{
@@ -132,7 +132,7 @@ def measure(name: str, options: argparse.Namespace) -> Iterator[tuple[int, Resul
             faults = [now - before for now, before in zip(both("page_faults"), faults_before)]
             rate = images / statistics.median(slow for slow, _ in rounds)
             ratios, rise = [slow / fast for slow, fast in rounds], both("memory_rise")
-            peaks = both("peak_megabytes") if workers else [1, 1]
+            peaks = [script("peak_megabytes").result() for script in (stock, ours)] if workers else [1, 1]
             yield workers, Result(rate, ratios, rise, faults[1] / max(faults[0], 1), peaks[1] / peaks[0])
         if options.profile:
             print(f"\n{name}:\n{ours('profile').result()}\n", file=sys.stderr)

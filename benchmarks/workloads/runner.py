@@ -49,7 +49,7 @@ def digest(value: Any) -> str:
 
 
 def _megabytes(field: str, file: str = "self/status") -> float:
-    return int(re.findall(rf"{field}:\s+(\d+)", Path("/proc", file).read_text())[0]) / 1024
+    return sum(map(int, re.findall(rf"(?m)^{field}:\s+(\d+)", Path("/proc", file).read_text()))) / 1024
 
 
 def _processes() -> list[int | None]:
@@ -105,10 +105,16 @@ class Script:
 
     def peak_megabytes(self) -> float:
         """Of this process and its workers, sampled through an epoch in which each batch is read."""
+
+        def mapped(field: str) -> float:
+            return sum(_megabytes(field, f"{pid}/smaps_rollup") for pid in _processes())
+
+        others = _megabytes("Shmem", "meminfo") - mapped("Pss_Shmem")
         with ThreadPoolExecutor(1) as pool:
             epoch, peak = pool.submit(lambda: [digest(batch) for batch in self.loader]), 0.0
             while not (peak and epoch.done()):
-                peak = max(peak, sum(_megabytes("Pss", f"{pid}/smaps_rollup") for pid in _processes()))
+                shared = _megabytes("Shmem", "meminfo") - others  # no process maps a batch on its way
+                peak = max(peak, mapped("(?:Pss_Anon|Pss_File)") + shared)
         return peak
 
     def profile(self) -> str:

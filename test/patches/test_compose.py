@@ -405,6 +405,6 @@ def test_a_wrapper_on_what_pillows_helpers_call_gets_the_picture(npu, owner, nam
 
 @pytest.mark.parametrize("step", [T.RandomErasing(1), T.ConvertImageDtype(torch.float64)])
 def test_v1_keeps_a_samples_class_where_stock_does(step):
-    steps = v2.Compose([v2.ToImage(), v2.ToDtype(torch.float32, scale=True)])
+    steps = v2.Compose([v2.CenterCrop(40), v2.ToImage(), v2.ToDtype(torch.float32, scale=True)])
     dataset = partial(torchvision.datasets.ImageFolder, DATA, lambda image: step(steps(image)))
     compare(lambda: list(DataLoader(dataset(), sampler=[0], collate_fn=list)), ["decode"])

@@ -12,7 +12,7 @@ from typing import Any
 
 _M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_MAX = 1, -1, -4
 _BATCHES_BETWEEN_TRIMS = 32
-_SLACK = 64 << 20
+_SLACK = 32 << 20
 
 
 @cache
@@ -38,7 +38,7 @@ def _private_bytes() -> int:
 
 
 class Heap:
-    """It is trimmed now and then, and at once when it has doubled, so one outlier does not set its size."""
+    """Trimmed now and then, and at once when it outgrows a batch's need: by an outlier, or by holes."""
 
     def __init__(self) -> None:
         if glibc := _glibc():
@@ -50,12 +50,12 @@ class Heap:
     def trim(self) -> None:
         if glibc := _glibc():
             glibc.malloc_trim(0)
-            self._trimmed, self._usual, self._batches = _private_bytes(), 0, 0
+            self._trimmed, self._need, self._batches = _private_bytes(), 0, 0
 
     def after_batch(self) -> None:
         if _glibc():
             kept, self._batches = _private_bytes() - self._trimmed, self._batches + 1
             if self._batches <= 2:  # a batch is still being sent while the next is made
-                self._usual = max(self._usual, kept)
-            if kept > 2 * self._usual + _SLACK or self._batches >= _BATCHES_BETWEEN_TRIMS:
+                self._need = max(self._need, kept)
+            if kept > 1.25 * self._need + _SLACK or self._batches >= _BATCHES_BETWEEN_TRIMS:
                 self.trim()
