@@ -68,7 +68,7 @@ def _hooks_are_pillows(cls: type) -> Callable[[], bool]:
 def offer(image: Any) -> None:
     """For an unread file."""
     try:
-        require(image.format == "WEBP" or _hooks_are_pillows(type(image))(), WRAPPED)
+        require(image.format == "WEBP" or _hooks_are_pillows(image.__class__)(), WRAPPED)
         loaders[type(image)](image)
     except Declined as declined:
         _thread.why_declined = declined.reason
