@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from collections import UserDict
+from contextlib import suppress
 
 import torch
 from torch.utils.data import DataLoader
@@ -20,8 +21,11 @@ def block_of(tensor):
 
 
 def open_blocks(process="self"):
-    links = [f"/proc/{process}/fd/{name}" for name in os.listdir(f"/proc/{process}/fd")]
-    return sum("memfd:torchvision_npu" in os.path.realpath(link) for link in links)
+    count = 0
+    for name in os.listdir(f"/proc/{process}/fd"):
+        with suppress(FileNotFoundError):  # it has just been closed
+            count += "memfd:torchvision_npu" in os.readlink(f"/proc/{process}/fd/{name}")
+    return count
 
 
 def filled(numbers, length=LENGTH):

@@ -5,11 +5,18 @@ import random
 import pytest
 import torch
 from loader.large import LENGTH, block_of, filled, loader
-from support import DATA, compare
+from support import DATA, compare, python
 from torch.utils.data import DataLoader, default_collate
 from torchvision import transforms as T
 from torchvision import tv_tensors
 from torchvision.datasets import ImageFolder
+
+from torchvision_npu.loader import joining
+
+
+@pytest.fixture(autouse=True)
+def _without_other_tests_subclasses(monkeypatch):
+    monkeypatch.setattr(joining, "_scripts_subclass_sees_calls", lambda: False)
 
 
 @pytest.mark.parametrize(
@@ -94,3 +101,44 @@ def test_a_scripts_wrapper_stays_and_the_dataset_sees_torchs_own(npu, monkeypatc
     batches = DataLoader(Dataset(), sampler=range(6), num_workers=1, collate_fn=collate)
     for number, (batch, is_torchs) in enumerate(batches):
         assert is_torchs and batch.shape == (2, LENGTH) and (batch == number + 1).all()
+
+
+@pytest.mark.parametrize("has_subclass", [False, True])
+def test_a_scripts_subclass_is_shown_torchs_own_function(has_subclass):
+    script = f"""
+        import torch, torchvision, torchvision_npu
+        from torch import stack
+
+        if {has_subclass}:
+            class Tagged(torch.Tensor):
+                __torch_function__ = classmethod(lambda *_: None)
+
+        torchvision.set_image_backend("npu")
+        collate = lambda _: (torch.ones({LENGTH}), stack is torch.stack)
+        *_, (_, is_own) = torch.utils.data.DataLoader(range(8), num_workers=1, collate_fn=collate)
+        print(is_own)
+    """
+    assert python(script).stdout.strip() == str(has_subclass)
+
+
+@pytest.mark.parametrize("join", [default_collate, lambda parts: torch.stack(parts)])
+def test_a_kept_result_stays_one_with_the_scripts(npu, join):
+    def collate(numbers):
+        if numbers[0] >= 6 and not kept:
+            kept.append(join([filled([7])] * 2))
+        return kept[0] if kept else filled(numbers)
+
+    kept = []
+    batches = list(loader(collate, 30))[6:]
+    batches[0].fill_(9)
+    assert all(batch[0, 0] == 9 for batch in batches)
+
+
+def test_default_collates_result_is_shared_and_never_moves():
+    def collate(numbers):
+        batch = default_collate([filled(numbers)] * 2)
+        array, was_shared = batch.numpy(), batch.is_shared()
+        batch.share_memory_()
+        return torch.stack([filled([-1])] * 2), was_shared, array[0, 0].item()
+
+    compare(lambda: list(loader(collate, 8)))

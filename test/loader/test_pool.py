@@ -229,3 +229,23 @@ def test_an_ordinary_sample_can_be_resized():
         return default_collate([image.resize_(4, 224, 224)[:3]]), is_shared, size
 
     compare(lambda: list(DataLoader(ImageFolder(DATA, CROPS), num_workers=1, collate_fn=collate)), ["decode"])
+
+
+def test_a_batch_that_the_script_shares_anew_is_not_taken_for_a_later_one(npu):
+    batches = iter(loader(filled, 14))
+    torch.multiprocessing.set_sharing_strategy("file_system")  # which the worker does not learn
+    try:
+        assert [batch[0] for batch in [each.share_memory_() for each in batches]] == list(range(14))
+    finally:
+        torch.multiprocessing.set_sharing_strategy("file_descriptor")
+
+
+def test_a_file_that_a_batch_misses_is_not_taken_for_a_dead_worker(npu, tmp_path):
+    class Opener:
+        def __reduce__(self):
+            return open, (str(tmp_path / "missing"),)
+
+    batches = iter(loader(lambda numbers: numbers if numbers[0] else Opener(), 2))
+    with pytest.raises(FileNotFoundError):
+        next(batches)
+    assert list(batches) == [[1]]

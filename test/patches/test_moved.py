@@ -24,7 +24,7 @@ WARNED_OF = _cases(
             _disable_dynamo _dispatch_has_kernel_for_dispatch_key _functorch _is_tracing
             _len_torch_dispatch_stack _len_torch_function_stack _make_subclass _make_wrapper_subclass
             _new_shared _new_shared_fd_cpu _qualified_op_name _register_builtin _select_conv_backend
-            is_functorch_wrapped_tensor rebuild_storage_fd""",
+            is_functorch_wrapped_tensor fd_id shared_cache""",
         "torch.nn": """_backward_hooks _backward_pre_hooks _call_impl _compiled_call_impl _forward_hooks
             _forward_pre_hooks _wrapped_call_impl""",
         "torch.utils.data": """_BaseDataLoaderIter _IterableDatasetFetcher _MapDatasetFetcher

@@ -29,7 +29,7 @@ def empty(shape: tuple[int, ...], dtype: torch.dtype, is_pinned: bool) -> torch.
 def empty_to_share(shape: tuple[int, ...], dtype: torch.dtype, sender: Pool | None) -> torch.Tensor:
     """In a block of the pool that is to send it, or else in shared memory of its own, as on stock."""
     size = math.prod(shape) * dtype.itemsize
-    storage = sender.shared(size) if sender and size > LARGE and sends_descriptors() else None
+    storage = sender.known_as_shared(size) if sender and size > LARGE and sends_descriptors() else None
     if storage is None:
         is_supported = pool.blocks.is_supported
         storage = (

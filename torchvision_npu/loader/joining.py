@@ -18,6 +18,7 @@ from .sending import sends_descriptors
 
 is_supported = False  # whether torch has the internals that this file uses
 
+_LIBRARIES = "torch", "torchvision", "torchvision_npu", "torch_npu"
 _stack, _cat = torch.stack, torch.cat
 _pool: Pool | None = None  # of the collation that is going on
 
@@ -82,7 +83,7 @@ _REPLACEMENTS = {"stack": (_stack, _joining(_stack, _stacked)), "cat": (_cat, _j
 
 def _new_shared(cls: Any, size: int, *, device: Any = "cpu") -> Any:
     """`default_collate` stacks into this, and so do the many functions that follow its example."""
-    storage = _pool.shared(size) if _pool and size > LARGE and str(device) == "cpu" else None
+    storage = _pool.known_as_shared(size) if _pool and size > LARGE and str(device) == "cpu" else None
     return super(torch.UntypedStorage, cls)._new_shared(size, device=device) if storage is None else storage
 
 
@@ -92,14 +93,26 @@ def _restore() -> None:
             setattr(torch, name, original)
 
 
+def _scripts_subclass_sees_calls() -> bool:
+    """It may be called through a name taken earlier, and compare that function with `torch.stack`."""
+    classes: list[type] = [torch.Tensor]
+    for cls in classes:
+        classes.extend(type.__subclasses__(cls))
+    return any(
+        "__torch_function__" in vars(cls) and cls.__module__.partition(".")[0] not in _LIBRARIES
+        for cls in classes
+    )
+
+
 @contextmanager
 def into(pool: Pool) -> Iterator[None]:
     global _pool
     if _pool or not (is_supported and sends_descriptors()) or "_new_shared" in vars(torch.UntypedStorage):
         yield
         return
+    may_replace = not (torch._C._len_torch_function_stack() or _scripts_subclass_sees_calls())
     for name, (original, replacement) in _REPLACEMENTS.items():
-        if getattr(torch, name) is original:  # and not a script's wrapper
+        if getattr(torch, name) is original and may_replace:  # and not a script's wrapper
             torch.jit._builtins._register_builtin(replacement, f"aten::{name}")
             setattr(torch, name, replacement)
     _pool, torch.UntypedStorage._new_shared = pool, classmethod(_new_shared)  # type: ignore[assignment]

@@ -13,13 +13,13 @@ import io
 import os
 import pickle
 import threading
+import traceback
 from multiprocessing.reduction import DupFd, ForkingPickler
 from time import thread_time
 from typing import Any, Callable
 
 import torch
 from torch._utils import ExceptionWrapper
-from torch.multiprocessing import reductions
 
 from .. import report
 from ..deferred import fetch
@@ -40,10 +40,19 @@ def sends_descriptors() -> bool:
     return torch.multiprocessing.get_sharing_strategy() == "file_descriptor"
 
 
+def _storage_in(sent: Any, size: int) -> torch.UntypedStorage:
+    """Not torch's way, whose cache would take a reused file for the storage that it once was."""
+    descriptor = sent.detach()
+    try:
+        return blocks.mapped(descriptor, size)
+    finally:
+        os.close(descriptor)
+
+
 def _through(block: SharedBlock, size: int) -> _Recipe:
     descriptor = block.locked_descriptor()
     try:
-        return reductions.rebuild_storage_fd, (torch.UntypedStorage, DupFd(descriptor), size)
+        return _storage_in, (DupFd(descriptor), size)
     finally:
         os.close(descriptor)
 
@@ -154,6 +163,14 @@ def _unpickled(pickled: bytes | _Recipe, storages: list[_Recipe]) -> Any:
         _receiving.storages = None
 
 
+def _is_from_a_dead_worker(error: Exception) -> bool:
+    """Descriptors are fetched from the worker itself."""
+    return isinstance(error, (ConnectionError, FileNotFoundError, EOFError)) and any(
+        frame.f_globals.get("__name__") == "multiprocessing.resource_sharer"
+        for frame, _ in traceback.walk_tb(error.__traceback__)
+    )
+
+
 def _received(
     pickled: Any,
     storages: list[_Recipe],
@@ -165,9 +182,9 @@ def _received(
     try:
         data = _unpickled(pickled, storages)
         fetch.warn_once(warnings)
-    except (ConnectionError, FileNotFoundError, EOFError):
-        raise  # the worker has died, which torch then says
-    except Exception:
+    except Exception as error:
+        if _is_from_a_dead_worker(error):
+            raise  # for torch to say so
         data = ExceptionWrapper(where="while a batch was received from a DataLoader worker")
     report.add_from_worker(rows, time._replace(sending=time.sending + thread_time() - started))
     return data
@@ -180,7 +197,7 @@ def as_received(tensor: torch.Tensor, pool: Pool) -> torch.Tensor:
         return tensor.share_memory_()
     descriptor = block.locked_descriptor()
     try:
-        shared = storage._new_shared_fd_cpu(descriptor, storage.nbytes())  # type: ignore[attr-defined]
+        shared = blocks.mapped(descriptor, storage.nbytes())
     finally:
         os.close(descriptor)
     return tensor.new_empty(0).set_(shared, 0, tensor.shape, tensor.stride())

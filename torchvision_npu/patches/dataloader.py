@@ -153,7 +153,7 @@ PATCHES: list[PatchOrGroup] = [
         blocks,
         "is_supported",
         *(f"torch.UntypedStorage.{name}" for name in ("_cdata", "_new_shared", "_new_shared_fd_cpu")),
-        "torch.multiprocessing.reductions.rebuild_storage_fd",
+        *(f"torch.multiprocessing.reductions.{name}" for name in ("fd_id", "shared_cache")),
     ),
     _feature(joining, "is_supported", *tensors.NEEDS, "torch.jit._builtins._register_builtin"),
     *(

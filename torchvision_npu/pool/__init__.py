@@ -121,9 +121,19 @@ class Pool:
                 return self._take(SharedBlock, size)
         return None
 
+    def known_as_shared(self, size: int) -> torch.UntypedStorage | None:
+        """For where stock's storage would be shared already. A change of size costs a new mapping."""
+        with self._lock, suppress(OSError, RuntimeError):
+            if (storage := self.shared(size)) is not None:
+                return self.block_of(storage).lend_as_shared(size)
+        return None
+
     def block_of(self, storage: torch.UntypedStorage) -> Any:
         with self._lock:
-            return next((block for block in reversed(self._blocks) if block.has_lent(storage)), None)
+            block = next((block for block in reversed(self._blocks) if block.has_lent(storage)), None)
+            if block:
+                block.batch = self._batch  # a worker may keep a result, and send it with every batch
+            return block
 
     def __enter__(self) -> None:
         """Serves this thread's results."""

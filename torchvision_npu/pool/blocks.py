@@ -16,6 +16,7 @@ from functools import cache
 from typing import Any
 
 import torch
+from torch.multiprocessing import reductions
 
 _MFD_CLOEXEC = 1
 _memfd_create = getattr(ctypes.CDLL(None), "memfd_create", None)  # conda's Pythons lack the one in `os`
@@ -118,11 +119,18 @@ class PrivateBlock(Block):
         return storage._cdata == self.storage._cdata
 
 
+def mapped(descriptor: int, size: int) -> torch.UntypedStorage:
+    """As torch maps its shared memory. The storage has a copy of the descriptor."""
+    return torch.UntypedStorage._new_shared_fd_cpu(descriptor, size)  # type: ignore[attr-defined]
+
+
 class SharedBlock(Block):
     """An anonymous file, which does not count against /dev/shm. A container may have only 64 MB there."""
 
     _lent = 0
     _is_away = False
+    _mapping: Counted | None = None
+    _mapped_at = 0
 
     def __init__(self, size: int) -> None:
         self._file = _memfd_create(b"torchvision_npu", _MFD_CLOEXEC) if _memfd_create else -1
@@ -141,7 +149,10 @@ class SharedBlock(Block):
         return self.size <= 2 * size and size <= self._capacity
 
     def is_free(self) -> bool:
-        return not (self._is_away or self.is_referenced())
+        """torch notes a file that it has sent by itself, and so without our lock."""
+        if self._is_away or self.is_referenced() or (self._mapping and self._mapping.is_referenced()):
+            return False
+        return not (self._mapping and reductions.fd_id(self._file) in reductions.shared_cache)
 
     def look_again(self) -> bool:
         if not self._is_away:
@@ -160,8 +171,20 @@ class SharedBlock(Block):
         self.size, self._lent = max(self.size, size), part._cdata
         return part
 
+    def lend_as_shared(self, size: int) -> torch.UntypedStorage:
+        """torch takes this one for shared memory of its own, and so never moves its values."""
+        kept = self._mapping
+        if not kept or (kept.storage.nbytes(), kept.storage.data_ptr()) != (size, self._mapped_at):
+            kept = self._mapping = Counted(mapped(self._file, size))
+            self._mapped_at = kept.storage.data_ptr()
+        self._lent = kept.storage._cdata
+        return kept.storage
+
     def has_lent(self, storage: Any) -> bool:
-        return (storage._cdata, storage.data_ptr()) == (self._lent, self.storage.data_ptr())
+        return storage._cdata == self._lent and storage.data_ptr() in (
+            self.storage.data_ptr(),
+            self._mapped_at,
+        )
 
     def locked_descriptor(self) -> int:
         """For the caller to close."""
