@@ -56,7 +56,7 @@ def test_run_passes_on_arguments_and_status_and_gives_advice(script):
     )
     assert (result.returncode, result.stdout) == (3, "['--', '--by-hand', '--fail', '-h']\n")
     assert re.search(r"resize +host +1 ", result.stderr) and "Pickling" not in result.stderr
-    assert "saw no JPEG, PNG or WebP file being decoded" in result.stderr
+    assert "saw no file being decoded" in result.stderr
 
 
 def test_run_reaches_ranks_from_spawn(script):

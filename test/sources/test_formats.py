@@ -13,7 +13,7 @@ import torch
 from cache.files import chunk
 from PIL import Image, ImageFile, ImageOps
 from sources.files import OPENERS, picture
-from sources.test_opening import CALLS, Story, told_alike
+from sources.test_opening import CALLS, Trace, traced_alike
 from support import (
     DIFFERS,
     INFO_BEFORE_LOADING,
@@ -82,7 +82,7 @@ def decodes(profile):
 def route(data, *calls):
     """Compares two loads with stock's, and says who decoded: "host", or the reason why stock code did."""
     with torchvision_npu.profile() as profile:
-        told_alike(lambda: {n: Story(io.BytesIO(data), *(calls or ("load", "convert"))) for n in range(2)})
+        traced_alike(lambda: {n: Trace(io.BytesIO(data), *(calls or ("load", "convert"))) for n in range(2)})
     rows = [row for row in profile.rows if row.operation == "decode"]
     return {row.reason if row.engine == "stock" else row.engine for row in rows}
 
@@ -92,19 +92,19 @@ def test_every_way_to_open_one(tmp_path, kind):
     path = tmp_path / "file"
     path.write_bytes(make(kind) + bytes(200_000))
     with torchvision_npu.profile() as profile:
-        stories = told_alike(
+        traces = traced_alike(
             lambda: {
-                name: Story(opener(path), "exif_transpose", "convert") for name, opener in OPENERS.items()
+                name: Trace(opener(path), "exif_transpose", "convert") for name, opener in OPENERS.items()
             }
         )
     assert decodes(profile)[0] and not decodes(profile)[1]
-    assert KINDS[kind][0] == "P" or all(trace.deferred[-1] for trace in stories.values())
+    assert KINDS[kind][0] == "P" or all(trace.deferred[-1] for trace in traces.values())
 
 
 @pytest.mark.parametrize("kind", ["PNG RGBA", "PNG LA", "PNG with a clear entry", "progressive", "WebP"])
 def test_any_two_calls_behave_as_stocks(kind):
     data = make(kind)
-    told_alike(lambda: {pair: Story(io.BytesIO(data), *pair) for pair in itertools.product(CALLS, CALLS)})
+    traced_alike(lambda: {pair: Trace(io.BytesIO(data), *pair) for pair in itertools.product(CALLS, CALLS)})
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -258,7 +258,7 @@ def test_a_damaged_file_fails_where_it_does_on_stock(capfd, kind):
     damaged = [
         data[:at] + draw.choice([b"", draw.randbytes(1) + data[at + 1 :], data[at + 3 :]]) for at in places
     ]
-    told_alike(lambda: {n: Story(io.BytesIO(it), "load", "crop") for n, it in enumerate(damaged * 2)})
+    traced_alike(lambda: {n: Trace(io.BytesIO(it), "load", "crop") for n, it in enumerate(damaged * 2)})
     assert capfd.readouterr().err == ""
 
 
