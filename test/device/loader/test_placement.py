@@ -176,8 +176,7 @@ def test_without_the_core_stock_code_makes_the_batches(sizes, tmp_path):
         import sys
         sys.modules["torchvision_npu._core"] = None
         import torch, torchvision, torchvision_npu
-        from support import assert_declined
-from torchvision import transforms as T
+        from torchvision import transforms as T
 
         torchvision.set_image_backend("npu")
         dataset = torchvision.datasets.ImageFolder(sys.argv[1], T.Compose([T.CenterCrop(48), T.ToTensor()]))
