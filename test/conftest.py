@@ -1,3 +1,4 @@
+import sys
 from functools import cache
 from itertools import product
 
@@ -46,3 +47,11 @@ def _stock_backend_afterwards():
 @pytest.fixture
 def npu():
     torchvision.set_image_backend("npu")
+
+
+@pytest.fixture(autouse=True)
+def _no_reformatter_afterwards():
+    """Encoding a clip leaves PyAV one for this thread, whose own threads hang a later fork from another."""
+    yield
+    if kept := getattr(sys.modules.get("av.video.frame"), "_thread_local", None):
+        vars(kept).clear()

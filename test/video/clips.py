@@ -144,7 +144,9 @@ def plain(path):
             pass
         base = container.streams.video[0].time_base
     times = [Fraction(n, FPS) if frame.pts is None else frame.pts * base for n, frame in enumerate(frames)]
-    return torch.from_numpy(np.stack([frame.to_ndarray(format="rgb24") for frame in frames])), sorted(times)
+    reformatter = av.video.reformatter.VideoReformatter()  # a frame's own would hang a fork from a thread
+    pictures = [reformatter.reformat(frame, format="rgb24").to_ndarray() for frame in frames]
+    return torch.from_numpy(np.stack(pictures)), sorted(times)
 
 
 def between(times, start, end):

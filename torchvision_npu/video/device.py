@@ -10,6 +10,7 @@ import av
 import numpy as np
 import torch
 from av.bitstream import BitStreamFilterContext
+from av.video.reformatter import VideoReformatter
 
 from ..deferred import fetch
 from ..engines import Declined, selection
@@ -41,7 +42,11 @@ def _pyav_heeds(colour_space: int) -> bool:
     """Older releases convert every stream as BT.601, and their frames are stock's."""
     marked, plain = (av.VideoFrame.from_ndarray(np.full((24, 16), 90, np.uint8), "yuv420p") for _ in range(2))
     marked.colorspace = colour_space
-    return not np.array_equal(marked.to_ndarray(format="rgb24"), plain.to_ndarray(format="rgb24"))
+    # A frame's own reformatter lasts as long as this thread, and its threads hang a later fork from another.
+    first, second = (
+        VideoReformatter().reformat(each, format="rgb24").to_ndarray() for each in (marked, plain)
+    )
+    return not np.array_equal(first, second)
 
 
 def _format(clip: Clip, plan: Plan) -> vdec_limits.Format:
