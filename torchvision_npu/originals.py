@@ -54,3 +54,11 @@ def watching(root: Any, modules: dict[str, str]) -> Callable[[], bool]:
         return verdict
 
     return are_originals
+
+
+def with_subclasses(base: type) -> list[type]:
+    """The class and all that derive from it, a script's own included."""
+    classes = [base]
+    for cls in classes:
+        classes.extend(type.__subclasses__(cls))
+    return classes

@@ -13,6 +13,7 @@ from typing import Any, Callable
 import torch
 
 from ..modes import is_autocasting, is_compiling
+from ..originals import with_subclasses
 from ..pool import LARGE, Pool
 from .sending import sends_descriptors
 
@@ -95,12 +96,9 @@ def _restore() -> None:
 
 def _scripts_subclass_sees_calls() -> bool:
     """It may be called through a name taken earlier, and compare that function with `torch.stack`."""
-    classes: list[type] = [torch.Tensor]
-    for cls in classes:
-        classes.extend(type.__subclasses__(cls))
     return any(
         "__torch_function__" in vars(cls) and cls.__module__.partition(".")[0] not in _LIBRARIES
-        for cls in classes
+        for cls in with_subclasses(torch.Tensor)
     )
 
 

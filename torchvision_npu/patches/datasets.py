@@ -22,6 +22,7 @@ from torchvision.datasets import VisionDataset, folder
 from .. import settings
 from ..deferred import fetch, loading
 from ..engines import selection
+from ..originals import with_subclasses
 from . import arrays, backend
 from .mechanics import standing_in
 
@@ -48,13 +49,6 @@ def _load_image(path: Any) -> Any:
     if settings.backend() == "cv2":
         return arrays.to_array(loading.open_image(_as_path(path)))
     return _STOCK_LOADER(path)
-
-
-def _dataset_classes() -> list[type]:
-    classes: list[type] = [Dataset]
-    for cls in classes:
-        classes.extend(type.__subclasses__(cls))
-    return classes
 
 
 def _enclosed(function: Any) -> list[Any]:
@@ -84,7 +78,7 @@ def _methods_of(classes: list[type]) -> Iterator[FunctionType]:
 @functools.lru_cache(maxsize=64)
 def _has_dataset_method(codes: tuple[CodeType, ...], classes: tuple[weakref.ref[type], ...]) -> bool:
     """The search takes as long as a decode, so its answer is kept. `classes` is here for the key."""
-    return any(method.__code__ in codes for method in _methods_of(_dataset_classes()))
+    return any(method.__code__ in codes for method in _methods_of(with_subclasses(Dataset)))
 
 
 def _is_in_a_dataset(frame: FrameType | None) -> bool:
@@ -97,7 +91,9 @@ def _is_in_a_dataset(frame: FrameType | None) -> bool:
         if code.co_argcount or not code.co_flags & inspect.CO_VARARGS:  # and so no shared wrapper
             methods.append(code)
         frame = frame.f_back
-    return bool(methods) and _has_dataset_method(tuple(methods), tuple(map(weakref.ref, _dataset_classes())))
+    return bool(methods) and _has_dataset_method(
+        tuple(methods), tuple(map(weakref.ref, with_subclasses(Dataset)))
+    )
 
 
 def _is_main_thread_of_main_process() -> bool:
