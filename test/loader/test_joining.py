@@ -139,6 +139,13 @@ def test_default_collates_result_is_shared_and_never_moves():
         batch = default_collate([filled(numbers)] * 2)
         array, was_shared = batch.numpy(), batch.is_shared()
         batch.share_memory_()
-        return torch.stack([filled([-1])] * 2), was_shared, array[0, 0].item()
+        return torch.stack([filled([-1])] * 2), was_shared, array[0, 0].item(), block_of(batch)
 
-    compare(lambda: list(loader(collate, 8)))
+    def job():
+        batches = list(loader(collate, 8))
+        in_pool.append(batches[-1][-1] is not None)
+        return [batch[:-1] for batch in batches]
+
+    in_pool = []
+    compare(job)
+    assert in_pool == [False, True]

@@ -119,11 +119,14 @@ def test_views_still_share_their_storage_and_keep_their_strides():
 
     def job():
         batches = list(loader(collate, 3))
+        in_pool.append(all(block_of(it) for each in batches for it in each))
         for first, *_ in batches:
             first.mul_(2)
         return [[(it, it.stride(), it.storage_offset(), it.is_shared()) for it in each] for each in batches]
 
+    in_pool = []
     compare(job)
+    assert in_pool == [False, True]
 
 
 @pytest.mark.parametrize("is_shared", [False, True])
@@ -155,10 +158,16 @@ def test_a_batch_can_be_saved_and_pickled(npu, tmp_path):
 
 def test_large_arrays_arrive_writable():
     def job():
-        arrays = list(loader(lambda numbers: filled(numbers, 3 * LENGTH).numpy(), 8))
+        before = open_blocks()
+        batches = loader(lambda numbers: (filled(numbers, 3 * LENGTH).numpy(), open_blocks()), 8)
+        arrays, blocks = zip(*batches)
+        in_pool.append(max(blocks) > before)
         return arrays, [array.flags.writeable for array in arrays]
 
+    in_pool = []
+    gc.collect()
     compare(job)
+    assert in_pool == [False, True]
 
 
 @pytest.mark.parametrize("collate_fn", ["None", "lambda samples: [torch.stack([it for it, _ in samples])]"])
