@@ -12,6 +12,7 @@ from typing import Any, Callable
 
 import torch
 
+from ..deferred.recorded import RecordedTensor
 from ..modes import is_autocasting, is_compiling
 from ..originals import with_subclasses
 from ..pool import LARGE, Pool
@@ -42,10 +43,14 @@ def _can_write_result(tensors: Any, dim: Any) -> bool:
     )
 
 
+def shared(size: int) -> torch.UntypedStorage | None:
+    """For a large result of the collation that is going on in a worker."""
+    return _pool.shared(size) if _pool and size > LARGE else None
+
+
 def _concatenated(tensors: Any, dim: int) -> torch.Tensor | None:
     """An empty `out` takes the shape and the strides that torch would choose by itself."""
-    size = sum(each.nbytes for each in tensors)
-    storage = _pool.shared(size) if _pool and size > LARGE else None
+    storage = shared(sum(each.nbytes for each in tensors))
     if storage is None:
         return None
     return _cat(tensors, dim, out=tensors[0].new_empty(0).set_(storage, 0, (0,), (1,)))
@@ -68,7 +73,9 @@ def _joining(original: Any, join: Callable[[Any, int], torch.Tensor | None]) -> 
             return original(*args, **kwargs)
         tensors, *options = *args, *kwargs.values()
         dim = options[0] if options else 0
-        if torch.overrides.has_torch_function(tensors):
+        if torch.overrides.has_torch_function(
+            [it for it in tensors if type(it) is not RecordedTensor] or [0]
+        ):
             _restore()  # a subclass or a mode may compare the function that it is given with `torch.stack`
         elif len(options) < 2 and set(kwargs) <= {"dim"} and _can_write_result(tensors, dim):
             joined = join(tensors, dim)

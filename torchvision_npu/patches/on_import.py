@@ -17,13 +17,14 @@ class OnImport(Group):
     """Until then it waits on `sys.meta_path`, and loads nothing itself."""
 
     feature: str = ""  # a public name in the library; releases without it have nothing to patch
+    module: str = ""  # that has the feature, if the library does not import it at once
     _is_searching: bool = False
 
     __eq__, __hash__ = object.__eq__, object.__hash__  # for `sys.meta_path.remove`
 
     @property
     def _library(self) -> str:
-        return self.feature.partition(".")[0]
+        return self.module or self.feature.partition(".")[0]
 
     def apply(self) -> None:
         if not sys.modules.get(self._library):

@@ -20,6 +20,7 @@ from . import (
     io,
     operators,
     pillow,
+    processors,
     tensor_guards,
     video,
 )
@@ -81,6 +82,7 @@ ON_FIRST_USE: list[PatchOrGroup] = [
     tensor_guards.GUARDS,
     compose.PATCH,
     *decoding.PATCHES,
+    *processors.PATCHES,
 ]
 
 

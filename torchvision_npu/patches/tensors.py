@@ -10,6 +10,7 @@ from torchvision import tv_tensors
 from torchvision.transforms.v2 import functional as v2
 
 from .. import report, settings
+from ..deferred import recorded
 from ..deferred.sample import pending, with_steps
 from ..deferred.tensor import DeferredTensor, computed
 from ..engines import Declined, selection, stock
@@ -140,8 +141,25 @@ def dispatching(operation: str, translator: arguments.Translator, api: Api) -> C
             and (it.dtype is not takes or torch._C._is_tracing() or not wins(it))
         )
 
+    def in_processor(original: Any, tensor: Any, args: Any, kwargs: Any) -> Any:
+        """torchvision's own crops, padding and arithmetic end in operations that the tensor records."""
+        if operation != Resize.operation:
+            return original(tensor, *args, **kwargs)
+        try:
+            arguments.require(tensor.ndim >= 3)
+            steps = _translated(translator, tensor, args, kwargs)
+            if not steps:
+                return original(tensor, *args, **kwargs)
+            arguments.require(len(steps) == 1 and isinstance(steps[0], Resize))
+            return recorded.resized(tensor, steps[0])
+        except Declined as declined:
+            recorded.decline((tensor,), f"{operation}: {declined.reason}")
+        return handle(original, computed(tensor), *args, **kwargs)
+
     def handle(original: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
         cls = type(tensor)
+        if cls is recorded.RecordedTensor:
+            return in_processor(original, tensor, args, kwargs)
         on_host = "" if _is_aliasing(kwargs) else host_operation
         if not on_host and cls is torch.Tensor and tensor.is_cpu:
             return original(tensor, *args, **kwargs)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import chain
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -17,6 +19,7 @@ from ...cache import HIT, MISS, Cache, Entry
 from ...native import core
 from ...records import Declined
 from ...records.destination import Destination
+from ...records.pieces import Piece
 from ...records.program import Program
 from ...records.source import Instructions, Reading, Region, Source
 from ...records.steps import Step
@@ -168,6 +171,36 @@ def run_on_tensor(tensor: torch.Tensor, step: Step, out: torch.Tensor) -> None:
     """`run_alone` for a step with torch's arithmetic. On a small tensor, spelling it would take as long."""
     layouts = (tensor.dtype, tensor.shape, tensor.stride()), (out.dtype, out.shape, out.stride())
     core.run(((("offset", tensor.data_ptr(), out.data_ptr()), *_from_address_zero(step, *layouts)),))
+
+
+def _scattering(
+    piece: Piece, levels: torch.Tensor, table: torch.Tensor | None, out: torch.Tensor
+) -> Instructions:
+    size, axes = out.element_size(), array("q", chain.from_iterable(piece.axes)).tobytes()
+    row = 0 if table is None else table.data_ptr() + 256 * piece.row * size
+    return (
+        (
+            "scatter",
+            levels.data_ptr() + piece.source_start,
+            row,
+            out.data_ptr() + piece.start * size,
+            size,
+            axes,
+        ),
+    )
+
+
+def write_pieces(
+    parts: Sequence[tuple[Piece, torch.Tensor, torch.Tensor | None, torch.Tensor]], threads: int
+) -> None:
+    """Each with its levels, its table unless they stay as they are, and the memory that it is part of."""
+    core.run(tuple(_scattering(*part) for part in parts), threads)
+
+
+def to_levels(floats: torch.Tensor, out: torch.Tensor) -> bool:
+    """Whether every value is a whole level. Both tensors are dense."""
+    (outcome,), _ = core.run(((("to_levels", floats.data_ptr(), out.data_ptr(), out.numel()),),))
+    return not isinstance(outcome, int)
 
 
 def whole_picture(source: Source) -> core.Picture | None:

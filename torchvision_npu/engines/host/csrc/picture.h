@@ -214,8 +214,19 @@ enum { KEEP_SPARE = -1 };
 void store_pixels(const Picture *in, int spare, uint8_t *out); /* as dense rows; may be in place */
 void store_interleaved(const Picture *in, uint8_t *out);       /* as dense rows, without the spare byte */
 void look_up(const uint8_t *in, size_t count, const void *table, int item_size, void *out);
+void copy_values(const uint8_t *in, ptrdiff_t in_step, ptrdiff_t count, int item_size, uint8_t *out, ptrdiff_t out_step);
 /* The first channels of `in`, as many as `out` has. With NULL tables they stay bytes. */
 void store_values(const Array *in, const uint8_t *tables, const Array *out);
+
+/* scatter.c. The outermost axis is first. Its steps are in items, in levels and in tables. */
+#define MOST_AXES 64
+typedef struct {
+    int64_t length, step, source_step, row_step;
+} PieceAxis;
+
+/* With a NULL table the levels stay bytes. */
+void scatter(const uint8_t *in, const void *table, int item_size, void *out, const PieceAxis *axes, int count);
+void to_levels(const float *in, size_t count, uint8_t *out, bool *are_whole); /* it stops soon after one that is not */
 
 /* tensor_values.c. Both arrays are planar, or both interleaved. `pairs` has each channel's mean and deviation. */
 #define MOST_INTERLEAVED 4

@@ -427,6 +427,22 @@ OPERATION(store_grays) {
     return list_grays(IN, a[8].i, (float *)out.bytes), DONE;
 }
 
+/* The addresses of the levels, the table and the destination, an item's size, and the axes. */
+OPERATION(scatter) {
+    const size_t count = a[4].size / sizeof(PieceAxis);
+    NEEDS(a[0].l && a[2].l && (a[1].l ? is_item_size(a[3].i) : a[3].i == 1) && a[4].size % sizeof(PieceAxis) == 0 && count <= MOST_AXES);
+    scatter((uint8_t *)(uintptr_t)a[0].l, (void *)(uintptr_t)a[1].l, a[3].i, (void *)(uintptr_t)a[2].l, (const PieceAxis *)a[4].bytes, (int)count);
+    return DONE;
+}
+
+/* The addresses of floats and of their levels, and how many. It fails unless all are whole levels. */
+OPERATION(to_levels) {
+    bool are_whole;
+    NEEDS(a[0].l && a[1].l && a[2].l >= 0);
+    to_levels((float *)(uintptr_t)a[0].l, a[2].l, (uint8_t *)(uintptr_t)a[1].l, &are_whole);
+    return are_whole ? DONE : UNREADABLE;
+}
+
 /* The entry, then its time of modification in nanoseconds. */
 OPERATION(write_entry) {
     Entry entry;
@@ -468,6 +484,7 @@ const Operation OPERATIONS[] = {
     ROW(store, ARRAY "i", TAKES_ARRAY | TABLES_MAY_WAIT), ROW(look_up, ARRAY "b", TAKES_ARRAY | TABLES_MAY_WAIT),
     ROW(scale_bytes, ARRAY "fi", TAKES_ARRAY), ROW(normalize, ARRAY "b", TAKES_ARRAY),
     ROW(store_grays, ARRAY "i", 0), ROW(write_entry, ENTRY "l", 0), ROW(picture, "", 0),
+    ROW(scatter, "lllib", READS), ROW(to_levels, "lll", READS),
     {NULL},
 };
 

@@ -188,11 +188,11 @@ def _plan_for(step: Step, shape: tuple[int, ...], strides: tuple[int, ...]) -> t
     return step.replace(rounding=plan.rounding), plan.threads, after, layouts.strides_of(after, plan.strides)
 
 
-def applied(tensor: torch.Tensor, step: Step) -> torch.Tensor:
-    """Takes a plain CPU tensor, [..., C, H, W]. Declines before changing anything."""
-    if isinstance(step, steps.Crop):
-        report.note(step.operation, "host")
-        return tensor[..., step.top : step.top + step.height, step.left : step.left + step.width]
+def planned(tensor: torch.Tensor, step: Step, at_once: int = 1) -> tuple[Step, Any, Any]:
+    """The step with its rounding, and the result's shape and strides. It reads no pixels.
+
+    `at_once` is how many such steps can have a thread each.
+    """
     kernel = TENSOR_KERNELS.get(type(step))
     if kernel is None:
         raise Declined(NO_TENSOR_KERNEL)
@@ -203,9 +203,18 @@ def applied(tensor: torch.Tensor, step: Step) -> torch.Tensor:
     if isinstance(step, _MIXING) and type(step.factor) is not float:  # torch would multiply in uint8
         raise Declined("the factor is an integer")
     step, most_threads, shape, strides = _plan_for(step, tensor.shape, tensor.stride())
-    if min(torch.get_num_threads(), tensor.numel() // _VALUES_PER_THREAD) > most_threads:
+    if min(torch.get_num_threads(), tensor.numel() // _VALUES_PER_THREAD) > most_threads * at_once:
         raise Declined("torch's threads are faster on a tensor this large")
-    started = perf_counter()
+    return step, shape, strides
+
+
+def applied(tensor: torch.Tensor, step: Step) -> torch.Tensor:
+    """Takes a plain CPU tensor, [..., C, H, W]. Declines before changing anything."""
+    if isinstance(step, steps.Crop):
+        report.note(step.operation, "host")
+        return tensor[..., step.top : step.top + step.height, step.left : step.left + step.width]
+    step, shape, strides = planned(tensor, step)
+    started, kernel = perf_counter(), TENSOR_KERNELS[type(step)]
     if getattr(step, "inplace", False):
         if not tensor.is_inference():
             torch.autograd.graph.increment_version(tensor)

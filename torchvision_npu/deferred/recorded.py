@@ -1,0 +1,310 @@
+"""The tensor inside a processor's call. It records the torch operations below, and any other computes it."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Iterable, Sequence
+from itertools import product
+from typing import Any, Callable
+
+import torch
+
+from .. import pool
+from ..engines.host import assembly
+from ..engines.host.assembly import UNCHANGED, ZERO, Levels
+from ..engines.host.tensor import kernels
+from ..records import Declined
+from ..records.pieces import Axis, Piece, Pieces, by_channel, nested
+from ..records.record import Record
+from ..records.steps import Step
+from . import policy
+from .recording import SMALL, BorrowedMemory, Memory, Recording, View
+from .strides import Miniature, miniature, outcome
+from .tensor import _CONTENTS, DeferredTensor, _forbid_pointer, _name
+
+NEEDS = ("torch._C._is_alias_of",)
+LEAST_VALUES = 1 << 14  # with fewer, recording an operation takes longer than running it
+_MOST_CHANNELS = 4
+_CPU, _META = torch.device("cpu"), torch.device("meta")
+_UNUSUAL = "unusual arguments"
+
+_RECORDERS: dict[str, Callable[..., Any]] = {}
+
+
+class RecordedTensor(DeferredTensor):
+    known_without_memory = DeferredTensor.known_without_memory | {"stride", "is_contiguous"}
+
+    def __new__(cls, view: View) -> RecordedTensor:
+        self = torch.Tensor._make_wrapper_subclass(
+            cls, view.shape, view.meta.stride(), dtype=view.dtype, device=_CPU
+        )
+        self.__dict__[_CONTENTS] = view
+        _forbid_pointer(self)
+        view.memory.recording.tensors.append(weakref.ref(self))
+        return self
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = _name(func)
+        if name not in cls.known_without_memory:
+            try:
+                if name not in _RECORDERS:
+                    raise Declined("it is not recorded")
+                return _RECORDERS[name](func, *args, **kwargs or {})
+            except Declined as declined:
+                decline((*args, *(kwargs or {}).values()), f"{name}: {declined.reason}")
+            except (RuntimeError, TypeError, ValueError, IndexError):  # torch's own call raises its own error
+                decline(args, f"{name}: {_UNUSUAL}")
+        return super().__torch_function__(func, types, args, kwargs)
+
+
+def decline(values: Iterable[Any], reason: str) -> None:
+    for value in values:
+        if type(value) in (list, tuple):
+            decline(value, reason)
+        elif type(value) is RecordedTensor:
+            vars(value)[_CONTENTS].memory.recording.decline(reason)
+
+
+def view_of(tensor: Any) -> View:
+    view = tensor.__dict__[_CONTENTS] if type(tensor) is RecordedTensor else None
+    if view is None or view.memory.value is not None:
+        raise Declined("one of its tensors has been computed")
+    return view
+
+
+def _meta(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+    return torch.empty_strided(shape, strides, dtype=dtype, device=_META)
+
+
+def _dense(
+    recording: Recording, shape: Sequence[int], strides: Sequence[int], pieces: list[Piece]
+) -> torch.Tensor:
+    dtype = pieces[0].table.dtype
+    return RecordedTensor(
+        View(Memory(recording, dtype, math.prod(shape), pieces), _meta(shape, strides, dtype))
+    )
+
+
+def _miniature(view: View) -> Miniature:
+    return miniature(view.shape, view.meta.stride(), view.dtype)
+
+
+# Where a recording starts
+
+
+def borrowed(recording: Recording, tensor: torch.Tensor) -> torch.Tensor:
+    """For a plain CPU tensor of uint8 or float32."""
+    recording.pictures += tensor.shape[:-3].numel()
+    return RecordedTensor(
+        View(BorrowedMemory(recording, tensor), _meta(tensor.shape, tensor.stride(), tensor.dtype))
+    )
+
+
+def of_record(
+    recording: Recording, record: Record, shape: tuple[int, int, int], strides: Sequence[int]
+) -> torch.Tensor:
+    channels, _, width = shape
+    levels = Levels(lambda: policy.tensors_of([record])[0], math.prod(shape))
+    recording.pictures += 1
+    axes = nested(map(Axis, shape, strides, (1, width * channels, channels)))
+    return _dense(recording, shape, strides, [Piece(levels, UNCHANGED, axes)])
+
+
+def laid_out(tensor: torch.Tensor, strides: Sequence[int]) -> torch.Tensor:
+    """As a copy, unless it has those strides."""
+    view = view_of(tensor)
+    if view.meta.stride() == tuple(strides):
+        return tensor
+    return _dense(view.memory.recording, view.shape, strides, view.copied(strides))
+
+
+def resized(tensor: torch.Tensor, step: Step) -> torch.Tensor:
+    view = view_of(tensor)
+    meta, recording = view.meta, view.memory.recording
+    step, shape, strides = kernels.planned(meta, step, recording.pictures)
+    image_shape, pieces = view.shape[-3:], []
+    steps = pool.contiguous_strides(image_shape)
+    for index in product(*map(range, shape[:-3])):
+        offset = meta.storage_offset() + sum(map(math.prod, zip(index, meta.stride())))
+        image = view.memory.pieces.copied(image_shape, meta.stride()[-3:], offset, steps)
+        levels, own_strides = assembly.resized(image, image_shape, step)
+        axes = nested(map(Axis, shape[-3:], strides[-3:], own_strides))
+        pieces.append(Piece(levels, UNCHANGED, axes, sum(map(math.prod, zip(index, strides)))))
+    return _dense(recording, shape, strides, pieces)
+
+
+# torch's operations
+
+
+def _records(names: str) -> Callable[[Callable[..., Any]], None]:
+    return lambda recorder: _RECORDERS.update(dict.fromkeys(names.split(), recorder))
+
+
+def _require_plain(values: Iterable[Any]) -> None:
+    for value in values:
+        if isinstance(value, (tuple, list)):
+            _require_plain(value)
+        elif isinstance(value, torch.Tensor):
+            raise Declined("an argument is a tensor")
+
+
+@_records(
+    """view reshape flatten unflatten permute transpose swapaxes movedim moveaxis unsqueeze squeeze expand
+    narrow select unbind split chunk unfold"""
+)
+def _rearrange(func: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+    view = view_of(tensor)
+    _require_plain((args, *kwargs.values()))
+    result = func(view.meta, *args, **kwargs)
+    if result is view.meta:
+        return tensor
+    metas = result if isinstance(result, tuple) else (result,)
+    if min(meta.numel() for meta in metas) < LEAST_VALUES:
+        raise Declined(SMALL)
+    if metas[0].dtype is not view.dtype:
+        raise Declined(_UNUSUAL)
+    if not torch._C._is_alias_of(metas[0], view.meta):  # a reshape that has to copy
+        pieces = view.copied(pool.contiguous_strides(view.shape))
+        return _dense(view.memory.recording, result.shape, result.stride(), pieces)
+    views = tuple(RecordedTensor(View(view.memory, meta)) for meta in metas)
+    return views if metas is result else views[0]
+
+
+@_records("__getitem__")
+def _index(func: Any, tensor: Any, index: Any) -> Any:
+    for item in index if type(index) is tuple else (index,):
+        bounds = (item.start, item.stop, item.step) if type(item) is slice else (item,)
+        if not all(type(it) is int or it is None or it is ... for it in bounds):
+            raise Declined("an index that is not a number or a slice")
+    return _RECORDERS["view"](func, tensor, index)
+
+
+def _with_tables(pieces: Iterable[Piece], change: Callable[[torch.Tensor], torch.Tensor]) -> list[Piece]:
+    pieces = list(pieces)
+    tables = {id(piece.table): piece.table for piece in pieces}
+    changed = {key: change(table) for key, table in tables.items()}
+    return [piece._replace(table=changed[id(piece.table)]) for piece in pieces]
+
+
+@_records("to float contiguous clone")
+def _copy(func: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+    view = view_of(tensor)
+    _require_plain((args, *kwargs.values()))
+    result = outcome(func, _miniature(view), *args, **kwargs)
+    if result.is_input:
+        return tensor
+    if not (result.dtype is view.dtype or result.dtype.is_floating_point):
+        raise Declined("a conversion to integers")
+    strides = result.strides(view.shape, view.meta.stride())
+    pieces = _with_tables(view.copied(strides), lambda table: table.to(result.dtype))
+    return _dense(view.memory.recording, view.shape, strides, pieces)
+
+
+@_records("add sub mul div true_divide __rsub__ add_ sub_ mul_ div_ __idiv__ __itruediv__")
+def _compute_values(func: Any, tensor: Any, other: Any) -> Any:
+    """With a number, or with one for each channel. torch does the arithmetic, on the tables."""
+    view, small_other, rows, axis = view_of(tensor), 1, 1, 0
+    if (
+        type(other) is torch.Tensor
+        and other.is_cpu
+        and not other.requires_grad
+        and other.ndim <= len(view.shape)
+    ):
+        small_other, rows = miniature(other.shape, other.stride(), other.dtype), other.numel()
+        axis = other.shape.index(rows) - other.ndim if rows > 1 else 0
+        if rows != 1 and not 1 < rows == view.shape[axis] <= _MOST_CHANNELS:
+            raise Declined("it is not one number for each channel")
+        other = other.reshape(rows, 1) if other.ndim else other
+    elif type(other) not in (int, float):
+        raise Declined("it is not one number for each channel")
+    result, memory = outcome(func, _miniature(view), small_other), view.memory
+    strides = view.meta.stride() if result.is_input else result.strides(view.shape, ())
+    if result.is_input and (type(memory) is not Memory or view.shape.numel() != memory.size or 0 in strides):
+        raise Declined("it changes a part of a tensor, or the script's own")
+    pieces = memory.pieces.all if result.is_input else view.copied(strides)
+    if rows > 1:
+        pieces = [part for piece in pieces for part in by_channel(piece, rows, strides[axis])]
+    pieces = _with_tables(pieces, lambda table: func(table.expand(max(rows, len(table)), -1).clone(), other))
+    if result.is_input:
+        memory.pieces = Pieces(pieces)
+        return tensor
+    return _dense(memory.recording, view.shape, strides, pieces)
+
+
+def _joined(func: Any, tensors: Any, dim: int, adds_axis: bool) -> torch.Tensor:
+    views = [view_of(tensor) for tensor in tensors]
+    first = views[0]
+    small = tuple(dict.fromkeys(map(_miniature, views)))
+    result = outcome(func, small * 2 if len(small) < len(views) else small, dim)
+    dim %= len(first.shape) + adds_axis
+    shapes = [(*view.shape[:dim], 1, *view.shape[dim:]) if adds_axis else tuple(view.shape) for view in views]
+    if len({(shape[:dim], shape[dim + 1 :], view.dtype) for shape, view in zip(shapes, views)}) > 1:
+        raise Declined(_UNUSUAL)
+    shape = (*shapes[0][:dim], sum(shape[dim] for shape in shapes), *shapes[0][dim + 1 :])
+    strides = result.strides(shape, ())
+    steps, start, pieces = [*strides[:dim], *strides[dim + adds_axis :]], 0, []
+    for view, own_shape in zip(views, shapes):
+        pieces += view.copied(steps, start)
+        start += own_shape[dim] * strides[dim]
+    return _dense(first.memory.recording, shape, strides, pieces)
+
+
+@_records("stack")
+def _stack(func: Any, tensors: Any, dim: int = 0) -> torch.Tensor:
+    return _joined(func, tensors, dim, True)
+
+
+@_records("cat concat concatenate")
+def _cat(func: Any, tensors: Any, dim: int = 0) -> torch.Tensor:
+    return _joined(func, tensors, dim, False)
+
+
+@_records("repeat")
+def _repeat(func: Any, tensor: Any, *counts: Any) -> torch.Tensor:
+    view, counts = view_of(tensor), tuple(counts[0]) if isinstance(counts[0], (tuple, list)) else counts
+    if not all(type(count) is int and count > 0 for count in counts):
+        raise Declined(_UNUSUAL)
+    result = outcome(func, _miniature(view), tuple(min(count, 2) for count in counts))
+    lengths = (1,) * (len(counts) - len(view.shape)) + tuple(view.shape)
+    shape = [count * length for count, length in zip(counts, lengths)]
+    strides = result.strides(shape, ())
+    repeats = [Axis(count, length * stride) for count, length, stride in zip(counts, lengths, strides)]
+    pieces = view.copied(strides[-len(view.shape) :])
+    return _dense(
+        view.memory.recording,
+        shape,
+        strides,
+        [it._replace(axes=nested((*it.axes, *repeats))) for it in pieces],
+    )
+
+
+@_records("pad")
+def _pad(func: Any, tensor: Any, pad: Any, mode: str = "constant", value: Any = None) -> torch.Tensor:
+    view = view_of(tensor)
+    if mode != "constant" or not all(type(width) is int and width >= 0 for width in pad):
+        raise Declined("padding that is not a constant border")
+    result = outcome(func, _miniature(view), tuple(min(width, 1) for width in pad))
+    borders = [*zip(pad[::2], pad[1::2]), *[(0, 0)] * (len(view.shape) - len(pad) // 2)][::-1]
+    shape = [length + sum(border) for length, border in zip(view.shape, borders)]
+    strides = result.strides(shape, ())
+    fill = func(torch.empty((1, 0), dtype=view.dtype, device=_CPU), (0, 256), value=value)
+    box, start, pieces = list(shape), 0, []
+    for axis, (before, after) in enumerate(borders):
+        for first, box[axis] in (0, before), (shape[axis] - after, after):
+            if box[axis]:
+                pieces.append(
+                    Piece(ZERO, fill, nested(map(Axis, box, strides)), start + first * strides[axis])
+                )
+        box[axis], start = view.shape[axis], start + before * strides[axis]
+    return _dense(view.memory.recording, shape, strides, view.copied(strides, start) + pieces)
+
+
+@_records("empty_like zeros_like ones_like full_like new_empty new_zeros new_ones new_full")
+def _make_like(func: Any, tensor: Any, *args: Any, **kwargs: Any) -> torch.Tensor:
+    """Memory that is never touched costs next to nothing."""
+    view = view_of(tensor)
+    return func(
+        torch.empty_strided(view.shape, view.meta.stride(), dtype=view.dtype, device=_CPU), *args, **kwargs
+    )

@@ -1,0 +1,159 @@
+"""One call of a processor, and the memory of its tensors, which is written when the call ends."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, Callable
+
+import torch
+
+from .. import pool, report
+from ..engines.host import assembly
+from ..engines.host.assembly import UNCHANGED, Levels
+from ..records import Declined
+from ..records.pieces import Axis, Piece, Pieces, nested
+from .tensor import Contents, computed, contents_of, outside_modes
+
+OPERATION = "preprocess"
+SMALL = "the picture, or a part cut from it, is small"
+
+SharedMemory = Callable[[int], Any]  # a storage of that many bytes that is ready to send, or None
+
+
+class Memory:
+    """What a tensor and its views share."""
+
+    value: torch.Tensor | None = None
+
+    def __init__(self, recording: Recording, dtype: torch.dtype, size: int, pieces: Iterable[Piece]) -> None:
+        self.recording, self.dtype, self.size, self.pieces = recording, dtype, size, Pieces(pieces)
+        self.is_inference = torch.is_inference_mode_enabled()
+
+    def compute(self) -> torch.Tensor:
+        if self.value is None:
+            self.recording.was_interrupted = True
+            _compute([self])
+        assert self.value is not None
+        return self.value
+
+
+class BorrowedMemory(Memory):
+    """An ordinary tensor's. Pieces read it in place, until other code gets it and might change it."""
+
+    def __init__(self, recording: Recording, tensor: torch.Tensor) -> None:
+        self.recording, self.dtype, self._tensor = recording, tensor.dtype, tensor
+        self.size = 1 + sum((length - 1) * stride for length, stride in zip(tensor.shape, tensor.stride()))
+        self.is_inference = tensor.is_inference()
+        self._lent: Callable[[], Levels | None] = lambda: None
+
+    @cached_property
+    def pieces(self) -> Pieces:  # type: ignore[override]
+        tensor = self._tensor
+        axes = nested(
+            Axis(length, stride, stride) for length, stride in zip(tensor.shape, tensor.stride()) if stride
+        )
+        if any(outer.step < inner.length * inner.step for outer, inner in zip(axes, axes[1:])):
+            raise Declined("the tensor overlaps itself")
+        if self.dtype is torch.uint8:
+            levels = Levels.of(tensor)
+            self._lent = weakref.ref(levels)
+            return Pieces([Piece(levels, UNCHANGED, axes)])
+        if self.size != tensor.numel() or 0 in tensor.stride():
+            raise Declined("the floats have gaps")
+        return Pieces([Piece(assembly.levels_of_floats(tensor), UNCHANGED.float(), axes)])
+
+    def compute(self) -> torch.Tensor:
+        if self.value is None:
+            vars(self).pop("pieces", None)
+            self.value = self._tensor.as_strided((self.size,), (1,))
+            if levels := self._lent():
+                levels.move_to(self.value.clone())
+        return self.value
+
+
+def _compute(memories: Sequence[Memory], shared: SharedMemory = lambda size: None) -> None:
+    values = []
+    for memory in memories:
+        with outside_modes(memory.is_inference):
+            layout = (memory.size,), (1,), memory.dtype
+            storage = shared(memory.size * memory.dtype.itemsize)
+            values.append(pool.empty(*layout) if storage is None else pool.tensor_over(storage, *layout))
+
+    def places() -> Iterator[tuple[Piece, torch.Tensor]]:
+        for memory, value in zip(memories, values):
+            yield from ((piece, value) for piece in memory.pieces.all)
+            del memory.pieces  # so that each picture is freed once it is written
+
+    assembly.assemble(places())
+    for memory, value in zip(memories, values):
+        memory.value = value
+
+
+class View(Contents):
+    """`meta` has its shape and strides, and takes its part when torch is to make another view."""
+
+    def __init__(self, memory: Memory, meta: torch.Tensor) -> None:
+        self.memory, self.meta = memory, meta
+        self.shape, self.dtype, self.is_inference = meta.shape, memory.dtype, memory.is_inference
+
+    def is_waiting(self) -> bool:
+        return self.memory.value is None
+
+    def _compute(self) -> torch.Tensor:
+        value, meta = self.memory.compute(), self.meta
+        return value.as_strided(meta.shape, meta.stride(), value.storage_offset() + meta.storage_offset())
+
+    def copied(self, steps: Sequence[int], start: int = 0) -> list[Piece]:
+        return self.memory.pieces.copied(
+            self.shape, self.meta.stride(), self.meta.storage_offset(), steps, start
+        )
+
+
+class _Thread(threading.local):
+    recording: Recording | None = None
+
+
+_thread = _Thread()
+
+
+def current() -> Recording | None:
+    return _thread.recording
+
+
+class Recording:
+    """No deferred tensor outlives it, even in a traceback."""
+
+    def __init__(self, shared: SharedMemory) -> None:
+        self._shared = shared
+        self.tensors: list[weakref.ref[torch.Tensor]] = []
+        self.pictures = 0
+        self.reason = ""  # for the first thing that was not recorded
+        self.was_interrupted = False
+
+    def decline(self, reason: str) -> None:
+        if not self.was_interrupted:
+            self.reason = self.reason or reason
+
+    def __enter__(self) -> None:
+        _thread.recording = self
+
+    def __exit__(self, error_type: object, *error: object) -> None:
+        _thread.recording = None
+        alive = [tensor for reference in self.tensors if (tensor := reference()) is not None]
+        views = (view for tensor in alive if isinstance(view := contents_of(tensor), View))
+        due = dict.fromkeys(
+            view.memory for view in views if view.is_waiting() and type(view.memory) is Memory
+        )
+        _compute(list(due), self._shared)
+        for tensor in alive:
+            computed(tensor)
+        self.tensors.clear()
+        if error_type:
+            return
+        if due and not (self.reason or self.was_interrupted):
+            report.note(OPERATION, "host")
+        else:
+            report.note(OPERATION, report.STOCK, reason=self.reason or "its own code takes the pixels")

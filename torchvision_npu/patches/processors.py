@@ -1,0 +1,206 @@
+"""The image and video processors of transformers: what they do to pixels is recorded, and run at the end.
+
+Only the methods that all of them share are patched, once the script has imported those.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from .. import report, settings
+from ..deferred import recorded, recording
+from ..deferred import tensor as deferred
+from ..deferred.image import deferred_pixels
+from ..deferred.recording import Recording
+from ..engines.host import engine
+from ..engines.host.tensor import layouts
+from ..loader import joining
+from ..modes import is_autocasting, is_compiling
+from ..records import Declined
+from . import tensors
+from .arguments import require
+from .mechanics import Patch, PatchOrGroup, resolve
+from .on_import import OnImport
+
+_LIBRARY = "transformers"
+_CALLED_AROUND = {"__call__": ("__init__", "__call__"), "preprocess": ("__init__", "__call__", "preprocess")}
+_SHORTEST_SIDE = 5  # a shorter one may be taken for the channels
+
+
+def _is_foreign(member: Any) -> bool:
+    function = getattr(member, "__func__", member)
+    module = function.__globals__.get("__name__", "") if type(function) is FunctionType else ""
+    return module.partition(".")[0] not in ("", _LIBRARY, "torchvision_npu")
+
+
+def _require_own_code(processor: Any, entry: str) -> None:
+    """A script's code may hand a tensor to a compiled extension. Its methods of other names are not called."""
+    classes = type(processor).__mro__
+    own = [vars(cls) for cls in classes if cls.__module__.partition(".")[0] == _LIBRARY]
+    for members in vars(processor), *map(vars, classes):
+        for name, member in members.items():
+            is_replaced = callable(member) if members is vars(processor) else _is_foreign(member)
+            if is_replaced and name not in _CALLED_AROUND[entry] and any(name in each for each in own):
+                raise Declined(f"the script, or a remote model, has its own `{name}`")
+
+
+def _recording(original: Any, entry: str) -> Callable[..., Any]:
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if is_compiling() or settings.backend() != "npu" or recording.current():
+            return original(self, *args, **kwargs)
+        try:
+            engine.require_core()
+            require(deferred.is_supported and deferred.can_become_ordinary, "it needs torch 2.3 or later")
+            require(
+                not (tensors.is_in_mode() or torch.jit.is_tracing() or is_autocasting()),
+                "a torch mode is active",
+            )
+            _require_own_code(self, entry)
+        except Declined as declined:
+            if entry == "preprocess":
+                report.note(recording.OPERATION, report.STOCK, reason=declined.reason)
+        else:
+            with Recording(joining.shared):
+                return original(self, *args, **kwargs)
+        return original(self, *args, **kwargs)
+
+    return method
+
+
+def _borrowed(call: Recording, value: Any) -> Any:
+    is_plain = type(value) is torch.Tensor and value.is_cpu and value.layout == torch.strided
+    if (
+        not is_plain
+        or value.dtype not in (torch.uint8, torch.float32)
+        or value.requires_grad
+        or value.is_neg()
+    ):
+        call.decline("the pixels are not a plain CPU tensor of uint8 or float32")
+    elif value.is_nested or tensors.is_being_traced(value) or value.numel() < recorded.LEAST_VALUES:
+        call.decline(recording.SMALL)
+    else:
+        return recorded.borrowed(call, value)
+    return value
+
+
+_rules: dict[tuple[Any, ...], layouts.StrideRule | None] = {}
+
+
+def _stride_rule(convert: Callable[[Any], Any], key: tuple[Any, ...], like: Any) -> layouts.StrideRule | None:
+    """If `convert` only moves the channels of such RGB pixels ahead, as an example shows."""
+    key += (type(like) is np.ndarray and like.ndim,)
+    if key not in _rules:
+        leading = ((2, 0),) * (type(like) is np.ndarray and like.ndim - 3)
+        expected = layouts.example(layouts.Layout(leading, 3, True), (7, 11))
+        pixels = expected.movedim(-3, -1).numpy().copy()
+        with report.muted(), settings.using("PIL"):
+            actual = convert(pixels if type(like) is np.ndarray else Image.fromarray(pixels))
+        agrees = type(actual) is torch.Tensor and actual.dtype is torch.uint8 and actual.equal(expected)
+        _rules[key] = layouts.stride_rule(actual) if agrees else None
+    return _rules[key]
+
+
+def _is_rgb(value: Any, ndim: int) -> bool:
+    if type(value) is np.ndarray:
+        is_dense = value.dtype == np.uint8 and value.ndim == ndim and value.flags.c_contiguous
+        shape = value.shape if is_dense else (0,)
+    else:
+        is_opaque = (
+            isinstance(value, Image.Image) and value.mode == "RGB" and "transparency" not in value.info
+        )
+        shape = (*value.size, 3) if is_opaque and ndim == 3 else (0,)
+    return shape[-1] == 3 and min(shape[-3:-1]) >= _SHORTEST_SIDE and np.prod(shape) >= recorded.LEAST_VALUES
+
+
+def _from_rgb(call: Recording, value: Any, rule: layouts.StrideRule) -> torch.Tensor:
+    if type(value) is np.ndarray:
+        pixels = recorded.borrowed(call, torch.from_numpy(value).movedim(-1, -3))
+        return recorded.laid_out(pixels, layouts.strides_of(pixels.shape, rule))
+    record = deferred_pixels(value).record()
+    require(_is_rgb(value, 3))  # loading may have found a transparent colour
+    shape = 3, value.height, value.width
+    return recorded.of_record(call, record, shape, layouts.strides_of(shape, rule))
+
+
+def _options(processor: Any, kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    require(str(kwargs.get("device")) in ("None", "cpu"), "the pixels go to a device")
+    return type(processor), *map(kwargs.get, ("do_convert_rgb", "input_data_format"))
+
+
+def _taking_image(original: Any, name: str) -> Callable[..., Any]:
+    def method(self: Any, image: Any, *args: Any, **kwargs: Any) -> Any:
+        if is_compiling() or not (call := recording.current()):
+            return original(self, image, *args, **kwargs)
+        try:
+            key = _options(self, kwargs)
+            if not args and _is_rgb(image, 3):
+                rule = _stride_rule(lambda example: original(self, example, **kwargs), key, image)
+                require(rule)
+                return _from_rgb(call, image, rule)
+        except Declined:
+            pass
+        if type(image) is torch.Tensor:
+            return original(self, _borrowed(call, image), *args, **kwargs)
+        return _borrowed(call, original(self, image, *args, **kwargs))
+
+    return method
+
+
+def _taking_videos(original: Any, name: str) -> Callable[..., Any]:
+    def method(self: Any, videos: Any, *args: Any, **kwargs: Any) -> Any:
+        if is_compiling() or not (call := recording.current()) or type(videos) is not list:
+            return original(self, videos, *args, **kwargs)
+        try:
+            key = _options(self, kwargs)
+            if videos and not args and all(_is_rgb(video, 4) for video in videos):
+                rule = _stride_rule(lambda example: original(self, [example], **kwargs)[0], key, videos[0])
+                require(rule)
+                return [_from_rgb(call, video, rule) for video in videos]
+        except Declined:
+            pass
+        given = [_borrowed(call, it) if type(it) is torch.Tensor else it for it in videos]
+        results = original(self, given, *args, **kwargs)
+        return [
+            it if isinstance(video, torch.Tensor) else _borrowed(call, it)
+            for video, it in zip(videos, results)
+        ]
+
+    return method
+
+
+def _patch(path: str, name: str, wrap: Callable[[Any, str], Any], purpose: str) -> Patch:
+    """Releases differ in which class defines the method, and the Pillow-backed classes share some."""
+
+    def make(own: Any) -> Any:
+        cls = resolve(path)
+
+        def inherited(self: Any, *args: Any, **kwargs: Any) -> Any:
+            return getattr(super(cls, self), name)(*args, **kwargs)
+
+        return functools.wraps(own or getattr(cls, name))(wrap(own or inherited, name))
+
+    return Patch(f"{path}.{name}", make, purpose, is_addition=True)
+
+
+def _patches_of(module: str, cls: str, name: str, taking: Callable[[Any, str], Any]) -> OnImport:
+    module = f"{_LIBRARY}.{module}"
+    path = f"{module}.{cls}"
+    purpose = "Records what the call does to pixels, and runs it in one pass at the end"
+    patches = [_patch(path, entry, _recording, purpose) for entry in _CALLED_AROUND]
+    patches.append(_patch(path, name, taking, "Inside that call, gives deferred tensors"))
+    # A module that only stands for its successor has no file, and warns when it is asked for the class.
+    return OnImport(patches, (*tensors.NEEDS, *recorded.NEEDS), feature=f"{module}.__file__", module=module)
+
+
+PATCHES: list[PatchOrGroup] = [
+    _patches_of("image_processing_backends", "TorchvisionBackend", "process_image", _taking_image),
+    _patches_of("image_processing_utils_fast", "BaseImageProcessorFast", "_process_image", _taking_image),
+    _patches_of("video_processing_utils", "BaseVideoProcessor", "_prepare_input_videos", _taking_videos),
+]
