@@ -165,7 +165,9 @@ def _rearrange(func: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
         raise Declined(SMALL)
     if metas[0].dtype is not view.dtype:
         raise Declined(_UNUSUAL)
-    if not torch._C._is_alias_of(metas[0], view.meta):  # a reshape that has to copy
+    if not torch._C._is_alias_of(metas[0], view.meta):
+        if func.__name__ not in ("reshape", "flatten"):  # such as `torch.nn.functional.unfold`
+            raise Declined("it is not recorded")
         pieces = view.copied(pool.contiguous_strides(view.shape))
         return _dense(view.memory.recording, result.shape, result.stride(), pieces)
     views = tuple(RecordedTensor(View(view.memory, meta)) for meta in metas)

@@ -137,8 +137,9 @@ class Recording:
         if not self.was_interrupted:
             self.reason = self.reason or reason
 
-    def __enter__(self) -> None:
+    def __enter__(self) -> Recording:
         _thread.recording = self
+        return self
 
     def __exit__(self, error_type: object, *error: object) -> None:
         _thread.recording = None

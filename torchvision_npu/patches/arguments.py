@@ -13,6 +13,7 @@ from typing import Any, Callable
 
 import numpy as np
 import torch
+from PIL import Image
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms import functional as v1
 from torchvision.transforms.v2 import functional as v2
@@ -155,6 +156,9 @@ def _resize(
     return (steps.Resize(height, width, mode, antialias, api),) if (height, width) != image_size else ()
 
 
+_PILLOW_FILTERS = dict(enumerate(("nearest", "lanczos", "bilinear", "bicubic")))
+
+
 def resize_v1(image_size: Size, size: Any, interpolation: Any = "bilinear", antialias: Any = True) -> Steps:
     return _resize(image_size, size, interpolation, None, antialias, "v1")
 
@@ -163,6 +167,8 @@ def resize_v2(
     image_size: Size, size: Any, interpolation: Any = "bilinear", max_size: Any = None, antialias: Any = None
 ) -> Steps:
     require(V2_TAKES_NAMES or not isinstance(interpolation, str))
+    if type(interpolation) in (int, Image.Resampling):
+        interpolation = _PILLOW_FILTERS.get(interpolation)
     return _resize(image_size, size, interpolation, max_size, antialias, "v2")
 
 

@@ -35,9 +35,14 @@ _SHORTEST_SIDE = 5  # a shorter one may be taken for the channels
 
 
 def _is_foreign(member: Any) -> bool:
-    function = getattr(member, "__func__", member)
-    module = function.__globals__.get("__name__", "") if type(function) is FunctionType else ""
-    return module.partition(".")[0] not in ("", _LIBRARY, "torchvision_npu")
+    """It goes by the code's globals, because `functools.wraps` copies a function's own names."""
+    if type(member) is FunctionType:
+        home = member.__globals__.get("__name__", "").partition(".")[0]
+        if home not in (_LIBRARY, "torch", "torchvision_npu", "huggingface_hub"):
+            return True
+    elif isinstance(member, (staticmethod, classmethod)):
+        return _is_foreign(member.__func__)
+    return hasattr(member, "__wrapped__") and _is_foreign(member.__wrapped__)
 
 
 def _require_own_code(processor: Any, entry: str) -> None:
