@@ -6,6 +6,7 @@ STARTUP_HOOK := $(wildcard torchvision_npu/cli/startup.*)
 # Named after the checkout, because one environment may serve several.
 STAMP := $(ENVIRONMENT)/.torchvision_npu-$(shell pwd | cksum | cut -d' ' -f1)
 STOCK_VIDEO := $(ENVIRONMENT)/share/torchvision-0.25
+OLD_TRANSFORMERS := $(ENVIRONMENT)/share/transformers-4.57
 UPSTREAM := $(ENVIRONMENT)/share/torchvision-tests
 UPSTREAM_PACKAGE := torchvision-tests-0.25.0-cuda130_py312_h1728209_3.conda
 PARALLEL := -n auto --maxprocesses 4 --dist worksteal
@@ -24,7 +25,7 @@ export LD_LIBRARY_PATH := $(if $(LD_LIBRARY_PATH),$(LD_LIBRARY_PATH):)$(LIBRARIE
 export LDFLAGS += -Wl,--disable-new-dtags,-rpath,$(LIBRARIES)/lib
 HAS_NPU := import torch, torch_npu; assert torch.npu.is_available()
 
-.PHONY: demo test test-host test-device test-torch-npu test-stock-video test-upstream test-versions lint wheels test-wheels
+.PHONY: demo test test-host test-device test-torch-npu test-stock-video test-processors test-upstream test-versions lint wheels test-wheels
 
 demo: $(STAMP)
 	"$(PYTHON)" -m torchvision_npu demo Data
@@ -45,6 +46,12 @@ test-torch-npu: $(REAL_NPU_STAMP)
 # Compares the video readers with those of the last torchvision that has any.
 test-stock-video: $(STAMP)-test $(STOCK_VIDEO)
 	"$(PYTHON)" test/video/beside_stock_readers.py "$(STOCK_VIDEO)"
+
+# Compares every processor of transformers with stock, in the current release and in 4.57.
+test-processors: $(STAMP)-test $(OLD_TRANSFORMERS)
+	PYTHONPATH=test "$(PYTHON)" -m processors.contract
+	PYTHONPATH="test:$(OLD_TRANSFORMERS)" "$(PYTHON)" -m processors.contract
+	PYTHONPATH="$(OLD_TRANSFORMERS)" PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 "$(PYTHON)" -m pytest -q test/processors
 
 # Runs torchvision's own transform tests, and Pillow's tests, with the backend on. ONE_IN=10 runs a tenth of them.
 test-upstream: $(STAMP) $(UPSTREAM)
@@ -85,6 +92,9 @@ $(REAL_NPU_STAMP): pyproject.toml setup.py requirement.txt $(CORE) $(STARTUP_HOO
 
 $(STOCK_VIDEO): | $(PYTHON)
 	"$(PYTHON)" -m pip install -q --no-deps --target "$@" torchvision==0.25.0
+
+$(OLD_TRANSFORMERS): | $(PYTHON)
+	"$(PYTHON)" -m pip install -q --no-deps --target "$@" "transformers==4.57.*" "huggingface_hub<1" "tokenizers==0.22.*"
 
 # It holds only Python and data, so one build serves every machine. By its URL it comes without dependencies.
 $(UPSTREAM):

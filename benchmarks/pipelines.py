@@ -55,9 +55,12 @@ ROWS = {
     "decode-image": Benchmark(1.5),
     "torchcodec": Benchmark(1.5),
     "clip-torchvision": Benchmark(1.6, 16),
-    "clip-pil": Benchmark(1.6, 16, 4),
-    "qwen2vl-torchvision": Benchmark(1.4, 8),
-    "qwen2vl-pil": Benchmark(1.4, 8, 4),
+    "qwen2vl-large": Benchmark(3.2, 2, 8, limits_memory=True, with_workers=3.5),
+    "qwen2vl": Benchmark(3, 8, limits_memory=True, with_workers=2.8),
+    "qwen2vl-pil": Benchmark(2.5, 2, 4),
+    "internvl-tiles": Benchmark(3, 2, 8, limits_memory=True, with_workers=3.2),
+    "siglip": Benchmark(2.8, 16, limits_memory=True, with_workers=2.8),
+    "qwen3vl-video": Benchmark(2.5, 1, 8, limits_memory=True, with_workers=2.5),
     "gray": Benchmark(2.5, batches=8),
     "voc": Benchmark(2.5, 8, 4),
     **{
@@ -69,11 +72,6 @@ ROWS = {
     "clip-720p": Benchmark(1, 1, 12, with_workers=4.5),
     "diffusion-jpeg": Benchmark(3.5, 4, 4, with_workers=2.8),
     **{f"diffusion-{kind}": Benchmark(target, 4, 4) for kind, target in _DIFFUSION_TARGETS.items()},
-    **{
-        f"qwen2vl-{way}-{kind}": Benchmark(2.5, 2, 4)
-        for way in ("torchvision", "pil")
-        for kind in ("jpeg", "png")
-    },
     "thumbnail": Benchmark(2.2, 4, 4),
     "rgba-on-white": Benchmark(2.8, 2, 4),
     "rgba-budget": Benchmark(1, 2, 4),

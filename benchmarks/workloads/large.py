@@ -15,10 +15,7 @@ from torchvision import transforms
 from torchvision.transforms import v2
 
 from . import layouts
-from .processors import processed
-from .registry import Files, as_tuples, opened, workload
-
-MOST_PIXELS = 768 * 768
+from .registry import MOST_PIXELS, Files, as_tuples, opened, workload
 
 
 def stacked(samples: list[Any]) -> torch.Tensor:
@@ -42,14 +39,6 @@ def diffusion(root: Path, **options: Any) -> DataLoader:
 
 for _format in layouts.FORMATS:
     workload(f"diffusion-{_format}", partial(layouts.mosaics, _format))(diffusion)
-
-for _format in "jpeg", "png":
-    for _backend, _suffix in ("torchvision", ""), ("pil", "Pil"):
-        workload(
-            f"qwen2vl-{_backend}-{_format}",
-            partial(layouts.mosaics, _format),
-            "transformers.image_processing_backends",
-        )(partial(processed, f"Qwen2VLImageProcessor{_suffix}", settings={"max_pixels": MOST_PIXELS}))
 
 
 def _as_arrays(root: Path, change: Any, **options: Any) -> DataLoader:

@@ -14,6 +14,7 @@ from torchvision import transforms
 from . import layouts
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+MOST_PIXELS = 768 * 768
 
 MakeLoader = Callable[..., DataLoader]
 

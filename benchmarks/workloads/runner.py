@@ -22,6 +22,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from .frameworks import FRAMEWORKS
 from .registry import WORKLOADS
 
 
@@ -56,6 +57,10 @@ def _processes() -> list[int | None]:
     return [os.getpid(), *(worker.pid for worker in multiprocessing.active_children())]
 
 
+def _statistics() -> list[list[str]]:
+    return [Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in _processes()]
+
+
 class Script:
     """What lives in that process."""
 
@@ -74,7 +79,7 @@ class Script:
     def make_loader(self, name: str, root: Path, batch_size: int, workers: int) -> None:
         self._seed(0)
         with contextlib.redirect_stdout(io.StringIO()):  # pycocotools prints its progress
-            self.loader = WORKLOADS[name].make_loader(
+            self.loader = (WORKLOADS | FRAMEWORKS)[name].make_loader(
                 root, batch_size=batch_size, num_workers=workers, persistent_workers=workers > 0
             )
         self.idle_megabytes = _megabytes("VmRSS")
@@ -95,13 +100,22 @@ class Script:
         sum(itertools.islice(self.batches, batches))
         return clock() - started
 
+    def cpu_seconds(self) -> float:
+        """For an epoch, in this process and its workers."""
+
+        def ticks() -> int:
+            return sum(int(fields[11]) + int(fields[12]) for fields in _statistics())
+
+        before = ticks()
+        sum(True for _ in self.loader)
+        return (ticks() - before) / os.sysconf("SC_CLK_TCK")
+
     def memory_rise(self) -> float:
         return _megabytes("VmHWM") - self.idle_megabytes
 
     def page_faults(self) -> int:
         """So far, in this process and its workers."""
-        fields = (Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in _processes())
-        return sum(int(each[7]) for each in fields)
+        return sum(int(fields[7]) for fields in _statistics())
 
     def peak_megabytes(self) -> float:
         """Of this process and its workers, sampled through an epoch in which each batch is read."""

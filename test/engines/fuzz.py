@@ -228,6 +228,22 @@ def from_tensor(picture):
     return program + [any_store(channels, height, width)] * (rng.random() < 0.8)
 
 
+def scatter(picture):
+    """Each buffer ends with its last value."""
+    lengths = [rng.choice((1, 2, 3, 5, 14, 16, 50)) for _ in range(rng.randint(0, 3))]
+    item_size, axes, steps = rng.choice((1, 2, 4, 8, 3)), [], [1, rng.choice((0, 1, 3)), 0]
+    for length in lengths:
+        axes.insert(0, (length, *steps[:2], int(length <= 3 and coin())))
+        steps[:2] = steps[0] * length, rng.choice((0, 1, steps[1] * length))
+    items, levels, rows = (1 + sum((axis[0] - 1) * axis[part] for axis in axes) for part in (1, 2, 3))
+    table = buffer_of(256 * rows * item_size)[0] * coin()
+    packed = b"".join(struct.pack("4q", *axis) for axis in axes) + bytes(rng.random() < 0.05)
+    return [
+        ("scatter", buffer_of(levels)[0], table, buffer_of(items * item_size)[0], item_size, packed),
+        ("to_levels", buffer_of(4 * items)[0], buffer_of(items)[0], rng.choice((items, items, -1))),
+    ]
+
+
 def through_an_entry(picture):
     """The cache's hash, its writer and its reader, on a file that may be cut."""
     key, pixel_size = rng.randbytes(rng.choice((4096, 4096, 4096, 5))), rng.choice((1, 3, 4, 2))
@@ -277,6 +293,7 @@ def fuzz_kernels():
     depth = rng.choice((1, 4))
     picture = core.Picture(rng.randbytes(depth * width * height), width, height, depth)
     special = through_an_entry, from_tensor, from_tensor, from_tensor, resize, resize, store, gaussian_blur
+    special += (scatter,)
     for make in rng.choices((*special, *[any_instructions] * 15), k=6):
         with contextlib.suppress(ValueError, OverflowError):
             picture = ran(("pixels", picture), *make(picture)) or picture

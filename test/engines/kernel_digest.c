@@ -169,6 +169,11 @@ static void same_size_case(int kind) {
         for (int i = 0; i < 3 * 256; i++) tables[i] = (float)below(1000);
         for (int size = 1; size <= 4; size *= 2)
             store_values(&pixels, (uint8_t *)tables, &PLANAR(floats, size)), add_bytes(floats, count * size);
+        const PieceAxis turned[] = {{width, height * channels, channels, 0}, {height, channels, width * channels, 0}, {channels, 1, 1, 1}};
+        scatter(bytes, tables, 4, floats, turned, 3), add_bytes(floats, count * sizeof(float));
+        bool are_whole;
+        for (int i = 0; i < count; i++) floats[i] = bytes[i] + (i == width * 3 && height & 1) / 2.0f;
+        to_levels(floats, count, bytes, &are_whole), add_bytes(&are_whole, 1), add_bytes(bytes, count);
         const Array interleaved = {(uint8_t *)floats, 4, channels, height, width, 4, width * channels * 4, channels * 4};
         scale_bytes(&PLANAR(bytes, 1), 0.7f + factor, width & 1, &PLANAR(floats, 4));
         normalize(&PLANAR(floats, 4), pairs, &PLANAR(floats, 4)), normalize(&interleaved, pairs, &interleaved);

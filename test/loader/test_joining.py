@@ -21,8 +21,13 @@ def _without_other_tests_subclasses(monkeypatch):
 
 @pytest.mark.parametrize(
     "join",
-    [lambda parts: torch.stack(parts), lambda parts: torch.cat(parts, dim=0), default_collate],
-    ids=["stack", "cat", "default_collate"],
+    [
+        lambda parts: torch.stack(parts),
+        lambda parts: torch.cat(parts, dim=0),
+        lambda parts: torch.concat(parts),
+        default_collate,
+    ],
+    ids=["stack", "cat", "concat", "default_collate"],
 )
 def test_the_result_is_written_where_it_is_sent_from(npu, join):
     def collate(numbers):

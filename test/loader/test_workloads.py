@@ -11,6 +11,7 @@ from support import DATA, ROOT, compare, python
 from benchmarks.workloads import WORKLOADS, layouts
 
 RECIPE = "decode crop resize hflip to_tensor normalize"
+ONE_PASS = "decode resize preprocess"
 # The operations that must run on the host engine, and all those that are left to stock code.
 ROUTES = {
     **dict.fromkeys(("image-folder", "open", "open-stack", "open-mixup"), (RECIPE, "")),
@@ -22,14 +23,10 @@ ROUTES = {
     "gray": (RECIPE, ""),
     "decode-image": ("decode crop resize to_dtype normalize", ""),
     "torchcodec": ("decode crop resize to_dtype normalize", ""),
-    "clip-torchvision": ("decode resize normalize", ""),
-    "clip-pil": ("decode resize", ""),
-    "qwen2vl-torchvision": ("decode resize normalize", ""),
+    **dict.fromkeys(("clip-torchvision", "qwen2vl", "qwen2vl-large", "siglip"), (ONE_PASS, "")),
+    **dict.fromkeys(("internvl-tiles", "qwen3vl-video", "detr-in-collate"), (ONE_PASS, "")),
     "qwen2vl-pil": ("decode resize", ""),
-    **{f"qwen2vl-torchvision-{kind}": ("decode resize normalize", "") for kind in ("jpeg", "png")},
-    **{f"qwen2vl-pil-{kind}": ("decode resize", "") for kind in ("jpeg", "png")},
     **{f"diffusion-{kind}": (RECIPE, "") for kind in layouts.FORMATS},
-    "detr-in-collate": ("decode resize normalize", ""),
     "clip-720p": ("decode resize normalize", ""),
     "thumbnail": ("decode resize", ""),
     "rgba-on-white": ("decode resize alpha_composite", ""),
@@ -64,14 +61,18 @@ ROUTES = {
 def test_gives_stocks_batches_by_the_expected_route(name, workers, tmp_path, request):
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(1)  # with more, large tensors are left to torch
-    images = 2 if name in ("tiles", "clip-720p") else IMAGES  # each is up to 100 MB
+    images = (
+        2 if name in ("tiles", "clip-720p", "qwen3vl-video", "internvl-tiles") else IMAGES
+    )  # each is up to 100 MB
     make_loader = lay_out(name, tmp_path, images)
     on_host, on_stock = map(str.split, ROUTES[name])
     if name == "video-normalize" and not workers:  # the script asks for two threads, which beat our one
         on_host, on_stock = on_stock, on_host
     declines = dict.fromkeys(on_stock, "torch's threads are faster on a tensor this large")
     profile = compare(lambda: list(make_loader(workers)), on_host, declines=declines)
-    files = {"voc": 2 * images, "clip-720p": 1}.get(name, images)  # with the masks; one for all frames
+    files = {"voc": 2 * images, "clip-720p": 1, "qwen3vl-video": 1}.get(
+        name, images
+    )  # with the masks; one for all frames
     decodes = profile.calls("decode", "host")
     if name == "tiles" and torch.__version__ < "2.3":  # each is finished at once, so a first may decode alone
         assert files <= decodes <= 2 * files, str(profile)

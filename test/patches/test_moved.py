@@ -21,7 +21,7 @@ WARNED_OF = _cases(
     {
         "torch": """_DisableAutocast _DisableFuncTorch _DisableTorchDispatch DisableTorchFunctionSubclass
             _VariableFunctions _are_functorch_transforms_active _builtins _cdata _current_level
-            _disable_dynamo _dispatch_has_kernel_for_dispatch_key _functorch _is_tracing
+            _disable_dynamo _dispatch_has_kernel_for_dispatch_key _functorch _is_alias_of _is_tracing
             _len_torch_dispatch_stack _len_torch_function_stack _make_subclass _make_wrapper_subclass
             _new_shared _new_shared_fd_cpu _qualified_op_name _register_builtin _select_conv_backend
             is_functorch_wrapped_tensor fd_id shared_cache""",
@@ -72,6 +72,7 @@ NOT_MOVED = {
     "the end of the operators' names above": "_backward",
     "renaming them would rename Pillow's public functions too": "new",
     "moved in test/sources/test_decoders.py": "_decode_jpeg _decode_png _image_decoders",
+    "moved in test/processors": "_prepare_input_videos _process_image",
     "torch is nothing without it, and each name in it is moved": "_C",
     "only the package's own operators use it, which have no stock code": "_AutoDispatchBelowAutograd",
 }

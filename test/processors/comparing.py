@@ -66,7 +66,11 @@ def assert_identical(actual, expected):
             for it in (actual, expected)
         ]
         assert layouts[0] == layouts[1], layouts
-        bits = [it.flatten().clone(memory_format=torch.contiguous_format).view(torch.uint8) for it in (actual, expected) if it.numel()]
+        bits = [
+            it.flatten().clone(memory_format=torch.contiguous_format).view(torch.uint8)
+            for it in (actual, expected)
+            if it.numel()
+        ]
         assert not bits or torch.equal(*bits), "the values differ"
     elif isinstance(expected, np.ndarray):
         np.testing.assert_array_equal(actual, expected, strict=True)

@@ -65,7 +65,11 @@ def random_operation(rng, x):
 
 
 def random_pixels(rng):
-    shape = [*[rng.randint(1, 3)] * rng.randint(0, 1), rng.choice([1, 3, 3]), *rng.choices([4, 6, 9, 12, 40], k=2)]
+    shape = [
+        *[rng.randint(1, 3)] * rng.randint(0, 1),
+        rng.choice([1, 3, 3]),
+        *rng.choices([4, 6, 9, 12, 40], k=2),
+    ]
     pixels = torch.frombuffer(bytearray(rng.randbytes(math.prod(shape))), dtype=torch.uint8).view(shape)
     if rng.random() < 0.5:
         pixels = pixels.movedim(-3, -1).contiguous().movedim(-1, -3)

@@ -18,6 +18,7 @@ from ..records.pieces import Axis, Piece, Pieces, nested
 from .tensor import Contents, computed, contents_of, outside_modes
 
 OPERATION = "preprocess"
+TO_DEVICE = "the pixels go to a device"
 SMALL = "the picture, or a part cut from it, is small"
 
 SharedMemory = Callable[[int], Any]  # a storage of that many bytes that is ready to send, or None

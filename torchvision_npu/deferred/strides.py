@@ -61,7 +61,7 @@ def _outcome(
     first, *others = _tensors_for(args)
     result = func(first, *others, **dict(options))
     if not result.is_cpu or result.layout != torch.strided or result.is_complex():
-        return "the pixels go to a device"
+        return "the result is not an ordinary CPU tensor"
     rule = stride_rule(result)
     is_alike = isinstance(first, torch.Tensor) and (first.shape, first.stride()) == (
         result.shape,

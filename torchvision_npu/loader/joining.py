@@ -1,6 +1,6 @@
 """While a worker collates, large results of `torch.stack` and `torch.cat` go straight into shared blocks.
 
-The two are replaced for that long only. A `TorchFunctionMode` would slow every other call, and change some.
+They are replaced for that long only. A `TorchFunctionMode` would slow every other call, and change some.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from .sending import sends_descriptors
 is_supported = False  # whether torch has the internals that this file uses
 
 _LIBRARIES = "torch", "torchvision", "torchvision_npu", "torch_npu"
-_stack, _cat = torch.stack, torch.cat
+_cat = torch.cat
 _pool: Pool | None = None  # of the collation that is going on
 
 
@@ -86,7 +86,10 @@ def _joining(original: Any, join: Callable[[Any, int], torch.Tensor | None]) -> 
     return function
 
 
-_REPLACEMENTS = {"stack": (_stack, _joining(_stack, _stacked)), "cat": (_cat, _joining(_cat, _concatenated))}
+_REPLACEMENTS = {
+    name: (getattr(torch, name), _joining(getattr(torch, name), join))
+    for name, join in (("stack", _stacked), ("cat", _concatenated), ("concat", _concatenated))
+}
 
 
 def _new_shared(cls: Any, size: int, *, device: Any = "cpu") -> Any:

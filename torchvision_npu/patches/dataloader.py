@@ -158,6 +158,6 @@ PATCHES: list[PatchOrGroup] = [
     _feature(joining, "is_supported", *tensors.NEEDS, "torch.jit._builtins._register_builtin"),
     *(
         _OnFirstUse(f"torch.{name}", lambda _: None, _JOINS)
-        for name in ("stack", "cat", "UntypedStorage._new_shared")
+        for name in ("stack", "cat", "concat", "UntypedStorage._new_shared")
     ),
 ]

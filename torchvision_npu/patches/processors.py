@@ -6,9 +6,10 @@ Only the methods that all of them share are patched, once the script has importe
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+import math
+from contextlib import suppress
 from types import FunctionType
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 import torch
@@ -98,18 +99,19 @@ def _borrowed(call: Recording, value: Any) -> Any:
 _rules: dict[tuple[Any, ...], layouts.StrideRule | None] = {}
 
 
-def _stride_rule(convert: Callable[[Any], Any], key: tuple[Any, ...], like: Any) -> layouts.StrideRule | None:
-    """If `convert` only moves the channels of such RGB pixels ahead, as an example shows."""
-    key += (type(like) is np.ndarray and like.ndim,)
-    if key not in _rules:
-        leading = ((2, 0),) * (type(like) is np.ndarray and like.ndim - 3)
-        expected = layouts.example(layouts.Layout(leading, 3, True), (7, 11))
-        pixels = expected.movedim(-3, -1).numpy().copy()
-        with report.muted(), settings.using("PIL"):
-            actual = convert(pixels if type(like) is np.ndarray else Image.fromarray(pixels))
+def _stride_rule(convert: Callable[[Any], Any], key: tuple[Any, ...], like: Any) -> layouts.StrideRule:
+    """Declines unless `convert` only moves the channels of such RGB pixels ahead, as an example shows."""
+    ndim = like.ndim if type(like) is np.ndarray else 0
+    if (key := (*key, ndim)) not in _rules:
+        expected = layouts.example(layouts.Layout(((2, 0),) * (ndim - 3), 3, True), (7, 11))
+        pixels, actual = expected.movedim(-3, -1).numpy().copy(), None
+        with report.muted(), settings.using("PIL"), suppress(ValueError):
+            actual = convert(pixels if ndim else Image.fromarray(pixels))
         agrees = type(actual) is torch.Tensor and actual.dtype is torch.uint8 and actual.equal(expected)
         _rules[key] = layouts.stride_rule(actual) if agrees else None
-    return _rules[key]
+    if (rule := _rules[key]) is None:
+        raise Declined("it does more than take the pixels")
+    return rule
 
 
 def _is_rgb(value: Any, ndim: int) -> bool:
@@ -121,7 +123,9 @@ def _is_rgb(value: Any, ndim: int) -> bool:
             isinstance(value, Image.Image) and value.mode == "RGB" and "transparency" not in value.info
         )
         shape = (*value.size, 3) if is_opaque and ndim == 3 else (0,)
-    return shape[-1] == 3 and min(shape[-3:-1]) >= _SHORTEST_SIDE and np.prod(shape) >= recorded.LEAST_VALUES
+    return (
+        shape[-1] == 3 and min(shape[-3:-1]) >= _SHORTEST_SIDE and math.prod(shape) >= recorded.LEAST_VALUES
+    )
 
 
 def _from_rgb(call: Recording, value: Any, rule: layouts.StrideRule) -> torch.Tensor:
@@ -134,48 +138,47 @@ def _from_rgb(call: Recording, value: Any, rule: layouts.StrideRule) -> torch.Te
     return recorded.of_record(call, record, shape, layouts.strides_of(shape, rule))
 
 
+def _call_on_cpu(kwargs: dict[str, Any]) -> Recording | None:
+    call = None if is_compiling() else recording.current()
+    if call and str(kwargs.get("device")) not in ("None", "cpu"):
+        call.decline(recording.TO_DEVICE)
+        return None
+    return call
+
+
 def _options(processor: Any, kwargs: dict[str, Any]) -> tuple[Any, ...]:
-    require(str(kwargs.get("device")) in ("None", "cpu"), "the pixels go to a device")
     return type(processor), *map(kwargs.get, ("do_convert_rgb", "input_data_format"))
 
 
 def _taking_image(original: Any, name: str) -> Callable[..., Any]:
     def method(self: Any, image: Any, *args: Any, **kwargs: Any) -> Any:
-        if is_compiling() or not (call := recording.current()):
+        if args or not (call := _call_on_cpu(kwargs)):
             return original(self, image, *args, **kwargs)
-        try:
-            key = _options(self, kwargs)
-            if not args and _is_rgb(image, 3):
-                rule = _stride_rule(lambda example: original(self, example, **kwargs), key, image)
-                require(rule)
-                return _from_rgb(call, image, rule)
-        except Declined:
-            pass
         if type(image) is torch.Tensor:
-            return original(self, _borrowed(call, image), *args, **kwargs)
-        return _borrowed(call, original(self, image, *args, **kwargs))
+            return original(self, _borrowed(call, image), **kwargs)
+        with suppress(Declined):
+            require(_is_rgb(image, 3))
+            rule = _stride_rule(lambda it: original(self, it, **kwargs), _options(self, kwargs), image)
+            return _from_rgb(call, image, rule)
+        result = original(self, image, **kwargs)
+        return result if isinstance(image, torch.Tensor) else _borrowed(call, deferred.computed(result))
 
     return method
 
 
 def _taking_videos(original: Any, name: str) -> Callable[..., Any]:
     def method(self: Any, videos: Any, *args: Any, **kwargs: Any) -> Any:
-        if is_compiling() or not (call := recording.current()) or type(videos) is not list:
+        if args or type(videos) is not list or not (call := _call_on_cpu(kwargs)):
             return original(self, videos, *args, **kwargs)
-        try:
-            key = _options(self, kwargs)
-            if videos and not args and all(_is_rgb(video, 4) for video in videos):
-                rule = _stride_rule(lambda example: original(self, [example], **kwargs)[0], key, videos[0])
-                require(rule)
-                return [_from_rgb(call, video, rule) for video in videos]
-        except Declined:
-            pass
+        with suppress(Declined):
+            require(videos and all(_is_rgb(video, 4) for video in videos))
+            rule = _stride_rule(
+                lambda it: original(self, [it], **kwargs)[0], _options(self, kwargs), videos[0]
+            )
+            return [_from_rgb(call, video, rule) for video in videos]
         given = [_borrowed(call, it) if type(it) is torch.Tensor else it for it in videos]
-        results = original(self, given, *args, **kwargs)
-        return [
-            it if isinstance(video, torch.Tensor) else _borrowed(call, it)
-            for video, it in zip(videos, results)
-        ]
+        pairs = zip(videos, original(self, given, **kwargs))
+        return [it if isinstance(video, torch.Tensor) else _borrowed(call, it) for video, it in pairs]
 
     return method
 

@@ -18,6 +18,7 @@ OWN_COLLATE, NOT_DEFERRED = "its own collate_fn", "already finished on the CPU"
 ON_CPU = {
     **dict.fromkeys(("open-stack", "open-mixup", "detr-in-collate"), OWN_COLLATE),
     **{name: OWN_COLLATE for name in WORKLOADS if name.startswith(("timm", "clip", "qwen", "detection"))},
+    **dict.fromkeys(("siglip", "internvl-tiles"), OWN_COLLATE),
     **{name: OWN_COLLATE for name in WORKLOADS if name.startswith(("diffusion", "thumbnail", "rgba"))},
     "decode-image": NOT_DEFERRED,
     "torchcodec": NOT_DEFERRED,
@@ -92,7 +93,9 @@ def test_batches_that_the_host_finishes_are_exact_and_the_profile_says_why(dvpp,
     (batches,) = (row for row in report.rows if row.operation == "batch")
     assert ON_CPU[name] in batches.reason and batches.calls == IMAGES // BATCH_SIZE
     assert not report.calls(engine="dvpp"), str(report)
-    assert report.calls("decode", "host") == (1 if name == "clip-720p" else IMAGES), str(report)
+    assert report.calls("decode", "host") == (1 if name in ("clip-720p", "qwen3vl-video") else IMAGES), str(
+        report
+    )
 
 
 @pytest.mark.parametrize("workers", [0, 2])
