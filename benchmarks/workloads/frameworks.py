@@ -99,7 +99,8 @@ def llama_factory(root: Path, **options: Any) -> DataLoader:
     # It tokenizes before training. The pictures are all of one size.
     first = layouts.labelled_files(root / "pictures")[0][0]
     messages = template.mm_plugin.process_messages(_conversation(), [first], [], [], parts["processor"])
-    ids = sum(template.encode_oneturn(parts["tokenizer"], messages), [])
+    prompt, answer = template.encode_oneturn(parts["tokenizer"], messages)
+    ids = prompt + answer
 
     def sample(path: str) -> dict[str, Any]:
         return {"input_ids": ids, "attention_mask": [1] * len(ids), "labels": ids, "images": [path]}

@@ -72,7 +72,6 @@ NOT_MOVED = {
     "the end of the operators' names above": "_backward",
     "renaming them would rename Pillow's public functions too": "new",
     "moved in test/sources/test_decoders.py": "_decode_jpeg _decode_png _image_decoders",
-    "moved in test/processors": "_prepare_input_videos _process_image",
     "torch is nothing without it, and each name in it is moved": "_C",
     "only the package's own operators use it, which have no stock code": "_AutoDispatchBelowAutograd",
 }

@@ -120,6 +120,9 @@ def test_paths(tmp_path):
     processor = make()
     _, profile = in_one_pass(lambda: processor(list(map(str, paths)), return_tensors="pt"))
     assert profile.calls("decode", "host") == 2
+    paths[0].write_bytes(PHOTOGRAPH[:20]), paths[1].write_text("no picture")
+    (_, message), _ = run_both(lambda: processor(list(map(str, paths))))
+    assert message
 
 
 @pytest.mark.parametrize("frames", [3, 4])

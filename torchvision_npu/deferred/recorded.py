@@ -127,7 +127,7 @@ def resized(tensor: torch.Tensor, step: Step) -> torch.Tensor:
     image_shape, pieces = view.shape[-3:], []
     steps = pool.contiguous_strides(image_shape)
     for index in product(*map(range, shape[:-3])):
-        offset = meta.storage_offset() + sum(map(math.prod, zip(index, meta.stride())))
+        offset = view.offset + sum(map(math.prod, zip(index, meta.stride())))
         image = view.memory.pieces.copied(image_shape, meta.stride()[-3:], offset, steps)
         levels, own_strides = assembly.resized(image, image_shape, step)
         axes = nested(map(Axis, shape[-3:], strides[-3:], own_strides))
@@ -165,7 +165,7 @@ def _rearrange(func: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
         raise Declined(SMALL)
     if metas[0].dtype is not view.dtype:
         raise Declined(_UNUSUAL)
-    if not torch._C._is_alias_of(metas[0], view.meta):
+    if not torch._C._is_alias_of(metas[0], view.meta):  # type: ignore[attr-defined]
         if func.__name__ not in ("reshape", "flatten"):  # such as `torch.nn.functional.unfold`
             raise Declined("it is not recorded")
         pieces = view.copied(pool.contiguous_strides(view.shape))
@@ -207,7 +207,8 @@ def _copy(func: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
 @_records("add sub mul div true_divide __rsub__ add_ sub_ mul_ div_ __idiv__ __itruediv__")
 def _compute_values(func: Any, tensor: Any, other: Any) -> Any:
     """With a number, or with one for each channel. torch does the arithmetic, on the tables."""
-    view, small_other, rows, axis = view_of(tensor), 1, 1, 0
+    view, rows, axis = view_of(tensor), 1, 0
+    small_other: Miniature | int = 1
     if (
         type(other) is torch.Tensor
         and other.is_cpu
@@ -223,7 +224,7 @@ def _compute_values(func: Any, tensor: Any, other: Any) -> Any:
         raise Declined("it is not one number for each channel")
     result, memory = outcome(func, _miniature(view), small_other), view.memory
     strides = view.meta.stride() if result.is_input else result.strides(view.shape, ())
-    if result.is_input and (type(memory) is not Memory or view.shape.numel() != memory.size or 0 in strides):
+    if result.is_input and (type(memory) is not Memory or view.meta.numel() != memory.size or 0 in strides):
         raise Declined("it changes a part of a tensor, or the script's own")
     pieces = memory.pieces.all if result.is_input else view.copied(strides)
     if rows > 1:
@@ -294,11 +295,11 @@ def _pad(func: Any, tensor: Any, pad: Any, mode: str = "constant", value: Any = 
     fill = func(torch.empty((1, 0), dtype=view.dtype, device=_CPU), (0, 256), value=value)
     box, start, pieces = list(shape), 0, []
     for axis, (before, after) in enumerate(borders):
-        for first, box[axis] in (0, before), (shape[axis] - after, after):
-            if box[axis]:
-                pieces.append(
-                    Piece(ZERO, fill, nested(map(Axis, box, strides)), start + first * strides[axis])
-                )
+        for first, width in (0, before), (shape[axis] - after, after):
+            box[axis] = width
+            if width:
+                axes = nested(map(Axis, box, strides))
+                pieces.append(Piece(ZERO, fill, axes, start + first * strides[axis]))
         box[axis], start = view.shape[axis], start + before * strides[axis]
     return _dense(view.memory.recording, shape, strides, view.copied(strides, start) + pieces)
 

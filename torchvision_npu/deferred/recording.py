@@ -97,7 +97,7 @@ class View(Contents):
     """`meta` has its shape and strides, and takes its part when torch is to make another view."""
 
     def __init__(self, memory: Memory, meta: torch.Tensor) -> None:
-        self.memory, self.meta = memory, meta
+        self.memory, self.meta, self.offset = memory, meta, int(meta.storage_offset())
         self.shape, self.dtype, self.is_inference = meta.shape, memory.dtype, memory.is_inference
 
     def is_waiting(self) -> bool:
@@ -105,12 +105,10 @@ class View(Contents):
 
     def _compute(self) -> torch.Tensor:
         value, meta = self.memory.compute(), self.meta
-        return value.as_strided(meta.shape, meta.stride(), value.storage_offset() + meta.storage_offset())
+        return value.as_strided(meta.shape, meta.stride(), value.storage_offset() + self.offset)
 
     def copied(self, steps: Sequence[int], start: int = 0) -> list[Piece]:
-        return self.memory.pieces.copied(
-            self.shape, self.meta.stride(), self.meta.storage_offset(), steps, start
-        )
+        return self.memory.pieces.copied(self.shape, self.meta.stride(), self.offset, steps, start)
 
 
 class _Thread(threading.local):

@@ -1,4 +1,4 @@
-"""The strides that torch would give a result, found by running the operation on tiny tensors that lie alike."""
+"""The strides that torch would give a result, from the same operation on tiny tensors that lie alike."""
 
 from __future__ import annotations
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
+import os
 from contextlib import suppress
 from types import FunctionType
 from typing import Any, Callable
@@ -20,7 +21,7 @@ from ..deferred import recorded, recording
 from ..deferred import tensor as deferred
 from ..deferred.image import deferred_pixels
 from ..deferred.recording import Recording
-from ..engines.host import engine
+from ..engines.host import engine, threads
 from ..engines.host.tensor import layouts
 from ..loader import joining
 from ..modes import is_autocasting, is_compiling
@@ -32,6 +33,7 @@ from .on_import import OnImport
 
 _LIBRARY = "transformers"
 _CALLED_AROUND = {"__call__": ("__init__", "__call__"), "preprocess": ("__init__", "__call__", "preprocess")}
+_PURPOSE = "Records what a processor's call does to pixels, and runs it in one pass at the end"
 _SHORTEST_SIDE = 5  # a shorter one may be taken for the channels
 
 
@@ -47,7 +49,7 @@ def _is_foreign(member: Any) -> bool:
 
 
 def _require_own_code(processor: Any, entry: str) -> None:
-    """A script's code may hand a tensor to a compiled extension. Its methods of other names are not called."""
+    """A script's code may hand a tensor to a compiled extension. Only its overrides get any."""
     classes = type(processor).__mro__
     own = [vars(cls) for cls in classes if cls.__module__.partition(".")[0] == _LIBRARY]
     for members in vars(processor), *map(vars, classes):
@@ -104,7 +106,8 @@ def _stride_rule(convert: Callable[[Any], Any], key: tuple[Any, ...], like: Any)
     ndim = like.ndim if type(like) is np.ndarray else 0
     if (key := (*key, ndim)) not in _rules:
         expected = layouts.example(layouts.Layout(((2, 0),) * (ndim - 3), 3, True), (7, 11))
-        pixels, actual = expected.movedim(-3, -1).numpy().copy(), None
+        pixels = expected.movedim(-3, -1).numpy().copy()
+        actual: Any = None
         with report.muted(), settings.using("PIL"), suppress(ValueError):
             actual = convert(pixels if ndim else Image.fromarray(pixels))
         agrees = type(actual) is torch.Tensor and actual.dtype is torch.uint8 and actual.equal(expected)
@@ -183,7 +186,22 @@ def _taking_videos(original: Any, name: str) -> Callable[..., Any]:
     return method
 
 
-def _patch(path: str, name: str, wrap: Callable[[Any, str], Any], purpose: str) -> Patch:
+def _fetching(original: Any, name: str) -> Callable[..., Any]:
+    """A file has to be decoded at once, since a damaged one must raise here. Threads can share that."""
+
+    def method(self: Any, paths: Any, *args: Any, **kwargs: Any) -> Any:
+        is_on = not (is_compiling() or args or kwargs) and settings.backend() == "npu" and type(paths) is list
+        if is_on and len(paths) > 1 and (count := threads.available()) > 1 and not tensors.is_in_mode():
+            with suppress(Declined):
+                require(all(type(path) is str and os.path.isfile(path) for path in paths))
+                _require_own_code(self, "preprocess")
+                return threads.mapped(functools.partial(original, self), paths, count)
+        return original(self, paths, *args, **kwargs)
+
+    return method
+
+
+def _patch(path: str, name: str, wrap: Callable[[Any, str], Any]) -> Patch:
     """Releases differ in which class defines the method, and the Pillow-backed classes share some."""
 
     def make(own: Any) -> Any:
@@ -194,21 +212,21 @@ def _patch(path: str, name: str, wrap: Callable[[Any, str], Any], purpose: str) 
 
         return functools.wraps(own or getattr(cls, name))(wrap(own or inherited, name))
 
-    return Patch(f"{path}.{name}", make, purpose, is_addition=True)
+    return Patch(f"{path}.{name}", make, _PURPOSE, is_addition=True)
 
 
-def _patches_of(module: str, cls: str, name: str, taking: Callable[[Any, str], Any]) -> OnImport:
+def _patches_of(module: str, cls: str, **wraps: Callable[[Any, str], Any]) -> OnImport:
     module = f"{_LIBRARY}.{module}"
-    path = f"{module}.{cls}"
-    purpose = "Records what the call does to pixels, and runs it in one pass at the end"
-    patches = [_patch(path, entry, _recording, purpose) for entry in _CALLED_AROUND]
-    patches.append(_patch(path, name, taking, "Inside that call, gives deferred tensors"))
+    wraps |= dict.fromkeys(_CALLED_AROUND, _recording)
+    patches = [_patch(f"{module}.{cls}", name, wrap) for name, wrap in wraps.items()]
     # A module that only stands for its successor has no file, and warns when it is asked for the class.
     return OnImport(patches, (*tensors.NEEDS, *recorded.NEEDS), feature=f"{module}.__file__", module=module)
 
 
 PATCHES: list[PatchOrGroup] = [
-    _patches_of("image_processing_backends", "TorchvisionBackend", "process_image", _taking_image),
-    _patches_of("image_processing_utils_fast", "BaseImageProcessorFast", "_process_image", _taking_image),
-    _patches_of("video_processing_utils", "BaseVideoProcessor", "_prepare_input_videos", _taking_videos),
+    _patches_of(
+        "image_processing_backends", "TorchvisionBackend", process_image=_taking_image, fetch_images=_fetching
+    ),
+    _patches_of("image_processing_utils_fast", "BaseImageProcessorFast", _process_image=_taking_image),
+    _patches_of("video_processing_utils", "BaseVideoProcessor", _prepare_input_videos=_taking_videos),
 ]

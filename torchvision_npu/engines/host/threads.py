@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from itertools import accumulate
-from typing import Callable, TypeVar
+from typing import Any, Callable, TypeVar
 
 import torch
 
@@ -49,3 +49,17 @@ def spread(work: Callable[[T], None], jobs: Sequence[T], threads: int) -> None:
         for future in futures:
             future.result()
     drain()
+
+
+def mapped(work: Callable[[T], Any], jobs: Sequence[T], threads: int) -> list[Any]:
+    """The results in order. Of several errors, it raises the earliest job's."""
+    futures: list[Future[Any]] = [Future() for _ in jobs]
+
+    def attempt(index: int) -> None:
+        try:
+            futures[index].set_result(work(jobs[index]))
+        except Exception as error:
+            futures[index].set_exception(error)
+
+    spread(attempt, range(len(jobs)), threads)
+    return [future.result() for future in futures]
