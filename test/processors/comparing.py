@@ -3,12 +3,13 @@
 import io
 import warnings
 from collections.abc import Mapping
+from contextlib import nullcontext
 
 import numpy as np
 import torch
 import torchvision
 from PIL import Image
-from support import DOG, encode, noise, seed
+from support import DOG, encode, noise, seed, stock
 
 import torchvision_npu
 
@@ -84,11 +85,12 @@ def assert_identical(actual, expected):
         assert actual == expected, (actual, expected)
 
 
-def outcome(job, backend):
+def outcome(job, side):
     """What it gives or raises, and its warnings. Then the profile."""
-    torchvision.set_image_backend(backend)
+    torchvision.set_image_backend("npu")
     seed(0)
-    with torchvision_npu.profile() as profile, warnings.catch_warnings(record=True) as caught:
+    patches = stock() if side == "stock" else nullcontext()
+    with patches, torchvision_npu.profile() as profile, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
             result = job()

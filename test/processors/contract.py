@@ -49,7 +49,7 @@ def main(only):
             def job(make=make, processor=processor):
                 return processor(make(), return_tensors="pt")
 
-            (expected, _), (actual, profile) = outcome(job, "PIL"), outcome(job, "npu")
+            (expected, _), (actual, profile) = outcome(job, "stock"), outcome(job, "ours")
             compared += 1
             try:
                 assert_identical(actual, expected)

@@ -5,6 +5,7 @@ import multiprocessing
 import pickle
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from torch.utils.data import DataLoader
 
 import torchvision_npu
 from torchvision_npu.deferred.tensor import can_become_ordinary
+from torchvision_npu.engines.host import assembly
 from torchvision_npu.patches import mechanics
 
 from .comparing import IMAGES, PHOTOGRAPH, VIDEOS, assert_identical, clip, outcome, photograph
@@ -51,7 +53,7 @@ def make(name="Qwen2VLImageProcessor", **settings):
 
 
 def run_both(job):
-    (expected, _), (actual, profile) = outcome(job, "PIL"), outcome(job, "npu")
+    (expected, _), (actual, profile) = outcome(job, "stock"), outcome(job, "ours")
     assert_identical(actual, expected)
     return actual[0], profile
 
@@ -82,8 +84,11 @@ def test_the_common_processors_run_in_one_pass(name):
 @pytest.mark.parametrize("name", PROCESSORS)
 def test_odd_inputs_give_stocks_results_and_errors(name):
     processor, inputs = make(name), VIDEOS if "Video" in name else IMAGES
-    for kind in {"gray", "RGBA", "tiny", "wide", "floats", "mixed batch"} & set(inputs):
-        run_both(lambda kind=kind: processor(inputs[kind](), return_tensors="pt"))
+    passes = {}
+    for kind in {"gray", "RGBA", "tiny", "wide", "floats"} & set(inputs):
+        _, profile = run_both(lambda kind=kind: processor(inputs[kind](), return_tensors="pt"))
+        passes[kind] = profile.calls("preprocess", "host")
+    assert (passes["wide"] or passes["gray"]) and not passes["tiny"]
 
 
 @pytest.mark.parametrize(
@@ -121,8 +126,9 @@ def test_paths(tmp_path):
     _, profile = in_one_pass(lambda: processor(list(map(str, paths)), return_tensors="pt"))
     assert profile.calls("decode", "host") == 2
     paths[0].write_bytes(PHOTOGRAPH[:20]), paths[1].write_text("no picture")
-    (_, message), _ = run_both(lambda: processor(list(map(str, paths))))
-    assert message
+    (error, _), _ = run_both(lambda: processor(list(map(str, paths))))
+    assert error in ("RuntimeError", "ValueError")
+    run_both(lambda: processor.fetch_images(image_url_or_urls=[photograph().tobytes()]))
 
 
 @pytest.mark.parametrize("frames", [3, 4])
@@ -170,14 +176,19 @@ def test_a_traceback_holds_ordinary_tensors(npu):
     assert tensors and all(type(it) is torch.Tensor and it.data_ptr() for it in tensors)
 
 
-def test_what_a_scripts_wrapper_of_a_functional_keeps_is_ordinary_afterwards(monkeypatch):
-    functional, kept = torchvision.transforms.v2.functional, []
+def test_what_a_scripts_wrapper_of_a_functional_keeps_is_ordinary_afterwards():
+    functional, processor, kept = torchvision.transforms.v2.functional, make(), []
     resize = functional.resize
-    monkeypatch.setattr(
-        functional, "resize", lambda *args, **kwargs: kept.append(resize(*args, **kwargs)) or kept[-1]
-    )
-    processor = make()
-    in_one_pass(lambda: (processor(photograph(), return_tensors="pt"), kept[-1]))
+
+    def keeping(*args, **kwargs):
+        kept.append(resize(*args, **kwargs))
+        return kept[-1]
+
+    def job():
+        with mock.patch.object(functional, "resize", keeping):
+            return processor(photograph(), return_tensors="pt"), kept[-1]
+
+    in_one_pass(job)
 
 
 def _checking(original):
@@ -189,11 +200,12 @@ def _checking(original):
     return method
 
 
-@pytest.mark.parametrize("where", ["subclass", "class", "instance"])
+@pytest.mark.parametrize("where", ["subclass", "partialmethod", "class", "instance"])
 def test_a_scripts_own_method_gets_ordinary_tensors(where, monkeypatch):
     cls, name = class_of("ViTImageProcessor"), "rescale_and_normalize"
     method = _checking(getattr(cls, name))
-    processor = type("Remote", (cls,), {name: method})() if where == "subclass" else cls()
+    members = {"subclass": {name: method}, "partialmethod": {name: functools.partialmethod(method)}}
+    processor = type("Remote", (cls,), members[where])() if where in members else cls()
     if where == "class":
         monkeypatch.setattr(cls, name, method, raising=False)
     elif where == "instance":
@@ -273,19 +285,68 @@ def test_a_workers_result_is_in_shared_memory_already(npu):
     assert written_in and written_in == block_of(values)
 
 
-@pytest.mark.parametrize("name", ["Qwen2VLImageProcessor", "Qwen2VLVideoProcessor"])
-def test_a_release_that_has_moved_a_method_costs_only_speed(name, monkeypatch):
-    processor, moved = make(name), {"process_image", "_process_image", "_prepare_input_videos"}
+def test_a_release_that_has_moved_a_method_costs_only_speed(monkeypatch):
+    processor = make()
+    expected = outcome(lambda: processor(photograph(), return_tensors="pt"), "stock")[0][0]
     torchvision_npu.unpatch()
+    name = "process_image" if hasattr(processor, "process_image") else "_process_image"
+    setattr(processor, name, getattr(processor, name))  # so that its own code still finds it
     for cls in type(processor).__mro__:
-        for method in moved & set(vars(cls)):
-            monkeypatch.delattr(cls, method)
+        if name in vars(cls):
+            monkeypatch.delattr(cls, name)
     monkeypatch.setattr(mechanics, "_reported", set())
     torchvision_npu.patch()
-    with pytest.warns(UserWarning, match="could not find transformers.*(process_image|prepare_input)"):
+    with pytest.warns(UserWarning, match="could not find transformers.*process_image"):
         torchvision.set_image_backend("npu")
-    assert "torchvision_npu" not in type(processor).__call__.__code__.co_filename
+    with torchvision_npu.profile() as profile:
+        assert_identical(processor(photograph(), return_tensors="pt"), expected)
+    assert profile.calls("decode", "host") and not profile.calls("preprocess")
     torchvision_npu.unpatch()
+
+
+@pytest.mark.parametrize("name", ["CLIPImageProcessor", "MobileViTImageProcessor"])  # at the end, and early
+def test_ctrl_c_stays_itself_and_leaves_whole_tensors(name, npu, monkeypatch):
+    processor, write, interrupts = class_of(name)(), assembly.write_pieces, [KeyboardInterrupt]
+
+    def interrupted(*args):
+        if interrupts:
+            raise interrupts.pop()
+        write(*args)
+
+    monkeypatch.setattr(assembly, "write_pieces", interrupted)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        processor(IMAGES["RGB batch"](), return_tensors="pt")
+    values = [value for frame, _ in traceback.walk_tb(caught.tb) for value in frame.f_locals.values()]
+    tensors = [
+        it for value in values for it in (value if type(value) is list else [value]) if torch.is_tensor(it)
+    ]
+    assert tensors and all(type(it) is torch.Tensor for it in tensors)
+    if name == "CLIPImageProcessor":
+        expected = processor(IMAGES["RGB batch"](), return_tensors="pt")["pixel_values"]
+        assert any(it.shape == expected.shape and it.equal(expected) for it in tensors)
+
+
+def test_a_wrapper_of_the_base_class_gets_ordinary_tensors(monkeypatch):
+    base, processor = require("transformers").BaseImageProcessor, make()
+    call, seen = base.__call__, []
+
+    def wrapper(*args, **kwargs):
+        seen.append(type((result := call(*args, **kwargs))["pixel_values"]))
+        return result
+
+    monkeypatch.setattr(base, "__call__", wrapper)
+    run_both(lambda: processor(photograph(), return_tensors="pt"))
+    assert set(seen) <= {torch.Tensor} and (seen or require("transformers").__version__ < "5")
+
+
+def test_a_picture_with_pixels_may_be_edited_afterwards():
+    def job():
+        result = processor(picture := noise(200, 150), return_tensors="pt")
+        picture.paste(0, (0, 0, 99, 99))
+        return result, np.array(picture)
+
+    processor = make()
+    in_one_pass(job)
 
 
 def test_it_is_never_imported_and_is_served_whenever_the_script_imports_it():

@@ -9,6 +9,7 @@ from itertools import product
 from typing import Any, Callable
 
 import torch
+from PIL import Image
 
 from .. import pool
 from ..engines.host import assembly
@@ -18,7 +19,9 @@ from ..records import Declined
 from ..records.pieces import Axis, Piece, Pieces, by_channel, nested
 from ..records.record import Record
 from ..records.steps import Step
+from ..sources.pixels import PixelSource, require_sides
 from . import policy
+from .image import pixels_of
 from .recording import SMALL, BorrowedMemory, Memory, Recording, View
 from .strides import Miniature, miniature, outcome
 from .tensor import _CONTENTS, DeferredTensor, _forbid_pointer, _name
@@ -102,13 +105,14 @@ def borrowed(recording: Recording, tensor: torch.Tensor) -> torch.Tensor:
     )
 
 
-def of_record(
-    recording: Recording, record: Record, shape: tuple[int, int, int], strides: Sequence[int]
-) -> torch.Tensor:
-    channels, _, width = shape
-    levels = Levels(lambda: policy.tensors_of([record])[0], math.prod(shape))
+def of_image(recording: Recording, image: Image.Image, strides: Sequence[int]) -> torch.Tensor:
+    """For a loaded RGB image. One that has its pixels is read at the end, so that no copy of it waits."""
+    shape, pixels = (3, image.height, image.width), pixels_of(image)
+    require_sides(shape)
+    record = pixels.record() if pixels else None
+    levels = Levels(lambda: policy.tensors_of([record or Record(PixelSource.of(image))])[0], math.prod(shape))
     recording.pictures += 1
-    axes = nested(map(Axis, shape, strides, (1, width * channels, channels)))
+    axes = nested(map(Axis, shape, strides, (1, 3 * image.width, 3)))
     return _dense(recording, shape, strides, [Piece(levels, UNCHANGED, axes)])
 
 

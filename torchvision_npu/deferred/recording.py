@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, Callable
 
 import torch
 
 from .. import pool, report
-from ..engines.host import assembly
-from ..engines.host.assembly import UNCHANGED, Levels
+from ..engines.host.assembly import UNCHANGED, Assembly, Levels, levels_of_floats
 from ..records import Declined
 from ..records.pieces import Axis, Piece, Pieces, nested
 from .tensor import Contents, computed, contents_of, outside_modes
@@ -28,6 +27,7 @@ class Memory:
     """What a tensor and its views share."""
 
     value: torch.Tensor | None = None
+    assembly: Assembly | None = None  # while the value is being written
 
     def __init__(self, recording: Recording, dtype: torch.dtype, size: int, pieces: Iterable[Piece]) -> None:
         self.recording, self.dtype, self.size, self.pieces = recording, dtype, size, Pieces(pieces)
@@ -35,9 +35,12 @@ class Memory:
 
     def compute(self) -> torch.Tensor:
         if self.value is None:
-            self.recording.was_interrupted = True
-            _compute([self])
+            self.recording.interrupt()
+            _start([self])
         assert self.value is not None
+        if self.assembly:
+            self.assembly.finish()
+            self.assembly = None
         return self.value
 
 
@@ -64,7 +67,8 @@ class BorrowedMemory(Memory):
             return Pieces([Piece(levels, UNCHANGED, axes)])
         if self.size != tensor.numel() or 0 in tensor.stride():
             raise Declined("the floats have gaps")
-        return Pieces([Piece(assembly.levels_of_floats(tensor), UNCHANGED.float(), axes)])
+        self.recording.floats.append(self)
+        return Pieces([Piece(levels_of_floats(tensor), UNCHANGED.float(), axes)])
 
     def compute(self) -> torch.Tensor:
         if self.value is None:
@@ -75,22 +79,18 @@ class BorrowedMemory(Memory):
         return self.value
 
 
-def _compute(memories: Sequence[Memory], shared: SharedMemory = lambda size: None) -> None:
+def _start(memories: Sequence[Memory], shared: SharedMemory = lambda size: None) -> None:
+    """Gives them their places, and one assembly that takes over their pieces."""
     values = []
     for memory in memories:
         with outside_modes(memory.is_inference):
             layout = (memory.size,), (1,), memory.dtype
             storage = shared(memory.size * memory.dtype.itemsize)
             values.append(pool.empty(*layout) if storage is None else pool.tensor_over(storage, *layout))
-
-    def places() -> Iterator[tuple[Piece, torch.Tensor]]:
-        for memory, value in zip(memories, values):
-            yield from ((piece, value) for piece in memory.pieces.all)
-            del memory.pieces  # so that each picture is freed once it is written
-
-    assembly.assemble(places())
+    work = Assembly((it, value) for memory, value in zip(memories, values) for it in memory.pieces.all)
     for memory, value in zip(memories, values):
-        memory.value = value
+        memory.assembly, memory.value = work, value
+        del memory.pieces
 
 
 class View(Contents):
@@ -128,6 +128,7 @@ class Recording:
     def __init__(self, shared: SharedMemory) -> None:
         self._shared = shared
         self.tensors: list[weakref.ref[torch.Tensor]] = []
+        self.floats: list[BorrowedMemory] = []
         self.pictures = 0
         self.reason = ""  # for the first thing that was not recorded
         self.was_interrupted = False
@@ -140,17 +141,30 @@ class Recording:
         _thread.recording = self
         return self
 
-    def __exit__(self, error_type: object, *error: object) -> None:
-        _thread.recording = None
+    def interrupt(self) -> None:
+        """Before pixels are computed early. Levels made from floats would only add to their memory."""
+        self.was_interrupted = True
+        while self.floats:
+            self.floats.pop().compute()
+
+    def _finish(self) -> bool:
+        """Whether anything was left to compute."""
         alive = [tensor for reference in self.tensors if (tensor := reference()) is not None]
-        views = (view for tensor in alive if isinstance(view := contents_of(tensor), View))
-        due = dict.fromkeys(
-            view.memory for view in views if view.is_waiting() and type(view.memory) is Memory
-        )
-        _compute(list(due), self._shared)
+        memories = (view.memory for tensor in alive if isinstance(view := contents_of(tensor), View))
+        due = list(dict.fromkeys(it for it in memories if it.value is None and type(it) is Memory))
+        _start(due, self._shared)
         for tensor in alive:
             computed(tensor)
-        self.tensors.clear()
+        self.tensors, self.floats = [], []
+        return bool(due)
+
+    def __exit__(self, error_type: object, *error: object) -> None:
+        _thread.recording = None
+        try:
+            due = self._finish()
+        except BaseException:  # such as Ctrl-C
+            self._finish()
+            raise
         if error_type:
             return
         if due and not (self.reason or self.was_interrupted):

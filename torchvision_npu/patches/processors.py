@@ -6,11 +6,12 @@ Only the methods that all of them share are patched, once the script has importe
 from __future__ import annotations
 
 import functools
+import inspect
 import math
 import os
 from contextlib import suppress
 from types import FunctionType
-from typing import Any, Callable
+from typing import Any, Callable, NamedTuple
 
 import numpy as np
 import torch
@@ -19,7 +20,6 @@ from PIL import Image
 from .. import report, settings
 from ..deferred import recorded, recording
 from ..deferred import tensor as deferred
-from ..deferred.image import deferred_pixels
 from ..deferred.recording import Recording
 from ..engines.host import engine, threads
 from ..engines.host.tensor import layouts
@@ -32,69 +32,77 @@ from .mechanics import Patch, PatchOrGroup, resolve
 from .on_import import OnImport
 
 _LIBRARY = "transformers"
+_TRUSTED = _LIBRARY, "torch", "torchvision_npu", "huggingface_hub"  # whose decorators its methods have
 _CALLED_AROUND = {"__call__": ("__init__", "__call__"), "preprocess": ("__init__", "__call__", "preprocess")}
 _PURPOSE = "Records what a processor's call does to pixels, and runs it in one pass at the end"
 _SHORTEST_SIDE = 5  # a shorter one may be taken for the channels
 
 
+class _Method(NamedTuple):
+    cls: type
+    name: str
+    original: Callable[..., Any]
+
+
 def _is_foreign(member: Any) -> bool:
     """It goes by the code's globals, because `functools.wraps` copies a function's own names."""
-    if type(member) is FunctionType:
+    kind = type(member)
+    if kind is FunctionType:
         home = member.__globals__.get("__name__", "").partition(".")[0]
-        if home not in (_LIBRARY, "torch", "torchvision_npu", "huggingface_hub"):
-            return True
-    elif isinstance(member, (staticmethod, classmethod)):
-        return _is_foreign(member.__func__)
-    return hasattr(member, "__wrapped__") and _is_foreign(member.__wrapped__)
+        return home not in _TRUSTED or _is_foreign(vars(member).get("__wrapped__"))
+    if isinstance(member, type) or not (callable(member) or hasattr(kind, "__get__")):
+        return False
+    for name in "__func__", "__wrapped__", "fget", "func":
+        if hasattr(member, name):
+            return _is_foreign(getattr(member, name))
+    return kind.__module__ != "builtins"
 
 
-def _require_own_code(processor: Any, entry: str) -> None:
-    """A script's code may hand a tensor to a compiled extension. Only its overrides get any."""
+def _require_own_code(processor: Any, method: _Method) -> None:
+    """A script's code may hand a tensor to a compiled extension. Code around the call gets none."""
     classes = type(processor).__mro__
     own = [vars(cls) for cls in classes if cls.__module__.partition(".")[0] == _LIBRARY]
-    for members in vars(processor), *map(vars, classes):
-        for name, member in members.items():
-            is_replaced = callable(member) if members is vars(processor) else _is_foreign(member)
-            if is_replaced and name not in _CALLED_AROUND[entry] and any(name in each for each in own):
-                raise Declined(f"the script, or a remote model, has its own `{name}`")
+    around = _CALLED_AROUND.get(method.name, _CALLED_AROUND["preprocess"])
+    replaced = [name for name, member in vars(processor).items() if callable(member) and name not in around]
+    replaced += [method.name] * _is_foreign(method.original)
+    for cls in classes[:-1]:
+        replaced += (name for name, member in vars(cls).items() if name not in around and _is_foreign(member))
+        around = ("__init__",) if cls is method.cls else around
+    for name in replaced:
+        if any(name in members for members in own):
+            raise Declined(f"the script, or a remote model, has its own `{name}`")
 
 
-def _recording(original: Any, entry: str) -> Callable[..., Any]:
-    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if is_compiling() or settings.backend() != "npu" or recording.current():
-            return original(self, *args, **kwargs)
-        try:
-            engine.require_core()
-            require(deferred.is_supported and deferred.can_become_ordinary, "it needs torch 2.3 or later")
-            require(
-                not (tensors.is_in_mode() or torch.jit.is_tracing() or is_autocasting()),
-                "a torch mode is active",
-            )
-            _require_own_code(self, entry)
-        except Declined as declined:
-            if entry == "preprocess":
-                report.note(recording.OPERATION, report.STOCK, reason=declined.reason)
-        else:
-            with Recording(joining.shared):
-                return original(self, *args, **kwargs)
-        return original(self, *args, **kwargs)
-
-    return method
-
-
-def _borrowed(call: Recording, value: Any) -> Any:
-    is_plain = type(value) is torch.Tensor and value.is_cpu and value.layout == torch.strided
-    if (
-        not is_plain
-        or value.dtype not in (torch.uint8, torch.float32)
-        or value.requires_grad
-        or value.is_neg()
-    ):
-        call.decline("the pixels are not a plain CPU tensor of uint8 or float32")
-    elif value.is_nested or tensors.is_being_traced(value) or value.numel() < recorded.LEAST_VALUES:
-        call.decline(recording.SMALL)
+def _recording(method: _Method, processor: Any, call: Callable[[Any], Any], pixels: Any, options: Any) -> Any:
+    if recording.current():
+        return call(pixels)
+    try:
+        engine.require_core()
+        require(deferred.is_supported and deferred.can_become_ordinary, "it needs torch 2.3 or later")
+        is_in_mode = tensors.is_in_mode() or torch.jit.is_tracing() or is_autocasting()
+        require(not is_in_mode, "a torch mode is active")
+        _require_own_code(processor, method)
+    except Declined as declined:
+        if method.name == "preprocess":
+            report.note(recording.OPERATION, report.STOCK, reason=declined.reason)
     else:
-        return recorded.borrowed(call, value)
+        with Recording(joining.shared):
+            return call(pixels)
+    return call(pixels)
+
+
+def _borrowed(into: Recording, value: Any) -> Any:
+    if not isinstance(value, torch.Tensor) or type(value) is recorded.RecordedTensor:
+        return value
+    value = deferred.computed(value)
+    is_plain = type(value) is torch.Tensor and value.is_cpu and value.layout == torch.strided
+    is_special = not is_plain or value.requires_grad or value.is_neg() or value.is_nested
+    if is_special or value.dtype not in (torch.uint8, torch.float32) or tensors.is_being_traced(value):
+        into.decline("the pixels are not a plain CPU tensor of uint8 or float32")
+    elif value.numel() < recorded.LEAST_VALUES:
+        into.decline(recording.SMALL)
+    else:
+        return recorded.borrowed(into, value)
     return value
 
 
@@ -118,107 +126,109 @@ def _stride_rule(convert: Callable[[Any], Any], key: tuple[Any, ...], like: Any)
 
 
 def _is_rgb(value: Any, ndim: int) -> bool:
-    if type(value) is np.ndarray:
-        is_dense = value.dtype == np.uint8 and value.ndim == ndim and value.flags.c_contiguous
-        shape = value.shape if is_dense else (0,)
+    if type(value) is np.ndarray and value.dtype == np.uint8 and value.flags.c_contiguous:
+        shape = value.shape
+    elif isinstance(value, Image.Image) and type(value).__module__.startswith("PIL."):
+        shape = (*value.size, 3) if value.mode == "RGB" and "transparency" not in value.info else ()
     else:
-        is_opaque = (
-            isinstance(value, Image.Image) and value.mode == "RGB" and "transparency" not in value.info
-        )
-        shape = (*value.size, 3) if is_opaque and ndim == 3 else (0,)
-    return (
-        shape[-1] == 3 and min(shape[-3:-1]) >= _SHORTEST_SIDE and math.prod(shape) >= recorded.LEAST_VALUES
-    )
+        return False
+    is_rgb = len(shape) == ndim and shape[-1] == 3 and min(shape[-3:-1]) >= _SHORTEST_SIDE
+    return is_rgb and math.prod(shape) >= recorded.LEAST_VALUES
 
 
-def _from_rgb(call: Recording, value: Any, rule: layouts.StrideRule) -> torch.Tensor:
+def _from_rgb(into: Recording, value: Any, rule: layouts.StrideRule) -> torch.Tensor:
     if type(value) is np.ndarray:
-        pixels = recorded.borrowed(call, torch.from_numpy(value).movedim(-1, -3))
+        pixels = recorded.borrowed(into, torch.from_numpy(value).movedim(-1, -3))
         return recorded.laid_out(pixels, layouts.strides_of(pixels.shape, rule))
-    record = deferred_pixels(value).record()
+    value.load()
     require(_is_rgb(value, 3))  # loading may have found a transparent colour
-    shape = 3, value.height, value.width
-    return recorded.of_record(call, record, shape, layouts.strides_of(shape, rule))
+    return recorded.of_image(into, value, layouts.strides_of((3, value.height, value.width), rule))
 
 
-def _call_on_cpu(kwargs: dict[str, Any]) -> Recording | None:
-    call = None if is_compiling() else recording.current()
-    if call and str(kwargs.get("device")) not in ("None", "cpu"):
-        call.decline(recording.TO_DEVICE)
+def _recording_on_cpu(options: dict[str, Any]) -> Recording | None:
+    into = recording.current()
+    if into and str(options.get("device")) not in ("None", "cpu"):
+        into.decline(recording.TO_DEVICE)
         return None
-    return call
+    return into
 
 
-def _options(processor: Any, kwargs: dict[str, Any]) -> tuple[Any, ...]:
-    return type(processor), *map(kwargs.get, ("do_convert_rgb", "input_data_format"))
+def _key(processor: Any, options: dict[str, Any]) -> tuple[Any, ...]:
+    return type(processor), *map(options.get, ("do_convert_rgb", "input_data_format"))
 
 
-def _taking_image(original: Any, name: str) -> Callable[..., Any]:
-    def method(self: Any, image: Any, *args: Any, **kwargs: Any) -> Any:
-        if args or not (call := _call_on_cpu(kwargs)):
-            return original(self, image, *args, **kwargs)
-        if type(image) is torch.Tensor:
-            return original(self, _borrowed(call, image), **kwargs)
-        with suppress(Declined):
-            require(_is_rgb(image, 3))
-            rule = _stride_rule(lambda it: original(self, it, **kwargs), _options(self, kwargs), image)
-            return _from_rgb(call, image, rule)
-        result = original(self, image, **kwargs)
-        return result if isinstance(image, torch.Tensor) else _borrowed(call, deferred.computed(result))
-
-    return method
+def _taking_image(
+    method: _Method, processor: Any, call: Callable[[Any], Any], image: Any, options: Any
+) -> Any:
+    if not (into := _recording_on_cpu(options)):
+        return call(image)
+    if isinstance(image, torch.Tensor):
+        return call(_borrowed(into, image))
+    with suppress(Declined):
+        require(_is_rgb(image, 3))
+        return _from_rgb(into, image, _stride_rule(call, _key(processor, options), image))
+    return _borrowed(into, call(image))
 
 
-def _taking_videos(original: Any, name: str) -> Callable[..., Any]:
-    def method(self: Any, videos: Any, *args: Any, **kwargs: Any) -> Any:
-        if args or type(videos) is not list or not (call := _call_on_cpu(kwargs)):
-            return original(self, videos, *args, **kwargs)
-        with suppress(Declined):
-            require(videos and all(_is_rgb(video, 4) for video in videos))
-            rule = _stride_rule(
-                lambda it: original(self, [it], **kwargs)[0], _options(self, kwargs), videos[0]
-            )
-            return [_from_rgb(call, video, rule) for video in videos]
-        given = [_borrowed(call, it) if type(it) is torch.Tensor else it for it in videos]
-        pairs = zip(videos, original(self, given, **kwargs))
-        return [it if isinstance(video, torch.Tensor) else _borrowed(call, it) for video, it in pairs]
-
-    return method
+def _taking_videos(
+    method: _Method, processor: Any, call: Callable[[Any], Any], videos: Any, options: Any
+) -> Any:
+    if type(videos) is not list or not (into := _recording_on_cpu(options)):
+        return call(videos)
+    with suppress(Declined):
+        require(videos and all(_is_rgb(video, 4) for video in videos))
+        rule = _stride_rule(lambda it: call([it])[0], _key(processor, options), videos[0])
+        return [_from_rgb(into, video, rule) for video in videos]
+    pairs = zip(videos, call([_borrowed(into, video) for video in videos]))
+    return [it if isinstance(video, torch.Tensor) else _borrowed(into, it) for video, it in pairs]
 
 
-def _fetching(original: Any, name: str) -> Callable[..., Any]:
+def _fetching(method: _Method, processor: Any, call: Callable[[Any], Any], paths: Any, options: Any) -> Any:
     """A file has to be decoded at once, since a damaged one must raise here. Threads can share that."""
-
-    def method(self: Any, paths: Any, *args: Any, **kwargs: Any) -> Any:
-        is_on = not (is_compiling() or args or kwargs) and settings.backend() == "npu" and type(paths) is list
-        if is_on and len(paths) > 1 and (count := threads.available()) > 1 and not tensors.is_in_mode():
-            with suppress(Declined):
-                require(all(type(path) is str and os.path.isfile(path) for path in paths))
-                _require_own_code(self, "preprocess")
-                return threads.mapped(functools.partial(original, self), paths, count)
-        return original(self, paths, *args, **kwargs)
-
-    return method
+    if type(paths) is list and len(paths) > 1 and (count := threads.available()) > 1:
+        with suppress(Declined):
+            require(all(type(path) is str and os.path.isfile(path) for path in paths))
+            require(not tensors.is_in_mode())
+            _require_own_code(processor, method)
+            return threads.mapped(call, paths, count)
+    return call(paths)
 
 
-def _patch(path: str, name: str, wrap: Callable[[Any, str], Any]) -> Patch:
-    """Releases differ in which class defines the method, and the Pillow-backed classes share some."""
+def _patch(path: str, name: str, handle: Callable[..., Any]) -> Patch:
+    """`handle` is given the method's first argument, and a function that calls the method with another."""
 
     def make(own: Any) -> Any:
         cls = resolve(path)
+        first = list(inspect.signature(getattr(cls, name)).parameters)[1]
 
         def inherited(self: Any, *args: Any, **kwargs: Any) -> Any:
             return getattr(super(cls, self), name)(*args, **kwargs)
 
-        return functools.wraps(own or getattr(cls, name))(wrap(own or inherited, name))
+        # Releases differ in which class defines it, and the Pillow-backed classes share some of those.
+        method = _Method(cls, name, own or inherited)
+
+        @functools.wraps(getattr(cls, name))
+        def replacement(self: Any, *args: Any, **kwargs: Any) -> Any:
+            original = method.original
+            if is_compiling() or settings.backend() != "npu" or bool(args) == (first in kwargs):
+                return original(self, *args, **kwargs)
+            if not args:
+                return handle(
+                    method, self, lambda it: original(self, **kwargs | {first: it}), kwargs[first], kwargs
+                )
+            if len(args) > 1 and handle is not _recording:  # the others read options by their names
+                return original(self, *args, **kwargs)
+            return handle(method, self, lambda it: original(self, it, *args[1:], **kwargs), args[0], kwargs)
+
+        return replacement
 
     return Patch(f"{path}.{name}", make, _PURPOSE, is_addition=True)
 
 
-def _patches_of(module: str, cls: str, **wraps: Callable[[Any, str], Any]) -> OnImport:
+def _patches_of(module: str, cls: str, **handles: Callable[..., Any]) -> OnImport:
     module = f"{_LIBRARY}.{module}"
-    wraps |= dict.fromkeys(_CALLED_AROUND, _recording)
-    patches = [_patch(f"{module}.{cls}", name, wrap) for name, wrap in wraps.items()]
+    handles |= dict.fromkeys(_CALLED_AROUND, _recording)
+    patches = [_patch(f"{module}.{cls}", name, handle) for name, handle in handles.items()]
     # A module that only stands for its successor has no file, and warns when it is asked for the class.
     return OnImport(patches, (*tensors.NEEDS, *recorded.NEEDS), feature=f"{module}.__file__", module=module)
 

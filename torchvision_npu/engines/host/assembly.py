@@ -116,12 +116,16 @@ def _write(places: list[tuple[Piece, torch.Tensor]], threads: int) -> None:
     places.clear()
 
 
-def assemble(places: Iterable[tuple[Piece, torch.Tensor]]) -> None:
+class Assembly:
     """A picture's memory is free as soon as it is written, unless the caller holds its pieces."""
-    by_picture: dict[int, list[tuple[Piece, torch.Tensor]]] = defaultdict(list)
-    for place in places:
-        by_picture[place[0].source.picture].append(place)
-    jobs = list(by_picture.values())
-    threads = within_memory(available(), [4 * max(piece.source.size for piece, _ in job) for job in jobs])
-    each = max(1, available() // max(1, len(jobs)))
-    spread(lambda job: _write(job, each), jobs, threads)
+
+    def __init__(self, places: Iterable[tuple[Piece, torch.Tensor]]) -> None:
+        self._by_picture: dict[int, list[tuple[Piece, torch.Tensor]]] = defaultdict(list)
+        for place in places:
+            self._by_picture[place[0].source.picture].append(place)
+
+    def finish(self) -> None:
+        """After an interruption, it goes on with the pictures that are left."""
+        if jobs := list(filter(None, self._by_picture.values())):
+            cores, sizes = available(), [4 * max(piece.source.size for piece, _ in job) for job in jobs]
+            spread(lambda job: _write(job, max(1, cores // len(jobs))), jobs, within_memory(cores, sizes))
