@@ -36,7 +36,7 @@ PROCESSORS = {
     "LlavaOnevisionImageProcessor": {},
     "GotOcr2ImageProcessor": {"crop_to_patches": True, "max_patches": 6},
     "ViTImageProcessor": {},
-    "DetrImageProcessor": {"size": {"shortest_edge": 200, "longest_edge": 333}},
+    "DetrImageProcessor": {"size": {"shortest_edge": 200, "longest_edge": 900}},
     "Qwen2VLVideoProcessor": {},
     "Qwen3VLVideoProcessor": {"do_sample_frames": False},
 }
@@ -88,7 +88,7 @@ def test_odd_inputs_give_stocks_results_and_errors(name):
     for kind in {"gray", "RGBA", "tiny", "wide", "floats"} & set(inputs):
         _, profile = run_both(lambda kind=kind: processor(inputs[kind](), return_tensors="pt"))
         passes[kind] = profile.calls("preprocess", "host")
-    assert (passes["wide"] or passes["gray"]) and not passes["tiny"]
+    assert passes["wide"] and not passes["tiny"]
 
 
 @pytest.mark.parametrize(
