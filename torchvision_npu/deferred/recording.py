@@ -53,12 +53,13 @@ class BorrowedMemory(Memory):
         self.is_inference = tensor.is_inference()
         self._lent: Callable[[], Levels | None] = lambda: None
 
+    def _axes(self) -> tuple[Axis, ...]:
+        pairs = zip(self._tensor.shape, self._tensor.stride())
+        return nested(Axis(length, stride, stride) for length, stride in pairs if stride)
+
     @cached_property
     def pieces(self) -> Pieces:  # type: ignore[override]
-        tensor = self._tensor
-        axes = nested(
-            Axis(length, stride, stride) for length, stride in zip(tensor.shape, tensor.stride()) if stride
-        )
+        tensor, axes = self._tensor, self._axes()
         if any(outer.step < inner.length * inner.step for outer, inner in zip(axes, axes[1:])):
             raise Declined("the tensor overlaps itself")
         if self.dtype is torch.uint8:
@@ -75,7 +76,11 @@ class BorrowedMemory(Memory):
             vars(self).pop("pieces", None)
             self.value = self._tensor.as_strided((self.size,), (1,))
             if levels := self._lent():
-                levels.move_to(self.value.clone())
+                # Only the view's own pages are touched, though it may be a crop of a huge picture.
+                view = self._axes()
+                shape, strides = [axis.length for axis in view], [axis.step for axis in view]
+                copy = torch.empty_like(self.value).as_strided(shape, strides)
+                levels.move_to(copy.copy_(self.value.as_strided(shape, strides)))
         return self.value
 
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -48,7 +49,7 @@ class Piece(NamedTuple):
 
 
 def _reach(axes: Iterable[Axis]) -> int:
-    return sum((axis.length - 1) * axis.step for axis in axes)
+    return sum([(length - 1) * step for length, step, _, _ in axes])
 
 
 def nested(axes: Iterable[Axis]) -> tuple[Axis, ...]:
@@ -63,10 +64,8 @@ def _within(piece: Piece, low: int, high: int) -> Iterator[Piece]:
     elif low <= last and start < high:
         length, step = piece.axes[0][:2]
         inner_reach = last - start - (length - 1) * step
-        first, stop = (
-            max(0, -((start - low) // step)),
-            min(length, (high - 1 - inner_reach - start) // step + 1),
-        )
+        first = max(0, -((start - low) // step))
+        stop = min(length, (high - 1 - inner_reach - start) // step + 1)
         if first < stop:
             yield piece.part(0, first, stop)
         for edge in {first - 1, stop}:
@@ -86,21 +85,15 @@ def _in_lines(piece: Piece, line: int) -> Iterator[Piece]:
     if line % step:
         raise Declined(_IRREGULAR)
     in_a_line = line // step
-    if column % step + _reach(piece.axes[index + 1 :]) >= step:
+    if column % step + _reach(piece.axes[index + 1 :]) >= step:  # the inner axes cross over first
         parts = list(_in_lines(piece, step))
-    elif cut := in_a_line - column // step if column >= step else length - length % in_a_line:
+    elif column >= step or length % in_a_line:  # it starts or ends within a line
+        cut = in_a_line - column // step if column >= step else length - length % in_a_line
         parts = [piece.part(index, 0, cut), piece.part(index, cut, length)]
-        if cut == length:
-            lines = Axis(length // in_a_line, line, source_step * in_a_line, row_step * in_a_line)
-            axes = (
-                *piece.axes[:index],
-                lines,
-                Axis(in_a_line, step, source_step, row_step),
-                *piece.axes[index + 1 :],
-            )
-            parts = [piece._replace(axes=axes)]
     else:
-        raise Declined(_IRREGULAR)
+        lines = Axis(length // in_a_line, line, source_step * in_a_line, row_step * in_a_line)
+        split = lines, Axis(in_a_line, step, source_step, row_step)
+        parts = [piece._replace(axes=piece.axes[:index] + split + piece.axes[index + 1 :])]
     for part in parts:
         yield from _in_lines(part, line)
 
@@ -155,16 +148,31 @@ class Pieces:
         if not view or view[0][1] > 1:
             view.insert(0, (1, 1, 0))
         near = self.all[bisect_left(self._farthest, offset) : bisect_right(self._starts, offset + reach)]
+        if view == [(reach + 1, 1, 1)] and not repeats:  # the commonest copy, of memory as it lies
+            parts = (part for piece in near for part in _within(piece, offset, offset + reach + 1))
+            return [part._replace(start=part.start - offset + start) for part in parts]
         shifted = (piece._replace(start=piece.start - offset) for piece in near)
         return [part for piece in shifted for part in _moved(piece, view[::-1], repeats, start)]
 
 
+@lru_cache(maxsize=64)
+def _by_channel(axes: tuple[Axis, ...], start: int, channels: int, stride: int) -> list[tuple[Piece, Piece]]:
+    """Each part with its rows as they were, and by channel. Tiles, frames and a second step all repeat it."""
+    parts = []
+    for image in _in_lines(Piece(None, None, axes, start), channels * stride):  # type: ignore[arg-type]
+        for part in _in_lines(image, stride):
+            rows = tuple(Axis(*axis[:3], axis.step // stride % channels) for axis in part.axes)
+            parts.append((part, part._replace(axes=rows, row=part.start // stride % channels)))
+    return parts
+
+
 def by_channel(piece: Piece, channels: int, stride: int) -> Iterator[Piece]:
     """With a row of its table for each channel, in memory that is dense."""
-    for part in _in_lines(piece, channels * stride):
-        for each in _in_lines(part, stride):
-            axes = tuple(Axis(*axis[:3], axis.step // stride % channels) for axis in each.axes)
-            new = each._replace(axes=axes, row=each.start // stride % channels)
-            if len(each.table) > 1 and (len(each.table), each.row, each.axes) != (channels, new.row, axes):
-                raise Declined("arithmetic along two different axes")
-            yield new
+    source, table, axes, start, source_start, row = piece
+    within, rows = start % (channels * stride), len(table)
+    for old, new in _by_channel(axes, within, channels, stride):
+        if rows > 1 and (rows, row + old.row, old.axes) != (channels, new.row, new.axes):
+            raise Declined("arithmetic along two different axes")
+        yield Piece(
+            source, table, new.axes, start - within + new.start, source_start + new.source_start, new.row
+        )
