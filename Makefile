@@ -14,7 +14,7 @@ REAL_NPU := $(abspath $(or $(TORCH_NPU_ENVIRONMENT),.venv-torch-npu))
 REAL_NPU_STAMP := $(REAL_NPU)/$(notdir $(STAMP))
 REAL_NPU_TESTS := test/real_torch_npu \
 	test/device/engines/test_masks.py \
-	$(patsubst %,test/device/loader/test_%.py,cpu_scripts installed_host late_batches libraries real_scripts)
+	$(patsubst %,test/device/loader/test_%.py,cpu_scripts exactness installed_host late_batches libraries real_scripts restart)
 WHEEL_TOOLS := $(or $(ENVIRONMENTS),$(CURDIR))/.venv-wheels/build
 # Where a user who cannot install packages gets the core's libraries.
 LIBRARIES := $(ENVIRONMENT)/share/core-libraries

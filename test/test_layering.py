@@ -81,7 +81,7 @@ def files_with(pattern, folder=PACKAGE):
 def test_one_file_has_the_core_compute_pixels():
     """Apart from the whole decode that checks a PNG or a WebP."""
     computes_none = """borrow check_jpeg check_scan digest_blocks find_png_stream lent_memory png_room
-        use_vectors Picture"""
+        resize_weights use_vectors Picture"""
     callables = {name for name, value in vars(core).items() if callable(value)}
     assert callables - set(computes_none.split()) == {
         "run",

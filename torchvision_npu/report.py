@@ -119,6 +119,10 @@ def is_listening() -> bool:
     return bool(_listening)
 
 
+def is_muted() -> bool:
+    return _thread.muted
+
+
 def note(operation: str, engine: str, started: float | None = None, reason: str = "", calls: int = 1) -> None:
     """`started` is from `perf_counter`. A step that was fused into another has no time of its own."""
     if _listening and not _thread.muted:

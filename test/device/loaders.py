@@ -18,7 +18,6 @@ from torchvision_npu.testing.parity_cases import exif, jpeg_file, picture
 
 SHARED = os.environ.get("TORCHVISION_NPU_TEST_SHARED")
 PHOTOGRAPHS = [ROOT / "Data", *([Path(SHARED, "photos")] if SHARED else [])]
-ROUNDING = 1e-3
 HALVES = [0.5] * 3
 BICUBIC, BILINEAR = InterpolationMode.BICUBIC, InterpolationMode.BILINEAR
 CROP, FLIP = T.RandomResizedCrop(48, antialias=True), T.RandomHorizontalFlip()
@@ -73,30 +72,28 @@ def epochs(backend, make_dataset, count=1, **options):
     return [use(batch) for _ in range(count) for batch in loader], torch.get_rng_state()
 
 
-def worst_level(actual, expected, unit):
-    """Walks a batch. Images must be plain tensors on the device, and everything else equal."""
+def assert_stocks(actual, expected):
+    """Walks a batch. Images must be plain tensors on the device, and everything have stock's bits."""
     if isinstance(expected, dict):
         assert actual.keys() == expected.keys()
         actual, expected = list(actual.values()), list(expected.values())
     if isinstance(expected, (list, tuple)):
         assert (type(actual), len(actual)) == (type(expected), len(expected))
-        return max(worst_level(*pair, unit) for pair in zip(actual, expected))
+        for pair in zip(actual, expected):
+            assert_stocks(*pair)
+        return
     assert (type(actual), actual.shape, actual.dtype) == (torch.Tensor, expected.shape, expected.dtype)
-    if expected.ndim < 4:
-        assert actual.is_cpu and torch.equal(actual, expected)
-        return 0
-    assert actual.device.type == "npu" and actual.is_contiguous()
-    scale = unit if expected.is_floating_point() else 1
-    return ((actual.cpu().double() - expected.double()).abs() * scale).max().item()
+    assert actual.device.type == ("npu" if expected.ndim == 4 else "cpu") and actual.is_contiguous()
+    assert torch.equal(actual.cpu().view(torch.uint8), expected.contiguous().view(torch.uint8))
 
 
-def compare(make_dataset, bound=2, count=1, unit=255, **options):
-    """Returns the profile. `unit` is how many levels a difference of 1.0 stands for."""
+def compare(make_dataset, count=1, **options):
+    """Returns the profile."""
     stock_options = {k: v for k, v in options.items() if k != "multiprocessing_context"}
     expected, state = epochs("PIL", make_dataset, count, **stock_options)
     with profile() as seen:
         actual, actual_state = epochs("npu", make_dataset, count, **options)
-    assert worst_level(actual, expected, unit) <= bound + ROUNDING
+    assert_stocks(actual, expected)
     assert torch.equal(actual_state, state)
     return seen
 

@@ -8,6 +8,7 @@ import torchvision
 
 from torchvision_npu.engines import selection, stock
 from torchvision_npu.loader.device import run as device_run
+from torchvision_npu.loader.device import trial
 from torchvision_npu.testing.parity import difference
 from torchvision_npu.testing.parity_cases import picture
 
@@ -35,8 +36,10 @@ def dvpp(monkeypatch):
     torch.set_num_threads(1)
     torchvision.set_image_backend("npu")
     if simulator:  # each test gets new devices
+        # Both trials would be in the first test's counts.
+        if (engine := selection.opened().device_engine) not in trial._differing:
+            trial.differing(device_run.device_of(engine, 0))
         device_run._devices.clear()
-        selection.opened()  # its trial would be in the first test's counts
         simulator.reset()
     yield
     torch.set_num_threads(threads)

@@ -34,4 +34,4 @@ def test_check_is_within_its_bounds_on_dvpp_and_the_native_operators():
 def test_demo_decodes_on_dvpp_and_matches_stock(tmp_path):
     output = command("demo", ROOT / "Data", "--output", tmp_path / "sheet.png", engine="dvpp")
     assert re.search(r"^decode +dvpp +512 ", output, re.MULTILINE), output
-    assert "Samples match" in output and (tmp_path / "sheet.png").exists()
+    assert "Samples match: identical" in output and (tmp_path / "sheet.png").exists()

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from device.loaders import PHOTOGRAPHS, ROUNDING
+from device.loaders import PHOTOGRAPHS
 from PIL import Image
 from support import ROOT, python
 
@@ -17,8 +17,8 @@ def trained(tmp_path, folder, engine, *options):
     epochs = json.loads(output)
     assert [epoch["device"] for epoch in epochs] == ["npu:0"] * 3
     for epoch in epochs:
-        assert all(levels <= 2 + ROUNDING for levels in epoch["levels"])
-        assert epoch["losses"] == pytest.approx(epoch["stock_losses"], abs=0.01)
+        assert epoch["differing_values"] == 0
+        assert epoch["losses"] == epoch["stock_losses"]
         assert epoch["on_dvpp"] + epoch["on_host"] == epoch["images"], epoch["profile"]
     return epochs
 
@@ -41,6 +41,12 @@ def test_dvpp_decodes_every_epoch(tmp_path, photographs, workers, pinned, transf
     # A few real photographs are progressive, or otherwise not for DVPP.
     assert first["on_dvpp"] >= 0.85 * first["images"], first["profile"]
     assert [epoch["on_dvpp"] for epoch in later] == [first["on_dvpp"]] * 2
+
+
+@pytest.mark.parametrize("others", [["--pinned"], ["--hf32"]], ids=" ".join)
+def test_persistent_workers(tmp_path, others):
+    epochs = trained(tmp_path, ROOT / "Data", "dvpp", "--workers", 2, "--persistent", *others)
+    assert [epoch["on_dvpp"] for epoch in epochs] == [12] * 3, epochs[0]["profile"]
 
 
 @pytest.mark.parametrize("workers", [0, 2])

@@ -21,7 +21,8 @@ def make_loader(backend, options):
     torch.manual_seed(0)
     steps = [T.RandomResizedCrop(96), T.RandomHorizontalFlip(), T.ToTensor(), T.Normalize(MEAN, STD)]
     dataset = ImageFolder(options.folder, T.Compose(steps))
-    return DataLoader(dataset, 8, shuffle=True, num_workers=options.workers, pin_memory=options.pinned)
+    workers = {"num_workers": options.workers, "persistent_workers": options.persistent}
+    return DataLoader(dataset, 8, shuffle=True, pin_memory=options.pinned, **workers)
 
 
 def make_model(classes):
@@ -53,8 +54,11 @@ def main():
     parser.add_argument("folder")
     parser.add_argument("--workers", type=int, default=0)
     parser.add_argument("--pinned", action="store_true")
+    parser.add_argument("--persistent", action="store_true")
+    parser.add_argument("--hf32", action="store_true")
     parser.add_argument("--transfer-to-npu", action="store_true")
     options = parser.parse_args()
+    torch.npu.matmul.allow_hf32 = options.hf32
     if options.transfer_to_npu:
         from torch_npu.contrib import transfer_to_npu  # noqa: F401
 
@@ -68,9 +72,7 @@ def main():
             "images": len(images),
             "on_dvpp": seen.calls("decode", "dvpp"),
             "on_host": seen.calls("decode", "host"),
-            "levels": (
-                (images.cpu() - expected.cpu()).abs().amax((0, 2, 3)) * torch.tensor(STD) * 255
-            ).tolist(),
+            "differing_values": (images.cpu() != expected.cpu()).sum().item(),
             "losses": losses,
             "stock_losses": stock_losses,
             "profile": str(seen),

@@ -14,17 +14,14 @@ from PIL import Image, ImageDraw
 from torchvision.transforms.functional import to_pil_image
 from torchvision.utils import make_grid
 
-from .. import report
+from .. import report, settings
 from ..engines import selection
-from ..engines.dvpp.table import ROWS
-from ..records.steps import Resize
 from . import pictures, timing
 from .recipes import MEAN, STD, recipe
 
 # A small folder is repeated until the time means something. Of a large one, a sample is enough.
 _FEWEST_IMAGES, _MOST_IMAGES = 512, 4096
 _SHOWN = 6
-_DEVICE_BOUND = ROWS[Resize].bound
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -96,10 +93,14 @@ def _compare(folder: Path, output: Path) -> int:
     print(f"\n{profile}\n\nImageNet training recipe, batch {timing.BATCH_SIZE}, one thread, {engine} engine")
     for pipeline, spent in seconds.items():
         print(f"{pipeline:<16}{images / spent:>8.0f} images/s {seconds[timing.STOCK] / spent:>6.1f}x")
-    matches = largest == 0 or (engine != "host" and round(largest) <= _DEVICE_BOUND)
-    verdict = "identical" if largest == 0 else f"differ by up to {largest:.1f} of 255 levels"
-    print(f"Samples {'match' if matches else 'DO NOT MATCH'}: {verdict}.\nContact sheet: {output}")
-    return 0 if matches else 1
+    is_promised = engine != "cuda" and settings.precision() == "match"
+    verdict = "match: identical"
+    if largest:
+        cause = "nvJPEG is not libjpeg" if engine == "cuda" else "TORCHVISION_NPU_PRECISION is fast"
+        amount = f"differ by up to {largest:.3g} of 255 levels"
+        verdict = f"DO NOT MATCH: {amount}" if is_promised else f"{amount}, since {cause}"
+    print(f"Samples {verdict}.\nContact sheet: {output}")
+    return 1 if largest and is_promised else 0
 
 
 def run(options: argparse.Namespace) -> int:

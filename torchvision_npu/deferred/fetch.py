@@ -30,6 +30,10 @@ class Fetch:
     # For `policy`: samples that are smaller than the file which they keep alive, by the id of its source.
     waiting: dict[int, WeakValueDictionary[int, Any]] = field(default_factory=dict)
     waiting_bytes: int = 0
+    # Those that go on waiting, for the device, and how many more bytes their files may take than they do.
+    waiting_for_device: dict[int, WeakValueDictionary[int, Any]] = field(default_factory=dict)
+    room_for_files: int = 0
+    is_out_of_room: bool = False
 
     def __enter__(self) -> Fetch:
         self._outer, _thread.fetch = _thread.fetch, self

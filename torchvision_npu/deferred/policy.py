@@ -185,19 +185,43 @@ def after_sample_step(sample: Waiting, record: Record, own_bytes: int) -> None:
 def _wait_for_next_file(sample: Waiting, source: Source) -> None:
     """The sample may take more steps for now. It is materialized when another file's turn comes."""
     batch = fetch.current()
-    if not batch.waiting.get(id(source)):  # the id may have been that of a source that is gone
-        if not batch.is_for_device and (batch.threads == 1 or batch.waiting_bytes > _MOST_WAITING_BYTES):
-            let_go_of_files(batch)
-        batch.waiting[id(source)] = weakref.WeakValueDictionary()
+    # The id may have been that of a source that is gone.
+    samples = batch.waiting.get(id(source)) or batch.waiting_for_device.get(id(source))
+    if not samples:
+        if batch.is_for_device:
+            _keep_for_device_if_there_is_room(batch)
+        if batch.threads == 1 or batch.waiting_bytes > _MOST_WAITING_BYTES:
+            _materialize_waiting(batch)
+        samples = batch.waiting[id(source)] = weakref.WeakValueDictionary()
         batch.waiting_bytes += source.nbytes
-    batch.waiting[id(source)][id(sample)] = sample
+    samples[id(sample)] = sample
+
+
+def _waiting(batch: fetch.Fetch) -> list[Any]:
+    return [sample for by_id in batch.waiting.values() for sample in by_id.values()]
+
+
+def _keep_for_device_if_there_is_room(batch: fetch.Fetch) -> None:
+    if waiting := _waiting(batch):
+        on_stock = sum(each.nbytes for each in waiting if isinstance(each, tensor.Contents))
+        batch.room_for_files -= batch.waiting_bytes - on_stock
+    if batch.room_for_files < 0:
+        batch.is_for_device, batch.is_out_of_room = False, True
+    else:
+        batch.waiting_for_device.update(batch.waiting)
+        batch.waiting, batch.waiting_bytes = {}, 0
+
+
+def _materialize_waiting(batch: fetch.Fetch) -> None:
+    waiting, batch.waiting, batch.waiting_bytes = _waiting(batch), {}, 0
+    materialize(waiting, batch.threads)
 
 
 def let_go_of_files(batch: fetch.Fetch) -> None:
-    """Also at the end of a fetch, when whatever is still alive is in a user's cache."""
-    waiting = [sample for by_id in batch.waiting.values() for sample in by_id.values()]
-    batch.waiting, batch.waiting_bytes = {}, 0
-    materialize(waiting, batch.threads)
+    """At the end of a fetch, when whatever is still alive is in a user's cache."""
+    batch.waiting.update((key, samples) for key, samples in batch.waiting_for_device.items() if samples)
+    batch.waiting_for_device = {}
+    _materialize_waiting(batch)
 
 
 def before_own_collate() -> None:

@@ -6,6 +6,7 @@ tensor.
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 from collections.abc import Iterator
@@ -52,6 +53,10 @@ class Contents:
 
     def __init__(self, shape: tuple[int, ...], dtype: torch.dtype) -> None:
         self.shape, self.dtype, self.is_inference = shape, dtype, torch.is_inference_mode_enabled()
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
 
     def _compute(self) -> torch.Tensor | None:
         """None if another thread has just done it."""

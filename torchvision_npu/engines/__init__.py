@@ -67,6 +67,7 @@ class DeviceEngine(Protocol):
 
     name: str
     device_type: str
+    decodes_exactly: bool  # as Pillow does, by its maker's word
     streams: int  # the most that a batch's files are spread over
     # Has `Stream`, `stream`, `current_stream`, `device`, `current_device`, `synchronize` and
     # `is_initialized`, as torch.cuda does.

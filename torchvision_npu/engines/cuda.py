@@ -60,6 +60,7 @@ def find_decoder() -> Decoder:
 
 class CudaEngine:
     name = device_type = "cuda"
+    decodes_exactly = False
     streams = 1  # nvJPEG spreads a batch by itself
     runtime: Any = torch.cuda
     operators: frozenset[str] = frozenset()

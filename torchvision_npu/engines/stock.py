@@ -1,8 +1,7 @@
 """Runs a recorded tensor step with torchvision's own code, on whichever device the tensor is.
 
 These are v2's public kernels, which the patches leave alone, and v1's functionals where v1 rounds
-differently. The latter are patched, so they are called under the 'PIL' backend. A row's bound is 0, since
-it is the reference; `Step.error_after` tells how far that is from Pillow's result.
+differently. The latter are patched, so they are called under the 'PIL' backend.
 """
 
 from __future__ import annotations
@@ -39,13 +38,6 @@ def _resize(tensor: torch.Tensor, step: steps.Resize) -> torch.Tensor:
     resize = v1.resize if step.api == "v1" else v2.resize_image
     return resize(
         tensor, [step.height, step.width], InterpolationMode(step.interpolation), None, step.antialias
-    )
-
-
-def resize_unrounded(pixels: torch.Tensor, step: steps.Resize) -> torch.Tensor:
-    """A bilinear or bicubic resize of uint8 [N, C, H, W], short of clipping and rounding the floats."""
-    return torch.nn.functional.interpolate(
-        pixels.float(), (step.height, step.width), None, step.interpolation, False, antialias=step.antialias
     )
 
 

@@ -104,6 +104,7 @@ class Collator:
             defers_tensors=is_default or is_own,
             joins_fields_apart=self._has_user_containers,
             is_for_device=is_default and order is not None and not order.destination.why_host,
+            room_for_files=order.destination.share if order else 0,
             threads=host_batch.threads(),
         )
         self.pool.start_batch()

@@ -5,7 +5,6 @@ All of it lives on the iterator itself, so an epoch that has begun ends as it be
 
 from __future__ import annotations
 
-import functools
 import weakref
 from collections import deque
 from typing import Any, TypeVar
@@ -88,7 +87,7 @@ class _Ordering:
             self._usage = _usage_of(loader)
             self._in_flight.clear()
         self._usage.in_flight[self] = self._in_flight
-        if order := self._usage.order(self._workers):
+        if order := self._usage.order(self._workers, self._in_flight.maxlen or 0):
             self._in_flight.append(order.number)
         return Call(receive_indices, indices, order)
 
@@ -123,7 +122,7 @@ def prepare(iterator: Any, loader: Any) -> bool:
     if collator.why_on_cpu:
         return False
     if not has_workers:
-        collator.next_order = functools.partial(_usage_of(loader).order, 0)
+        collator.next_order = _usage_of(loader).order
         return True
     iterator._next_index = _Ordering(iterator, loader)
     if has_torch_workers and look_ahead.is_supported:

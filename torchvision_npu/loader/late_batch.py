@@ -12,7 +12,7 @@ from torchvision import tv_tensors
 from ..deferred import tensor as deferred
 from ..deferred.tensor import DeferredTensor, computed
 from ..engines import selection
-from .device import run, unpack
+from .device import run, trial, unpack
 from .device.pack import PackedBatches
 from .sending import sends_descriptors
 from .usage import Order, Usage
@@ -40,6 +40,7 @@ class LateFields:
         self._unused = set(range(len(packed.layouts)))
         self._device: run.Device | None = None
         self._built: dict[int, torch.Tensor] = {}  # on that device, by field
+        self.excess = max(packed.payload.numel() - packed.stock_bytes, 0)  # in bytes
         if packed.files:
             self.usage.holding_files[order.number] = self
 
@@ -49,6 +50,8 @@ class LateFields:
         if engine is None or not (self.usage.may_build and self.packed.operators <= engine.operators):
             return None
         device = run.device_of(engine, index)
+        if trial.differing(device) & self.packed.relies_on:
+            return None
         if device is not self._device or not fields <= self._built.keys():
             self._drop(set(self._built))
             batches = device.build(self.packed)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -17,3 +18,7 @@ class RecordBatch:
     shape: tuple[int, ...]  # of one sample
     dtype: torch.dtype
     cls: type = torch.Tensor  # of the finished batch
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.items) * math.prod(self.shape) * self.dtype.itemsize

@@ -10,7 +10,8 @@ from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
 from ..engines import selection
 from ..pool import Pool
-from .device.place import Destination
+from .device import trial
+from .device.place import SPARE_BYTES, Destination
 
 READ_ON_CPU = "the script reads its batches on the CPU"
 _KEPT = "the script keeps many batches, and their files would take more memory than their pixels"
@@ -51,16 +52,24 @@ class Usage:
     def of(cls, order: Order) -> Usage:
         return _by_key.get(order.usage) or cls(Pool())
 
-    def order(self, workers: int) -> Order | None:
-        """None once the device has turned out to be of no use."""
+    def order(self, workers: int = 0, in_flight: int = 0) -> Order | None:
+        """None once the device has turned out to be of no use. `in_flight` is how many batches workers have.
+
+        Those, this one and the ones that the script keeps each have a fixed share of the spare memory.
+        """
         engine, number = selection.choice().device_engine, next(self._numbers)
         if engine is None:
             return None
         self._ordering_thread = threading.get_ident()
         # Those in flight are left out, because timing decides which of them have arrived.
-        kept = len(set(self.holding_files.data).difference(*self.in_flight.values()))  # type: ignore[attr-defined]
-        why_host = READ_ON_CPU if self.reads_on_cpu else _KEPT if kept > _MOST_KEPT else ""
-        return Order(self.key, number, Destination.of(engine, workers, why_host))
+        kept = set(self.holding_files.data).difference(*self.in_flight.values())  # type: ignore[attr-defined]
+        excess = sum(fields.excess for fields in map(self.holding_files.get, kept) if fields)
+        share = SPARE_BYTES // (in_flight + 2)
+        why_host = (
+            READ_ON_CPU if self.reads_on_cpu else _KEPT if len(kept) > _MOST_KEPT or excess > share else ""
+        )
+        destination = Destination.of(engine, workers, why_host, trial.known_to_differ(engine), share)
+        return Order(self.key, number, destination)
 
     @property
     def may_build(self) -> bool:

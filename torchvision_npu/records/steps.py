@@ -7,7 +7,6 @@ functionals was called, where they round differently.
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
 
@@ -21,7 +20,6 @@ Color = tuple[float, float, float]
 StepT = TypeVar("StepT", bound="Step")
 
 PILLOW, TORCH = "Pillow", "torch"
-_BICUBIC_GAIN = 1.6  # the sum of its weights' magnitudes, over both axes
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,10 +59,6 @@ class Step:
     def channels_after(self, channels: int) -> int:
         return channels
 
-    def error_after(self, error: float) -> float:
-        """The most levels between torch's result and Pillow's after this step, given the most before."""
-        return error if self.selects_pixels else math.inf
-
 
 @dataclass(frozen=True)
 class _Resizing(Step):
@@ -93,11 +87,6 @@ class Resize(_Resizing):
     antialias: bool = True
     api: Api = "v1"
     reads_view: bool = False  # stock's tensor has gaps between its rows, which decide the result's strides
-
-    def error_after(self, error: float) -> float:
-        if self.interpolation == "nearest":
-            return math.inf
-        return error + 1 if self.interpolation == "bilinear" else math.ceil(error * _BICUBIC_GAIN) + 2
 
 
 @dataclass(frozen=True)
@@ -164,9 +153,6 @@ class Pad(Step):
     def size_after(self, size: Size) -> Size:
         return size[0] + self.top + self.bottom, size[1] + self.left + self.right
 
-    def error_after(self, error: float) -> float:
-        return error
-
 
 @dataclass(frozen=True)
 class Warp(_Resizing):
@@ -195,21 +181,12 @@ class Brightness(_Adjustment):
     operation = "adjust_brightness"
     is_pointwise = True
 
-    def error_after(self, error: float) -> float:
-        return math.ceil(error * self.factor) + 1
 
-
-class _BlendWithGray(_Adjustment):
-    def error_after(self, error: float) -> float:
-        gray = abs(1 - self.factor)  # the weight of a gray that is itself rounded differently
-        return max(math.ceil(error * self.factor + (error + 1) * gray), 1)
-
-
-class Contrast(_BlendWithGray):
+class Contrast(_Adjustment):
     operation = "adjust_contrast"
 
 
-class Saturation(_BlendWithGray):
+class Saturation(_Adjustment):
     operation = "adjust_saturation"
 
 
@@ -228,9 +205,6 @@ class Grayscale(_Recoloring):
 
     def channels_after(self, channels: int) -> int:
         return self.channels
-
-    def error_after(self, error: float) -> float:
-        return error + 1
 
 
 class GrayToRgb(_Recoloring):
@@ -279,31 +253,26 @@ class AlphaComposite(_Recoloring):
     color: tuple[int, ...]  # with its alpha
 
 
-class _Thresholding(_Recoloring):
-    is_pointwise = True
-
-    def error_after(self, error: float) -> float:
-        """One level in can be any number out."""
-        return math.inf if error else 0
-
-
 @dataclass(frozen=True)
-class Posterize(_Thresholding):
+class Posterize(_Recoloring):
     operation = "posterize"
+    is_pointwise = True
     bits: int
 
 
 @dataclass(frozen=True)
-class Solarize(_Thresholding):
+class Solarize(_Recoloring):
     operation = "solarize"
+    is_pointwise = True
     threshold: float
 
 
 @dataclass(frozen=True)
-class LookUp(_Thresholding):
+class LookUp(_Recoloring):
     """Pillow's `point`."""
 
     operation = "point"
+    is_pointwise = True
     tables: bytes  # 256 levels for each channel
 
 
@@ -311,15 +280,9 @@ class Invert(_Recoloring):
     operation = "invert"
     is_pointwise = True
 
-    def error_after(self, error: float) -> float:
-        return error
-
 
 class Autocontrast(_Recoloring):
     operation = "autocontrast"
-
-    def error_after(self, error: float) -> float:
-        return math.inf if error else 1
 
 
 class Equalize(_Recoloring):
@@ -335,9 +298,6 @@ class GaussianBlur(Step):
     sigma: tuple[float, float]
     api: Api
     weights: bytes = field(default=b"", repr=False)  # for an image: the 2-D kernel, in float32
-
-    def error_after(self, error: float) -> float:
-        return error + 1
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ from ..deferred.loading import load_tensor, open_image
 from ..engines import selection, stock
 from ..engines.dvpp.limits import DECODE
 from ..engines.dvpp.table import FLOAT_ROUNDING, ROWS
-from ..records.steps import Erase, Resize
+from ..records.steps import Erase
 from .outcome import Outcome
 from .parity_cases import CASES, Case, as_440, exif, jpeg_file, picture
 
@@ -95,9 +95,10 @@ def _files() -> dict[str, bytes]:
 
 
 def _training_batch(folder: str) -> torch.Tensor:
-    """Without `Normalize`, so that the difference is in levels."""
+    """Normalised by a scale of about 1, so that the difference is in levels."""
     steps = transforms.RandomResizedCrop(96, antialias=True), transforms.RandomHorizontalFlip()
-    dataset = datasets.ImageFolder(folder, transforms.Compose([*steps, transforms.ToTensor()]))
+    ending = transforms.ToTensor(), transforms.Normalize(_MEAN, [0.99, 1.01, 1.03])
+    dataset = datasets.ImageFolder(folder, transforms.Compose([*steps, *ending]))
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         batch = next(iter(DataLoader(dataset, batch_size=len(dataset))))[0]
@@ -118,7 +119,7 @@ def _loading() -> Iterator[Outcome]:
             Path(folder, "class", f"{number}.jpg").write_bytes(data)
         batch = partial(_training_batch, folder)
         is_bounded = engine != "cuda" and settings.precision() == "match"
-        bound = (0 if engine == "host" else ROWS[Resize].bound + FLOAT_ROUNDING) if is_bounded else None
+        bound = 0 if is_bounded else None
         yield compare("DataLoader batch", batch, batch, bound)
         if (
             engine == "dvpp" and settings.requested_engine() == "auto"

@@ -8,7 +8,6 @@ from device.loaders import (
     BICUBIC,
     BILINEAR,
     HALVES,
-    ROUNDING,
     compare,
     epochs,
     on_dvpp,
@@ -26,6 +25,7 @@ from torchvision.transforms import functional as F1
 from torchvision.transforms.v2 import functional as F2
 
 from torchvision_npu.engines import stock
+from torchvision_npu.engines.dvpp.table import FLOAT_ROUNDING
 from torchvision_npu.testing.parity_cases import jpeg_file, picture
 
 pytestmark = [
@@ -129,7 +129,7 @@ def test_in_a_loader(one_file, name, arguments, monkeypatch):
 
         expected = batch_of(one_file, "PIL", transform)
         monkeypatch.setenv("TORCHVISION_NPU_PRECISION", "match")
-        assert_alike(batch_of(one_file, "npu", transform), expected, bound_of(name) + ROUNDING)
+        assert_alike(batch_of(one_file, "npu", transform), expected, 0)
         monkeypatch.setenv("TORCHVISION_NPU_PRECISION", "fast")
         assert_alike(batch_of(one_file, "npu", transform), expected, 255 if bound_of(name) else 0)
 
@@ -145,7 +145,9 @@ def test_on_a_tensor(name, arguments, monkeypatch):
             ]
             expected = result_or_error(partial(stock.call, call, image, *arguments))
             monkeypatch.setenv("TORCHVISION_NPU_PRECISION", "match")
-            assert_alike(result_or_error(partial(call, *on_device)), expected, bound_of(name) + ROUNDING)
+            assert_alike(
+                result_or_error(partial(call, *on_device)), expected, bound_of(name) + FLOAT_ROUNDING
+            )
             monkeypatch.setenv("TORCHVISION_NPU_PRECISION", "fast")
             actual = result_or_error(partial(call, *on_device))
             assert actual is expected if isinstance(expected, type) else actual.shape == expected.shape
@@ -155,7 +157,7 @@ def test_on_a_tensor(name, arguments, monkeypatch):
 @pytest.mark.parametrize("threshold", [-1, 0, 255, 256])
 def test_solarize_is_on_the_device_at_every_threshold(one_file, threshold):
     transform = T.Compose([T.RandomSolarize(threshold, 1), T.PILToTensor()])
-    assert on_dvpp(compare(lambda: ImageFolder(one_file, transform), bound=0)) == 1
+    assert on_dvpp(compare(lambda: ImageFolder(one_file, transform))) == 1
 
 
 @pytest.mark.parametrize(
@@ -168,15 +170,15 @@ def test_solarize_is_on_the_device_at_every_threshold(one_file, threshold):
     ],
 )
 def test_pillows_own_calls_are_exact_on_the_device(one_file, call):
-    assert on_dvpp(compare(lambda: ImageFolder(one_file, T.Compose([call, T.PILToTensor()])), bound=0)) == 1
+    assert on_dvpp(compare(lambda: ImageFolder(one_file, T.Compose([call, T.PILToTensor()])))) == 1
     assert not simulator or not simulator.counters().ai_cpu
 
 
 def test_a_resize_to_one_column(one_file):
-    compare(lambda: ImageFolder(one_file, T.Compose([T.Resize((3, 1)), T.PILToTensor()])), bound=0)
+    compare(lambda: ImageFolder(one_file, T.Compose([T.Resize((3, 1)), T.PILToTensor()])))
 
 
 def test_a_step_that_no_device_has_a_row_for_stays_on_the_host(one_file, fast):
     transform = T.Compose([lambda image: image.filter(ImageFilter.GaussianBlur(2)), T.PILToTensor()])
-    seen = compare(lambda: ImageFolder(one_file, transform), bound=0)
+    seen = compare(lambda: ImageFolder(one_file, transform))
     assert seen.calls("decode", "host") == 1 and "only the host has" in reasons(seen)

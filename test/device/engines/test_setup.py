@@ -17,7 +17,6 @@ from torchvision_npu.cli import bench_engines
 from torchvision_npu.engines import Unusable
 from torchvision_npu.engines import dvpp as engine
 from torchvision_npu.engines.dvpp import cann, environment, runtime, support, table
-from torchvision_npu.loader.device import plan as device_plan
 from torchvision_npu.loader.device import run as device_run
 from torchvision_npu.testing import parity_questions
 
@@ -159,6 +158,7 @@ def test_check_passes_and_answers_the_open_questions(capsys, auto):
     assert "displaced by" in lines["? affine: pixel centres"]["note"]
     assert "dvpp" not in lines["DataLoader batch"]["route"]
     assert "dvpp" in lines["DataLoader batch, all that DVPP can take"]["route"]
+    assert [line["bound"] for name, line in lines.items() if name.startswith("DataLoader")] == [0, 0]
     damaged = lines["? DecodeJpeg: damaged Huffman data"]
     assert damaged["bound"] is None and damaged["note"].startswith("the device ")
     if simulator:  # each file meets a device that the one before has not stopped
@@ -181,10 +181,6 @@ def test_check_fails_on_a_breach(capsys, monkeypatch):
     monkeypatch.setitem(table.INTERPOLATIONS, "bilinear", 1)
     assert cli.main(["check"]) == 1
     assert re.search(r"^resize up \(uint8\) +dvpp .* FAILED", capsys.readouterr().out, re.MULTILINE)
-
-
-def test_the_manual_gives_the_loaders_bound():
-    assert f"within {device_plan.MOST_LEVELS} levels" in (ROOT / "docs/device-batches.md").read_text()
 
 
 def test_bench_times_each_engine_and_says_which_to_use(auto, capsys):

@@ -18,14 +18,13 @@ from device.loaders import (
     FLIP,
     HALVES,
     PHOTOGRAPHS,
-    ROUNDING,
     TRAIN,
     WHOLE,
+    assert_stocks,
     compare,
     epochs,
     moved,
     on_dvpp,
-    worst_level,
     write_folder,
 )
 from device.npu import PINNED, reasons, simulated, simulator, two_devices
@@ -37,9 +36,8 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import InterpolationMode, v2
 
 from torchvision_npu import open_image, profile
-from torchvision_npu.cli.recipes import STD, TwoViews, recipe
+from torchvision_npu.cli.recipes import TwoViews, recipe
 from torchvision_npu.engines import cuda, selection
-from torchvision_npu.loader.device import plan as device_plan
 from torchvision_npu.testing.parity_cases import jpeg_file, picture
 
 pytestmark = [
@@ -58,18 +56,17 @@ def test_the_imagenet_recipe(root):
         actual, actual_state = epochs("npu", lambda: ImageFolder(root, recipe("train")), **options)
     counters = simulator.counters()
     sizes = [os.path.getsize(path) for path, _ in ImageFolder(root).samples]
-    worst = worst_level(actual, expected, 255 * torch.tensor(STD).view(3, 1, 1))
 
-    assert worst <= 2 + ROUNDING
+    assert_stocks(actual, expected)
     assert torch.equal(actual_state, state)
     assert on_dvpp(seen) == counters.launches["DecodeJpeg"] == len(sizes)
     assert not simulator.children_that_used_device()
-    assert (counters.downloads.copies, counters.ai_cpu) == (0, {})
+    assert (counters.downloads.bytes, counters.ai_cpu) == (3 * 256 * 4, {})  # the conversions' results
     assert counters.streams["recorded"] == len(actual)
-    assert counters.uploads.bytes <= 1.2 * sum(sizes)
-    assert counters.uploads.copies == counters.uploads.pinned_copies == len(actual)
-    # torch_npu itself waits for the device once, before it starts workers.
-    assert counters.synchronizations == {"stream": len(actual), "device": 1}
+    assert counters.uploads.bytes <= sum(sizes) + 16_000 * len(sizes)  # dense weights would take megabytes
+    assert counters.uploads.copies - 1 == counters.uploads.pinned_copies == len(actual)
+    # torch_npu itself waits for the device once, before it starts workers. The copies try the conversions.
+    assert counters.synchronizations == {"stream": len(actual), "device": 1, "copy": 2}
     assert len(counters.stream_launches) == counters.streams["taken"] == 4
     assert (0, 0) not in counters.stream_launches
     for operation in "hflip", "to_tensor", "normalize":
@@ -105,93 +102,79 @@ def test_the_file_system_sharing_strategy(folder):
 
 FLOAT = v2.ToDtype(torch.float32, scale=True)
 V2_CROP = v2.RandomResizedCrop(48, antialias=True)
-# The steps, the bound, and how many levels a difference of 1.0 stands for.
 RECORDS = {
-    "uint8": ([CROP, FLIP, T.RandomVerticalFlip(), T.PILToTensor()], 2, 1),
-    "exact": (
-        [T.RandomCrop(60, 4), FLIP, T.CenterCrop(50), T.ToTensor(), T.Normalize(HALVES, HALVES)],
-        0,
-        127.5,
-    ),
-    "v1 first": ([T.PILToTensor(), CROP, FLIP, T.ConvertImageDtype(torch.float32)], 2, 255),
-    "v1 floats first": ([T.ToTensor(), T.Normalize(HALVES, HALVES), T.RandomErasing(), CROP, FLIP], 2, 127.5),
-    "v2 last": ([V2_CROP, v2.RandomHorizontalFlip(), v2.ToImage(), FLOAT, v2.ToPureTensor()], 2, 255),
-    "v2 first": (
-        [v2.ToImage(), V2_CROP, v2.RandomHorizontalFlip(), FLOAT, v2.Normalize(HALVES, HALVES)],
-        2,
-        127.5,
-    ),
-    "v2 bicubic": ([v2.ToImage(), v2.Resize((40, 150), BICUBIC, antialias=True), FLOAT], 2, 255),
-    "half": ([T.CenterCrop(40), T.PILToTensor(), T.ConvertImageDtype(torch.float16)], 0, 255),
-    "erasing": ([T.CenterCrop(60), T.ToTensor(), T.RandomErasing(), T.RandomErasing(value="random")], 0, 255),
-    "evaluation": ([T.Resize(56, antialias=True), T.CenterCrop(48), T.ToTensor()], 2, 255),
-    "bicubic": ([T.Resize(56, BICUBIC), T.CenterCrop(48), lambda x: x.convert("RGB"), T.ToTensor()], 2, 255),
-    "levels": (
-        [T.CenterCrop(60), T.RandomPosterize(3), T.RandomSolarize(99), T.RandomInvert(), T.ToTensor()],
-        0,
-        255,
-    ),
-    "colour": ([CROP, FLIP, T.ColorJitter(saturation=0.4), T.RandomGrayscale(), T.ToTensor()], 4, 255),
-    "blur": ([CROP, FLIP, T.RandomChoice([T.GaussianBlur(3), T.GaussianBlur(9)]), T.ToTensor()], 2, 255),
+    "uint8": [CROP, FLIP, T.RandomVerticalFlip(), T.PILToTensor()],
+    "no resize": [T.RandomCrop(60, 4), FLIP, T.CenterCrop(50), T.ToTensor(), T.Normalize(HALVES, HALVES)],
+    "v2 last": [V2_CROP, v2.RandomHorizontalFlip(), v2.ToImage(), FLOAT, v2.ToPureTensor()],
+    "half": [
+        T.CenterCrop(40),
+        T.PILToTensor(),
+        T.ConvertImageDtype(torch.float16),
+        T.RandomErasing(value=0.3),
+    ],
+    "erasing": [T.CenterCrop(60), T.ToTensor(), T.RandomErasing(), T.RandomErasing(value="random")],
+    "evaluation": [T.Resize(56, antialias=True), T.CenterCrop(48), T.ToTensor()],
+    "bicubic": [T.Resize(56, BICUBIC), T.CenterCrop(48), lambda x: x.convert("RGB"), T.ToTensor()],
+    "nearest": [T.Resize((48, 99), InterpolationMode.NEAREST), T.ToTensor()],
+    "levels": [CROP, T.RandomPosterize(3), T.RandomSolarize(99), T.RandomInvert(), T.ToTensor()],
+    "around a resize": [
+        T.Pad(3, 9),
+        FLIP,
+        CROP,
+        FLIP,
+        T.RandomCrop(40, 2, padding_mode="reflect"),
+        T.ToTensor(),
+    ],
+    "two resizes": [T.RandomApply([T.Resize(60)]), T.RandomInvert(), CROP, T.ToTensor()],
+}
+
+
+@pytest.mark.parametrize("name", RECORDS)
+def test_the_record_runs_on_the_device(folder, name):
+    if simulator:
+        simulator.reset()
+    assert on_dvpp(compare(lambda: ImageFolder(folder, T.Compose(RECORDS[name])))) == 12
+    if simulator:  # the test's own three downloads, and the first use of a conversion
+        assert simulator.counters().synchronizations == {"stream": 3, "copy": 3 if name == "uint8" else 5}
+
+
+INEXACT = {
+    "adjust_hue": [T.CenterCrop(48), T.ColorJitter(hue=0.3)],
+    "warp": [T.CenterCrop(48), T.RandomRotation(30, BILINEAR)],
+    "equalize": [T.CenterCrop(48), T.RandomEqualize(1)],
+    "autocontrast": [T.CenterCrop(48), T.RandomAutocontrast(1)],
+    "adjust_sharpness": [CROP, T.RandomAdjustSharpness(2, 1)],
+    "adjust_brightness": [CROP, T.ColorJitter(0.4)],
+    "adjust_contrast": [CROP, T.ColorJitter(contrast=0.4)],
+    "adjust_saturation": [CROP, T.ColorJitter(saturation=0.4)],
+    "rgb_to_grayscale": [CROP, T.Grayscale(3)],
+    "gaussian_blur": [CROP, T.GaussianBlur(3)],
+    "to_tensor": [T.ToTensor(), T.RandomErasing(), CROP, FLIP, T.Normalize(HALVES, HALVES)],
+    "resize": [T.PILToTensor(), CROP, FLIP, T.ConvertImageDtype(torch.float32)],
 }
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=pytest.mark.host_blur if name == "blur" else ()) for name in RECORDS]
+    "operation",
+    [pytest.param(name, marks=pytest.mark.host_blur if "blur" in name else ()) for name in INEXACT],
 )
-def test_the_record_runs_on_the_device(folder, name):
-    steps, bound, unit = RECORDS[name]
-    if simulator:
-        simulator.reset()
-    seen = compare(lambda: ImageFolder(folder, T.Compose(steps)), bound, unit=unit)
-    assert on_dvpp(seen) == 12
-    if simulator:  # the test's own three downloads apart
-        assert simulator.counters().synchronizations == {"stream": 3, "copy": 3}
-
-
-@pytest.mark.parametrize("size", [(23, 150), (150, 23), (40, 40)])
-def test_bicubic_is_clipped_between_its_passes_as_pillow_does(tmp_path, size):
-    hard_edges = picture(100, 100).point(lambda value: 255 * (value > 125))
-    write_folder(tmp_path, [jpeg_file(hard_edges)])
-    assert (
-        on_dvpp(compare(lambda: ImageFolder(tmp_path, T.Compose([T.Resize(size, BICUBIC), T.ToTensor()]))))
-        == 1
-    )
-
-
-UNLIKE_PILLOW = {
-    "adjust_hue": [T.CenterCrop(48), T.ColorJitter(hue=0.3)],
-    "warp": [T.CenterCrop(48), T.RandomRotation(30, BILINEAR)],
-    "resize": [T.Resize((48, 48), InterpolationMode.NEAREST)],
-    "solarize": [CROP, T.RandomSolarize(128, 1)],
-    "equalize": [T.CenterCrop(48), T.RandomEqualize(1)],
-    "adjust_sharpness": [CROP, T.RandomAdjustSharpness(2, 1)],
-    "adjust_brightness": [CROP, T.ColorJitter((4, 5))],
-}
-
-
-@pytest.mark.parametrize("operation", UNLIKE_PILLOW)
 def test_what_a_device_computes_differently_stays_on_the_host_unless_fast(folder, operation, monkeypatch):
     def dataset():
-        return ImageFolder(folder, T.Compose([*UNLIKE_PILLOW[operation], T.ToTensor()]))
+        ending = [] if operation in ("to_tensor", "resize") else [T.ToTensor()]
+        return ImageFolder(folder, T.Compose(INEXACT[operation] + ending))
 
-    seen = compare(dataset, bound=0)
+    seen = compare(dataset)
     assert seen.calls("decode", "host") == 12
-    assert f"{operation} on a device could be over" in reasons(seen)
+    assert ("resize in floats" if operation == "resize" else f"a device's {operation} could") in reasons(seen)
+    assert not seen.calls("normalize", "stock")  # of floats, which no table covers
     expected, _ = epochs("PIL", dataset)
     monkeypatch.setenv("TORCHVISION_NPU_PRECISION", "fast")
     with profile() as seen:
         actual, _ = epochs("npu", dataset)
     assert on_dvpp(seen) == 12
+    assert operation == "to_tensor" or seen.calls(operation) == seen.calls(operation, "dvpp") >= 12
     for (images, _), (expected_images, _) in zip(actual, expected):  # an approximation, but of this picture
         assert (images.cpu() - expected_images).abs().median() <= 8 / 255
-
-
-def test_chains_of_colour_steps_stay_within_the_documented_bound(folder):
-    choices = [T.ColorJitter(0.9), T.ColorJitter(0, 0.9), T.ColorJitter(0, 0, 0.9), T.RandomAutocontrast(1)]
-    chain = [T.RandomChoice([CROP, T.CenterCrop(48)]), *[T.RandomChoice(choices)] * 2, T.ToTensor()]
-    seen = compare(lambda: ImageFolder(folder, T.Compose(chain)), device_plan.MOST_LEVELS, count=10)
-    assert min(seen.calls("decode", "dvpp"), seen.calls("decode", "host")) > 20
 
 
 @pytest.mark.parametrize("workers", [0, 2])
@@ -275,7 +258,8 @@ def test_the_cuda_engines_own_code_with_this_device_in_place_of_a_gpu(odd_folder
     choice = selection.Choice(Borrowed(decoder), {})
     monkeypatch.setattr(selection, "choice", lambda: choice)
     seen = compare(lambda: ImageFolder(odd_folder, TRAIN), batch_size=12, num_workers=2)
-    assert calls == [seen.calls("decode", "cuda")] == [10]
+    assert calls[-1] == seen.calls("decode", "cuda") == 10  # after the trial's
+    calls.clear()
     assert seen.calls(engine="dvpp") == 0
     assert torchvision.datasets.folder.default_loader(odd_folder / "class00/file0.jpg").shape == (
         1,
@@ -283,7 +267,7 @@ def test_the_cuda_engines_own_code_with_this_device_in_place_of_a_gpu(odd_folder
         130,
         70,
     )
-    assert calls == [10, 1]
+    assert calls == [1]
 
 
 def test_float64_stays_on_the_host(folder):
@@ -306,7 +290,7 @@ def test_a_batch_outlives_the_loop_on_the_scripts_own_stream(folder):
     with torch.npu.stream(torch.npu.Stream()):
         loader = DataLoader(ImageFolder(folder, TRAIN), 4, shuffle=True, num_workers=2)
         flipped = [T.functional.hflip(images.npu(non_blocking=True)) for images, _ in loader]
-        assert worst_level(flipped, [images.flip(-1) for images, _ in expected], 255) <= 2 + ROUNDING
+        assert_stocks(flipped, [images.flip(-1) for images, _ in expected])
 
 
 def test_looking_ahead_leaves_a_samplers_random_numbers_in_order(folder):

@@ -75,7 +75,7 @@ def test_no_damage_that_faults_the_device_passes_the_check(auto, tmp_path, monke
         data[at : at + random.integers(1, 4)] = random.integers(255, size=length, dtype=np.uint8).tobytes()
         files.append(bytes(data))
     write_folder(tmp_path, files)
-    seen = compare(lambda: ImageFolder(tmp_path, T.PILToTensor()), bound=0, batch_size=40)
+    seen = compare(lambda: ImageFolder(tmp_path, T.PILToTensor()), batch_size=40)
     assert min(seen.calls("sample", "dvpp"), seen.calls("sample", "host")) > 10
 
 
@@ -92,7 +92,7 @@ def test_dvpp_skips_the_check_and_names_the_damaged_file(tmp_path, late):
 @pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize(
     ("operator", "phase", "nth"),
-    [("DecodeJpeg", 2, 6), ("DecodeJpeg", "device", 6), ("aten::_upsample_bilinear2d_aa", "queue", 6)],
+    [("DecodeJpeg", 2, 6), ("DecodeJpeg", "device", 6), ("aten::scatter", "queue", 2)],
 )
 def test_after_a_failure_no_batch_is_given_and_nothing_more_is_queued(folder, operator, phase, nth, workers):
     shrinking = T.Compose([T.Resize((20, 20), antialias=True), T.ToTensor()])

@@ -19,7 +19,7 @@ expected = torch.stack([image for image, _ in dataset])
 def epoch(use, workers=0):
     with torchvision_npu.profile() as seen:
         pixels = torch.cat([use(images).cpu() for images, _ in DataLoader(dataset, 4, num_workers=workers)])
-    torch.testing.assert_close(pixels, expected, rtol=0, atol=1e-6)
+    torch.testing.assert_close(pixels, expected, rtol=0, atol=0)
     return seen
 """
 

@@ -180,7 +180,7 @@ MOVES = {
 def test_a_move_builds_it_on_the_device(folder, move, mode):
     expected, actual, seen = both_ways(mode()(lambda: MOVES[move](first_batch(folder, EXACT))))
     assert type(actual) is torch.Tensor
-    torch.testing.assert_close(actual.cpu(), expected.cpu(), rtol=0, atol=1e-6)
+    torch.testing.assert_close(actual.cpu(), expected.cpu(), rtol=0, atol=0)
     assert (actual.device, actual.stride()) == (expected.device, expected.stride())
     assert seen.calls("decode", "dvpp") >= 4 and not seen.calls("decode", "host")
 
@@ -258,7 +258,7 @@ class Uneven(IterableDataset):
         time.sleep(self.pause * is_first)
 
 
-def test_a_streams_pixels_do_not_depend_on_when_a_worker_runs_dry(folder):
+def test_under_fast_a_streams_pixels_do_not_depend_on_when_a_worker_runs_dry(folder, fast):
     def epoch(pause):
         torch.manual_seed(0)
         batches = enumerate(DataLoader(Uneven(folder, pause), 1, num_workers=2))
@@ -269,7 +269,7 @@ def test_a_streams_pixels_do_not_depend_on_when_a_worker_runs_dry(folder):
     assert seen.calls("decode", "dvpp")
 
 
-def test_pixels_do_not_depend_on_how_far_a_background_thread_has_fetched(folder):
+def test_under_fast_pixels_do_not_depend_on_how_far_a_background_thread_has_fetched(folder, fast):
     def epoch(pause):
         torch.manual_seed(0)
         batches = iter(DataLoader(ImageFolder(folder, TRAIN), 1))
@@ -341,7 +341,7 @@ def test_the_script_may_change_its_device_between_batches(folder):
 
     expected, actual, seen = both_ways(job)
     assert [batch.device for batch in actual] == [batch.device for batch in expected]
-    torch.testing.assert_close(actual, expected, rtol=0, atol=1e-6, check_device=False)
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0, check_device=False)
     assert not seen.calls("decode", "host")
 
 

@@ -9,7 +9,6 @@ from torch.utils._pytree import tree_flatten
 
 from benchmarks.workloads import WORKLOADS
 from benchmarks.workloads.classification import timm_prefetcher
-from benchmarks.workloads.registry import STD
 from torchvision_npu import profile
 
 ON_DEVICE = ["image-folder", "open", "coco-captions", "hf-datasets", "webdataset", "stateful"]
@@ -43,21 +42,12 @@ def both_ways(job):
     return expected, actual, report
 
 
-def assert_images_close(expected, actual, levels):
-    assert len(actual) == len(expected)
-    for ours, stocks in zip(actual, expected):
-        if isinstance(stocks, torch.Tensor) and stocks.is_floating_point():
-            torch.testing.assert_close(ours, stocks, rtol=0, atol=(levels + 0.01) / 255 / min(STD))
-        else:
-            assert_same(ours, stocks)
-
-
 @pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize("name", ON_DEVICE)
 def test_dvpp_decodes_every_file(dvpp, name, workers, tmp_path):
     make_loader = lay_out(name, tmp_path)
     expected, actual, report = both_ways(lambda: make_loader(workers))
-    assert_images_close(expected, actual, levels=2)
+    assert_same(actual, expected)
     assert (report.calls("decode", "dvpp"), report.calls("decode", "host")) == (IMAGES, 0), str(report)
 
 
@@ -66,22 +56,21 @@ def test_dvpp_decodes_every_file(dvpp, name, workers, tmp_path):
 def test_under_auto_many_workers_make_exact_crops(auto, name, tmp_path):
     make_loader = lay_out(name, tmp_path)
     expected, actual, report = both_ways(lambda: make_loader(8))
-    assert_images_close(expected, actual, levels=0)
+    assert_same(actual, expected)
     assert (report.calls("decode", "dvpp"), report.calls("decode", "host")) == (0, IMAGES), str(report)
 
 
-def test_dinos_views_keep_their_bound(dvpp, tmp_path):
+def test_dinos_views_are_exact(dvpp, tmp_path):
     make_loader = lay_out("dino", tmp_path)
     expected, actual, report = both_ways(make_loader)
-    assert_images_close(expected, actual, levels=4)
+    assert_same(actual, expected)
     assert report.calls("box_blur", "host") and not report.calls("box_blur", "stock"), str(report)
 
 
 def test_a_segmentation_mask_is_exact(dvpp, tmp_path):
     make_loader = lay_out("voc", tmp_path)
     expected, actual, report = both_ways(make_loader)
-    assert_same(actual[1::2], expected[1::2])
-    assert_images_close(expected[::2], actual[::2], levels=2)
+    assert_same(actual, expected)
     assert report.calls("decode", "dvpp") == IMAGES, str(report)
 
 
@@ -98,7 +87,7 @@ def test_batches_that_the_host_finishes_are_exact_and_the_profile_says_why(dvpp,
 @pytest.mark.parametrize("workers", [0, 2])
 def test_a_stateful_loader_resumes_at_the_same_sample(dvpp, workers):
     expected, actual, report = both_ways(lambda: resumed_epoch(DATA, workers))
-    assert_images_close(expected, actual, levels=2)
+    assert_same(actual, expected)
     assert report.calls("decode", "dvpp")
 
 
@@ -106,5 +95,5 @@ def test_timms_prefetcher_moves_the_batches_itself(dvpp):
     require("timm")
     options = {"batch_size": BATCH_SIZE, "is_training": True}
     expected, actual, report = both_ways(lambda: list(timm_prefetcher(DATA, "npu", **options)))
-    assert_images_close(expected, actual, levels=0)
+    assert_same(actual, expected)
     assert report.calls("decode", "host") == 12

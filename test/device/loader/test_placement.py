@@ -9,12 +9,11 @@ from device.loaders import (
     CROP,
     FLIP,
     PHOTOGRAPHS,
-    ROUNDING,
     TRAIN,
+    assert_stocks,
     compare,
     epochs,
     on_dvpp,
-    worst_level,
     write_folder,
 )
 from device.npu import reasons, simulated, simulator
@@ -24,7 +23,7 @@ from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
 
 from torchvision_npu import profile
-from torchvision_npu.cli.recipes import STD, recipe
+from torchvision_npu.cli.recipes import recipe
 from torchvision_npu.loader.device import place
 from torchvision_npu.records import steps
 from torchvision_npu.testing.parity_cases import jpeg_file, picture
@@ -59,6 +58,16 @@ def test_the_rule(nbytes, size, workers, wins):
     assert place.device_wins(nbytes, size, [CROPPING], workers, 4) == wins
 
 
+def test_the_rule_counts_the_products_of_a_resize():
+    whole = [[steps.Resize(side, side, "bilinear")] for side in (224, 2900)]
+    assert [place.device_wins(3_000_000, (3000, 4000), [each], 4, 4) for each in whole] == [True, False]
+
+
+@pytest.mark.parametrize("side", [980, 3000])  # the least and nearly the most that RandomResizedCrop takes
+def test_the_rule_gives_dvpp_every_crop_of_twelve_megapixels_with_four_workers(side):
+    assert place.device_wins(200_000, (3000, 4000), [(steps.Crop(side, side, 0, 0), *CROPPING[1:])], 4, 4)
+
+
 def test_many_small_crops_of_one_file_are_not_worth_their_launches():
     small = (steps.Crop(100, 100, 0, 0), steps.Resize(96, 96, "bilinear"))
     assert [place.device_wins(112_000, (375, 500), [small] * count, 1, 4) for count in (1, 8)] == [
@@ -81,14 +90,14 @@ def test_eight_workers_leave_the_training_process_next_to_nothing(root):
     print(f"{counters.device_calls} calls for {images} images", seen, sep="\n")
 
     assert counters.device_calls <= images / 2
-    assert counters.uploads.copies == counters.uploads.pinned_copies == len(actual)
-    assert counters.synchronizations == {"stream": len(actual), "device": 1}  # the last is torch_npu's
+    assert counters.uploads.copies - 1 == counters.uploads.pinned_copies == len(actual)
+    # torch_npu waits for the device itself, and the copies try the conversions.
+    assert counters.synchronizations == {"stream": len(actual), "device": 1, "copy": 2}
     assert counters.uploads.bytes < 1.5 * images * 3 * 224 * 224
     assert not counters.ai_cpu and not simulator.children_that_used_device()
     assert seen.calls("sample", "host") + seen.calls("sample", "dvpp") == images
     assert "with 8 workers, the host is quicker" in reasons(seen)
-    bound = 2 if seen.calls("sample", "dvpp") else 0
-    assert worst_level(actual, expected, 255 * torch.tensor(STD).view(3, 1, 1)) <= bound + ROUNDING
+    assert_stocks(actual, expected)
 
 
 @pytest.mark.parametrize(
@@ -119,14 +128,11 @@ def test_threads_are_counted_by_the_calling_threads_affinity(sizes):
 
 def test_four_workers_leave_twelve_megapixels_to_dvpp(tmp_path):
     write_folder(tmp_path, [jpeg_file(picture(400, 300).resize((4000, 3000)))])
-    assert (
-        on_dvpp(compare(lambda: ImageFolder(tmp_path, recipe("train")), unit=255 * min(STD), num_workers=4))
-        == 1
-    )
+    assert on_dvpp(compare(lambda: ImageFolder(tmp_path, recipe("train")), num_workers=4)) == 1
 
 
 def test_the_hosts_crops_are_exact_and_travel_as_uint8(folder):
-    seen = compare(lambda: ImageFolder(folder, T.Compose([CROP, FLIP, T.ToTensor(), T.RandomErasing()])), 0)
+    seen = compare(lambda: ImageFolder(folder, T.Compose([CROP, FLIP, T.ToTensor(), T.RandomErasing()])))
     assert (seen.calls("decode", "host"), seen.calls("to_tensor", "stock")) == (12, 3)
     assert_declined(
         seen, {"to_tensor": "torch does it once for the whole batch", "erase": "torch writes only the box"}
@@ -134,7 +140,8 @@ def test_the_hosts_crops_are_exact_and_travel_as_uint8(folder):
     assert not simulator or simulator.counters().uploads.bytes < 1.1 * 12 * 3 * 48 * 48
 
 
-def test_the_same_seed_gives_the_same_pixels(sizes):
+def test_under_fast_too_the_same_seed_gives_the_same_pixels(sizes, monkeypatch):
+    monkeypatch.setenv("TORCHVISION_NPU_PRECISION", "fast")
     first, second = (epochs("npu", lambda: ImageFolder(sizes, TRAIN), num_workers=2)[0] for _ in range(2))
     assert all(torch.equal(one[0], other[0]) for one, other in zip(first, second))
 

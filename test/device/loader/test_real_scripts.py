@@ -1,4 +1,4 @@
-"""Well-known training scripts get stock's batches from the device engine, within its bounds."""
+"""Well-known training scripts get stock's batches from the device engine."""
 
 import pytest
 import torch
@@ -8,7 +8,6 @@ from support import DATA, seed, stock
 from torch.utils._pytree import tree_flatten
 
 from torchvision_npu import profile
-from torchvision_npu.cli.recipes import STD
 
 # These leave the batch to the default collate_fn, and give it JPEG files that nothing else has decoded.
 DECODED_ON_DEVICE = {
@@ -19,7 +18,6 @@ DECODED_ON_DEVICE = {
     "Hugging Face",
     "WebDataset",
 }
-LEVELS = {"DINO": 4}  # colour steps add to the resize's difference
 
 
 @pytest.mark.parametrize("name", SCRIPTS)
@@ -37,5 +35,5 @@ def test_gives_stocks_batches(dvpp, name):
     with profile() as report:
         actual, state = epoch()
     assert torch.equal(state, expected_state)
-    torch.testing.assert_close(actual, expected, rtol=0, atol=(LEVELS.get(name, 2) + 0.01) / 255 / min(STD))
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
     assert report.calls(operation, "dvpp" if name in DECODED_ON_DEVICE else "host"), str(report)

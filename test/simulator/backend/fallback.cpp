@@ -7,6 +7,8 @@
 #include <set>
 
 #include "backend/backend.h"
+#include "runtime/failures.h"
+#include "runtime/hf32.h"
 #include "runtime/host_queue.h"
 #include "runtime/ledger.h"
 
@@ -75,6 +77,13 @@ void run_batch_norm(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   for (auto& [on_device, updated] : statistics) on_device.tensor_data().copy_(updated);
 }
 
+at::Tensor in_hf32(const at::Tensor& factor) {
+  if (factor.scalar_type() != at::kFloat) return factor;
+  at::Tensor rounded = factor.cpu().contiguous();
+  sim::round_to_hf32({rounded.data_ptr<float>(), size_t(rounded.numel())});
+  return rounded.to(factor.device());
+}
+
 void fall_back(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   sim::use_device();
   const std::string& name = op.schema().name();
@@ -94,6 +103,12 @@ void fall_back(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
 
   c10::DeviceGuard guard(device);
   auto restore = c10::make_scope_exit([outer = std::exchange(running_fallback, &name)] { running_fallback = outer; });
+  for (size_t i = 0; i < parameters.size(); ++i)
+    if (sim::is_rounded_to_hf32(name, parameters[i].name()))
+      torch::jit::peek(*stack, i, parameters.size()) = in_hf32(arguments[i].toTensor());
+    // Indices that dropped work should have written are arbitrary, and the CPU's kernel would trip over them.
+    else if (parameters[i].name() == "index" && arguments[i].isTensor() && sim::task_queue_drops(device.index()))
+      torch::jit::peek(*stack, i, parameters.size()) = arguments[i].toTensor().cpu().zero_();
   if (name == "aten::native_batch_norm") run_batch_norm(op, stack);
   else at::native::cpu_fallback(op, stack);
   if (waits) sim::synchronize(sim::current_stream(device.index()), "result");

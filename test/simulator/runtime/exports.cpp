@@ -85,6 +85,9 @@ void sim_reset() {
 void sim_count(const char* group, const char* key) { sim::count(group, key); }
 void sim_note_torch_operation(int device, const char* name) { sim::note_torch_operation(device, name); }
 void sim_finish() { sim::finish_everything(); }
+void sim_force_stop(int device) { sim::force_stop(device); }
+void sim_restart_device(int device) { sim::restart_device(device); }
+void sim_mark_all_unsafe(int device) { sim::mark_all_unsafe(device); }
 void sim_forget_failures() { sim::forget_failures(); }
 const char* sim_take_violations() { return keep(sim::take_violations()); }
 bool sim_is_on(const char* name) { return sim::is_on(name); }

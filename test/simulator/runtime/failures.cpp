@@ -5,13 +5,14 @@
 
 #include "runtime/ledger.h"
 #include "runtime/process.h"
+#include "runtime/streams.h"
 
 namespace sim {
 namespace {
 
 struct Health {
   std::string fault, queue_error;
-  bool queue_error_was_raised = false, was_noticed = false;
+  bool queue_error_was_raised = false, was_noticed = false, was_forced = false;
 };
 
 auto& devices = immortal<std::array<Health, kDevices>>();
@@ -48,10 +49,28 @@ bool task_queue_drops(int device) {
 
 void throw_new_task_queue_error(int device) {
   auto held = lock();
+  throw_if_forced_to_stop(device);
   Health& health = devices[device];
   if (health.queue_error.empty() || std::exchange(health.queue_error_was_raised, true)) return;
   health.was_noticed = true;
   throw std::runtime_error(health.queue_error);
+}
+
+void force_stop(int device) {
+  auto held = lock();
+  abort_tasks(device);
+  devices[device] = {.fault = "FORCE STOP.", .was_noticed = true, .was_forced = true};
+}
+
+void throw_if_forced_to_stop(int device) {
+  auto held = lock();
+  if (devices[device].was_forced) throw_if_stopped(device);
+}
+
+void restart_device(int device) {
+  auto held = lock();
+  if (is_stopped(device)) abort_tasks(device);
+  devices[device] = {};
 }
 
 void report_unnoticed_failures() {

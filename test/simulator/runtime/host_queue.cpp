@@ -19,6 +19,7 @@ auto& queued_by = immortal<std::array<std::set<std::thread::id>, kStreams>>();
 
 void note_host_queued(Stream stream) {
   auto held = lock();
+  throw_if_forced_to_stop(stream.device());
   if (is_on("late")) queued_by[stream.index].insert(std::this_thread::get_id());
   else throw_new_task_queue_error(stream.device());
 }

@@ -70,6 +70,11 @@ void record_stream(const void* address, Stream stream) {
   if (auto block = find_block(address)) block->recorded_streams.set(stream.index);
 }
 
+void mark_all_unsafe(int device) {
+  auto held = lock();
+  for (auto& [data, block] : blocks) block->is_unsafe |= block->device == device;
+}
+
 Usage usage(int device) {
   auto held = lock();
   return usages[device];

@@ -28,6 +28,7 @@ struct Block {
   Stream home;
   int format = kBaseFormat;
   bool freed = false;
+  bool is_unsafe = false;  // it may not be read until it has been written
   std::bitset<kStreams> recorded_streams{};
   std::vector<Access> accesses{};
 
@@ -51,6 +52,7 @@ std::shared_ptr<Block> find_block(const void* address);
 // Its block is null for memory that is neither the device's nor pinned.
 Span span_at(const void* address, size_t size, bool writes, bool has_gaps = false);
 void record_stream(const void* address, Stream stream);
+void mark_all_unsafe(int device);
 
 struct Usage {
   int64_t live = 0, peak = 0;

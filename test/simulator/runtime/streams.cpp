@@ -115,6 +115,9 @@ Stream new_stream(int device) {
 Moment launch(Stream stream, const std::string& name, const std::vector<Span>& spans, Work work, Work deliver) {
   auto held = lock();
   use_device();
+  for (const Span& span : spans)
+    if (span.block && span.writes) span.block->is_unsafe = false;
+    else if (span.block && span.block->is_unsafe) throw std::runtime_error("There is unsafe data in the input tensor.");
   Moment moment = next_tick(stream);
   for (const Span& span : spans) note_access(span, moment, name);
   // The copy of `spans` keeps the bytes alive, so that an early free is a violation and not a crash.
@@ -184,6 +187,18 @@ void synchronize_device(int device) {
   drain_host_queue(device);
   throw_new_task_queue_error(device);
   synchronize(everything, "device");
+}
+
+void abort_tasks(int device) {
+  auto held = lock();
+  Clock everything{};
+  for (int id = 0; id < kStreamsPerDevice; ++id) {
+    Queue& queue = queues[Stream::of(device, id).index];
+    queue.waiting.clear(), queue.undelivered.clear();
+    merge(everything, queue.clock);
+  }
+  drain_host_queue(device);
+  advance_host(everything);
 }
 
 void finish_everything() {

@@ -71,6 +71,8 @@ bool poll(Stream stream);
 void synchronize(const Event& event, const char* cause);
 void synchronize(Stream stream, const char* cause);
 void synchronize_device(int device);
+// Ends the device's queued work without running it, so its results stay unwritten.
+void abort_tasks(int device);
 // Uncounted. Unnoticed failures become violations.
 void finish_everything();
 

@@ -70,6 +70,7 @@ def _require_undamaged(jpeg: Jpeg) -> None:
 class DvppEngine:
     name = _NAME
     device_type = runtime.DEVICE_TYPE
+    decodes_exactly = True
     streams = 4  # each feeds one of the chip's decoders at a time; HCCL and the script need the pool's others
     runtime: Any = runtime
 
@@ -120,7 +121,8 @@ class DvppEngine:
         return image
 
     def queue(self, on_host: torch.Tensor, on_device: torch.Tensor) -> _Queue:
-        runtime.warn_if_compiling()
+        if not report.is_muted():  # it is given once
+            runtime.warn_if_compiling()
         return _Queue(on_device)
 
     def encode(self, image: torch.Tensor, quality: int) -> torch.Tensor:

@@ -11,9 +11,10 @@ import torch
 from ... import report
 from ...engines import DeviceEngine, Launch, Queue, stock
 from ...reasons import Cure, Reason
-from ...records.steps import Erase, Resize, Step
-from .pack import BatchLayout, PackedBatches, PackedFile, SampleGroup
-from .plan import Operation
+from ...records.steps import Erase, Step, Steps
+from .conversions import Conversions
+from .pack import BatchLayout, Chunk, PackedBatches, PackedFile, PackedOperation, PackedStack, SampleGroup
+from .resize import Slot, Stack, Weights, taken_from
 
 _WHOLE_BATCH = Reason("torch does it once for the whole batch", Cure.NONE_NEEDED)
 _ONLY_THE_BOX = Reason("torch writes only the box", Cure.NONE_NEEDED)
@@ -49,10 +50,14 @@ def _waves(files: list[PackedFile]) -> list[list[PackedFile]]:
 class Launcher:
     """For packed batches whose payload is already on its way to the device. Samples are [1, C, H, W]."""
 
-    def __init__(self, engine: DeviceEngine, packed: PackedBatches, payload: torch.Tensor) -> None:
-        self.engine, self.packed, self.payload = engine, packed, payload
+    def __init__(
+        self, engine: DeviceEngine, packed: PackedBatches, payload: torch.Tensor, conversions: Conversions
+    ) -> None:
+        self.engine, self.packed, self.payload, self.conversions = engine, packed, payload, conversions
         self.samples: dict[int, torch.Tensor] = {}
-        self.may_overshoot = False
+        self.has_unresized = False  # such a sample is in the memory of the stream that decoded it
+        self._stack: Stack | None = None
+        self._in_stack: list[tuple[int, Slot, list[PackedOperation]]] = []  # with what follows the resize
 
     def _constant(self, step: Step) -> torch.Tensor:
         return self.packed.constants[step].within(self.payload)
@@ -62,37 +67,53 @@ class Launcher:
             return constant.kernel(tensor, step, self._constant(step))
         return stock.run(tensor, step)
 
-    def _crop(self, queue: Queue, image: torch.Tensor, operations: list[Operation]) -> torch.Tensor:
-        for operation in operations:
+    def _advance(
+        self, queue: Queue, sample: int, image: torch.Tensor, operations: list[PackedOperation]
+    ) -> None:
+        """As far as the sample's next resize, which waits for those of the chunk's other samples."""
+        for at, operation in enumerate(operations):
+            if isinstance(operation, Slot):
+                assert self._stack
+                self._stack.put(image, operation)
+                self._in_stack.append((sample, operation, operations[at + 1 :]))
+                return
             if isinstance(operation, Launch):
                 image = queue.run(image, operation)
-                continue
-            started, (step, reason, defers_rounding) = perf_counter(), operation
-            if defers_rounding:
-                assert isinstance(step, Resize)
-                image = stock.resize_unrounded(image, step)
-                self.may_overshoot |= step.interpolation == "bicubic"
             else:
-                image = self._with_torch(image, step)
-            report.note(step.operation, report.STOCK, started, reason)
-        return image.contiguous()  # a view would keep the whole picture
+                with report.declined(operation.step.operation, operation.reason):
+                    image = self._with_torch(image, operation.step)
+        self.samples[sample] = image
+
+    def _open(self, stacks: list[PackedStack]) -> None:
+        self._stack = Stack(stacks[0].shape, self.payload.device) if stacks else None
+
+    def begin(self, chunk: Chunk) -> None:
+        self._open(chunk.stacks)
 
     def decode(self, files: list[PackedFile]) -> None:
-        """Queues the files, and their samples' own steps, on the current stream."""
+        """Queues some of the chunk's files, and their samples' first steps, on the current stream."""
         with self.engine.queue(self.packed.payload, self.payload) as queue:
             for wave in _waves(files):
                 for file, image in zip(wave, queue.decode([file.data for file in wave])):
                     for sample, operations, _ in file.samples:
-                        self.samples[sample] = self._crop(queue, image, operations)
+                        self._advance(queue, sample, image, operations)
+                        if sample in self.samples:  # a view would keep the whole picture
+                            self.samples[sample], self.has_unresized = self.samples[sample].contiguous(), True
+
+    def finish(self, chunk: Chunk) -> None:
+        """Queues its resizes, and the steps after them."""
+        for number, (_, slices, clips) in enumerate(chunk.stacks, 1):
+            assert self._stack
+            started, due, self._in_stack = perf_counter(), self._in_stack, []
+            resized = self._stack.resized(Weights(*(each.within(self.payload) for each in slices)), clips)
+            report.note("resize", "torch", started, calls=len(due))
+            self._open(chunk.stacks[number:])
+            with self.engine.queue(self.packed.payload, self.payload) as queue:
+                for sample, slot, operations in due:
+                    self._advance(queue, sample, taken_from(resized, slot), operations)
 
     def _join_decoded(self, group: SampleGroup) -> torch.Tensor:
-        samples = [self.samples[sample] for sample in group.decoded]
-        if any(sample.dtype != group.dtype for sample in samples):
-            batch = torch.cat([sample.float() for sample in samples]).round_()
-            if self.may_overshoot:
-                batch.clamp_(0, 255)
-        else:
-            batch = torch.cat(samples)
+        batch = torch.cat([self.samples[sample] for sample in group.decoded])
         for axis, mask in group.flips:
             with report.declined("hflip" if axis == -1 else "vflip", _WHOLE_BATCH):
                 batch = stock.quick_to_flip(batch)
@@ -100,15 +121,20 @@ class Launcher:
                 batch = torch.where(mask.within(self.payload), flipped, batch) if mask else flipped
         return batch.to(group.dtype)
 
+    def _convert(self, batch: torch.Tensor, steps: Steps) -> torch.Tensor:
+        for step in steps:
+            with report.declined(step.operation, _WHOLE_BATCH):
+                batch = self._with_torch(batch, step)
+        return batch
+
     def _join_group(self, group: SampleGroup) -> torch.Tensor:
         routes = [group.computed.within(self.payload)] if group.computed else []
         if group.decoded:
             routes.append(self._join_decoded(group))
         batch = interleaved(routes, group.is_decoded)
-        for step in group.per_value:
-            with report.declined(step.operation, _WHOLE_BATCH):
-                batch = self._with_torch(batch, step)
-        return batch
+        if group.per_value and group.dtype == torch.uint8:
+            return self.conversions.run(batch, group.per_value, self._convert)
+        return self._convert(batch, group.per_value)  # only under `fast` do floats have steps left
 
     def join(self, layout: BatchLayout) -> torch.Tensor:
         batch = interleaved([self._join_group(group) for group in layout.groups], layout.group_of)

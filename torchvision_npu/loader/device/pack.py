@@ -1,7 +1,7 @@
 """Packs batches for a device, in a process that never touches one.
 
 Everything that the device needs lies in one payload, so that a batch costs one upload: JPEG files, the crops
-that the host has computed, flip masks, and the constants of steps.
+that the host has computed, the weights of resizes, flip masks, and the constants of steps.
 """
 
 from __future__ import annotations
@@ -20,13 +20,15 @@ from ...records.steps import Erase, Step, Steps, StepT
 from ...sources.jpeg_header import Jpeg, parse
 from .. import host_batch
 from ..record_batch import RecordBatch
-from . import place
-from .plan import Operation, SamplePlan, TorchStep
+from . import chunks, place
+from .plan import SamplePlan, TorchStep
+from .resize import ExactResize, Slot, StackShape, Weights, overshoots
 
 _ALIGNMENT = 64  # DVPP needs 32
 _IN_PAYLOAD = np.empty(0, np.float32)
 
 _Item = Union[Program, torch.Tensor]
+PackedOperation = Union[Launch, TorchStep, Slot]
 
 
 class PayloadSlice(NamedTuple):
@@ -44,7 +46,7 @@ class PayloadSlice(NamedTuple):
 
 class PackedSample(NamedTuple):
     number: int
-    operations: list[Operation]  # for the device
+    operations: list[PackedOperation]  # for the device
     steps: tuple[Steps, Steps]  # its program's pixel steps and per-sample steps, for the host
 
 
@@ -52,6 +54,17 @@ class PackedFile(NamedTuple):
     data: Compressed
     name: str
     samples: list[PackedSample]
+
+
+class PackedStack(NamedTuple):
+    shape: StackShape
+    weights: list[PayloadSlice]  # the fields of `Weights`
+    clips: bool
+
+
+class Chunk(NamedTuple):
+    files: list[PackedFile]
+    stacks: list[PackedStack]
 
 
 class SampleGroup(NamedTuple):
@@ -80,11 +93,14 @@ class PackedBatches:
 
     device_index: int | None  # from `set_accelerate_npu`
     why_device: str
+    stock_bytes: int  # that the finished batches take
     payload: torch.Tensor = field(init=False)
     layouts: list[BatchLayout] = field(default_factory=list)
     files: list[PackedFile] = field(default_factory=list)
+    chunks: list[Chunk] = field(default_factory=list)  # of the same files
     constants: dict[Step, PayloadSlice] = field(default_factory=dict)
     operators: set[str] = field(default_factory=set)  # they are planned before the chip is known
+    relies_on: set[str] = field(default_factory=set)  # and before its trial
     is_pinned: bool = False
 
     def pin(self, *args: Any, **kwargs: Any) -> None:
@@ -113,10 +129,11 @@ class _Packer:
         self.for_host.append((piece._replace(shape=(1, *piece.shape)), [value]))
         return piece
 
-    def with_constants_placed(self, step: StepT) -> StepT:
+    def with_constants_placed(self, step: StepT, dtype: torch.dtype | None = None) -> StepT:
+        """With `dtype`, the host casts them, as it does on stock."""
         constant = stock.ROWS[type(step)].constant
         if constant and step not in self.packed.constants:
-            value = self.add_constant(constant.make(step))
+            value = self.add_constant(constant.make(step).to(dtype))
             if isinstance(step, Erase):  # its value may be as large as the image, so it is sent only once
                 step = step.replace(value=_IN_PAYLOAD)
             self.packed.constants[step] = value
@@ -130,14 +147,40 @@ class _Packer:
             offset = self.reserve((len(data),), torch.uint8).offset
             self.compressed.append((offset, data))
             self.files[id(jpeg)] = PackedFile(Compressed(offset, len(data), jpeg.size), jpeg.name, [])
-        operations = [
-            each._replace(step=self.with_constants_placed(each.step)) if isinstance(each, TorchStep) else each
-            for each in self.plans[sample].operations
-        ]
-        self.packed.operators.update(each.operator for each in operations if isinstance(each, Launch))
         self.files[id(jpeg)].samples.append(
-            PackedSample(sample, operations, (program.pixel_steps, program.per_sample))
+            PackedSample(sample, [], (program.pixel_steps, program.per_sample))
         )
+        self.packed.relies_on |= self.plans[sample].relies_on
+
+    def add_chunk(self, files: list[PackedFile]) -> None:
+        """Gives their samples their operations."""
+        samples = [sample for file in files for sample in file.samples]
+        shapes = self.stacks_of(samples)
+        members: list[list[ExactResize]] = [[] for _ in shapes]
+        for sample in samples:
+            stacks = iter(members)
+            for each in self.plans[sample.number].operations:
+                if isinstance(each, ExactResize):
+                    (stack := next(stacks)).append(each)
+                    sample.operations.append(each.slot(len(stack) - 1))
+                elif isinstance(each, TorchStep):
+                    sample.operations.append(each._replace(step=self.with_constants_placed(each.step)))
+                else:
+                    sample.operations.append(each)
+                    self.packed.operators.add(each.operator)
+        packed_stacks = [
+            PackedStack(shape, [self.add_constant(it) for it in Weights.of(stack, shape)], overshoots(stack))
+            for stack, shape in zip(members, shapes)
+        ]
+        self.packed.chunks.append(Chunk(files, packed_stacks))
+
+    def stacks_of(self, samples: list[PackedSample]) -> chunks.Stacks:
+        return chunks.stacks_of(self.plans[sample.number].operations for sample in samples)
+
+    def add_chunks(self) -> None:
+        files = self.packed.files = list(self.files.values())
+        for numbers in chunks.chunked([self.stacks_of(file.samples) for file in files]):
+            self.add_chunk([files[number] for number in numbers])
 
     def add_flips(self, decoded: list[int]) -> list[tuple[int, PayloadSlice | None]]:
         flips: list[tuple[int, PayloadSlice | None]] = []
@@ -165,7 +208,11 @@ class _Packer:
         layout = BatchLayout((len(batch.items), *batch.shape), batch.dtype, batch.cls, [], [], [])
         for position, item in enumerate(batch.items):
             if isinstance(item, Program):
-                layout.erasures.extend((position, self.with_constants_placed(step)) for step in item.erasures)
+                for step in item.erasures:
+                    layout.erasures.append((position, self.with_constants_placed(step, batch.dtype)))
+                if item.dtype_before_tail != torch.uint8 and first + position not in self.plans:
+                    # No table can show that a device converts these values as the host does.
+                    item = Program(item.source, item.pixel_steps, item.per_sample + item.per_value)
                 kind, item = (item.dtype_before_tail, item.per_value), item.without_tail()
                 if first + position in self.plans:
                     self.add_sample(first + position, item)
@@ -187,7 +234,6 @@ class _Packer:
             payload.numpy().data[offset : offset + len(data)] = data
         host_batch.fill([(items, piece.within(payload)) for piece, items in self.for_host])
         self.packed.payload = payload
-        self.packed.files = list(self.files.values())
         return self.packed
 
 
@@ -206,10 +252,10 @@ def pack(
     batches: list[RecordBatch], destination: place.Destination, device_index: int | None, sender: Pool | None
 ) -> PackedBatches:
     """Samples are numbered through all the batches."""
-    items = [item for batch in batches for item in batch.items]
-    packed = PackedBatches(device_index, destination.why_device)
-    packer, first = _Packer(place.place(items, destination, host_batch.threads()), packed), 0
+    packed = PackedBatches(device_index, destination.why_device, sum(batch.nbytes for batch in batches))
+    packer, first = _Packer(place.place(batches, destination, host_batch.threads()), packed), 0
     for batch in batches:
         packer.add_batch(batch, first)
         first += len(batch.items)
+    packer.add_chunks()
     return packer.seal(sender)

@@ -1,9 +1,10 @@
 """Turns packed batches into tensors on the device, beside the training stream.
 
-    lead stream    upload --+--> decode, own steps --+--> join, flip, convert, normalise, erase
-    up to 3 lanes           +--> decode, own steps --+                                        |
-    host                       (the model's previous step)                        waits for the lead
-    script's stream                                                                           +--> copy
+                          <-------- for each chunk -------->
+    lead stream    upload --+--> decode, steps --+--> resize --> join, flip, convert, erase
+    up to 3 lanes           +--> decode, steps --+                                       |
+    host                       (the model's previous step)                       waits for the lead
+    script's stream                                                                      +--> copy
 
 None of these streams waits for the training stream. The host's one wait makes the batch safe to read on any
 stream, and is the last moment at which a fault can be traced to a file. The script gets a copy, because a
@@ -26,8 +27,9 @@ import torch
 from ... import report
 from ...engines import DAMAGE_AND_CURE, DeviceEngine, Refused
 from ...engines.host import engine as host
+from .conversions import Conversions
 from .launch import Launcher
-from .pack import PackedBatches
+from .pack import Chunk, PackedBatches
 
 Copy = Callable[[torch.Tensor], torch.Tensor]
 
@@ -61,6 +63,7 @@ class Device:
         self.lock = threading.RLock()
         self.lead = engine.runtime.Stream(index)
         self._lanes: list[Any] = []
+        self._conversions = Conversions()
         self._in_flight: PackedBatches | None = None
         self._abandoned: Launcher | None = None
         self.failure = ""
@@ -97,18 +100,27 @@ class Device:
             for stream in then:
                 stream.wait_event(event)
 
-    def _queue(self, packed: PackedBatches, device: torch.device) -> list[torch.Tensor]:
-        launcher = Launcher(self.engine, packed, packed.payload.to(device, non_blocking=True))
-        lanes = self._lanes_for(len(packed.files))
+    def _queue_chunk(self, launcher: Launcher, chunk: Chunk) -> None:
+        lanes = self._lanes_for(len(chunk.files))
+        launcher.begin(chunk)
         self._order(self.lead, lanes)
+        for number, stream in enumerate([*lanes, self.lead]):
+            with self.engine.runtime.stream(stream):
+                launcher.decode(chunk.files[number :: len(lanes) + 1])
+        for lane in lanes:
+            self._order(lane, [self.lead])
+        launcher.finish(chunk)
+
+    def _queue(self, packed: PackedBatches, device: torch.device) -> list[torch.Tensor]:
+        payload = packed.payload.to(device, non_blocking=True)
+        launcher = Launcher(self.engine, packed, payload, self._conversions)
+        lanes = self._lanes_for(len(packed.files))
         try:
-            for number, stream in enumerate([*lanes, self.lead] if packed.files else []):
-                with self.engine.runtime.stream(stream):
-                    launcher.decode(packed.files[number :: len(lanes) + 1])
-            for lane in lanes:
-                self._order(lane, [self.lead])
+            for chunk in packed.chunks:
+                self._queue_chunk(launcher, chunk)
             batches = [launcher.join(layout) for layout in packed.layouts]
-            self._order(self.lead, lanes)  # a lane must not reuse its samples' memory while they are joined
+            if launcher.has_unresized:  # a lane must not reuse their memory while they are joined
+                self._order(self.lead, lanes)
         except BaseException as error:
             if _is_fatal(error):  # nothing can be waited for, so the memory in use is never freed
                 self._abandoned = launcher

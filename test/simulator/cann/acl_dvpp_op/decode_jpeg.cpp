@@ -2,6 +2,7 @@
 #include <string_view>
 
 #include "jpeg.h"
+#include "runtime/ledger.h"
 
 #include <jerror.h>
 
@@ -81,6 +82,8 @@ void decode(std::string_view file, Image out) {
   bool is_440 = out.channels == 3 && decoder.num_components == 3 && decoder.max_h_samp_factor == 1 &&
                 decoder.max_v_samp_factor == 2;
   if (is_440) decoder.out_color_space = JCS_YCbCr, decoder.do_fancy_upsampling = FALSE;
+  if (sim::is_on(sim::text("coarse chroma ", decoder.max_h_samp_factor, "x", decoder.max_v_samp_factor)))
+    decoder.do_fancy_upsampling = FALSE;
   jpeg_start_decompress(&decoder);
   std::vector<uint8_t> row(out.width * out.channels);
   for (int y = 0; y < out.height; ++y) {

@@ -37,6 +37,10 @@ int32_t aclrtSynchronizeStream(aclrtStream raw) {
 
 int32_t aclrtSynchronizeStreamWithTimeout(aclrtStream raw, int32_t) { return aclrtSynchronizeStream(raw); }
 
+int32_t aclrtDeviceTaskAbort(int32_t device, uint32_t) {
+  return call(__func__, [&] { sim::abort_tasks(device); });
+}
+
 int32_t aclrtStreamQuery(aclrtStream raw, int* is_busy) {
   return call(__func__, [&] { *is_busy = !sim::poll(stream_of(raw)); });
 }

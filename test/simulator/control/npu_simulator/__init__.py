@@ -2,12 +2,13 @@
 
 from ._counters import Counters, Transfers, children_that_used_device, counters, reset
 from ._runtime import replace_devices, violations, visible_devices
-from ._switches import deny, inject, late, refuse_float64
+from ._switches import coarse_chroma, deny, inject, late, refuse_float64
 
 __all__ = [
     "Counters",
     "Transfers",
     "children_that_used_device",
+    "coarse_chroma",
     "counters",
     "deny",
     "inject",

@@ -23,6 +23,7 @@ _PROTOTYPES: dict[str, tuple] = {
     "sim_device_count": (c_int,),
     "sim_external_stream": (c_int, c_int, c_void_p),
     "sim_finish": (None,),
+    "sim_force_stop": (None, c_int),
     "sim_forget_failures": (None,),
     "sim_format": (c_int, c_void_p),
     "sim_in_bad_fork": (c_bool,),
@@ -30,11 +31,13 @@ _PROTOTYPES: dict[str, tuple] = {
     "sim_inject": (c_int, c_char_p, c_int, c_int, c_int32, c_char_p),
     "sim_is_on": (c_bool, c_char_p),
     "sim_live_bytes": (c_int64, c_int),
+    "sim_mark_all_unsafe": (None, c_int),
     "sim_note_torch_operation": (None, c_int, c_char_p),
     "sim_peak_bytes": (c_int64, c_int),
     "sim_read_raw_stream": (c_char_p, c_int, c_int, POINTER(c_uint64)),
     "sim_reset": (None,),
     "sim_reset_peak": (None, c_int),
+    "sim_restart_device": (None, c_int),
     "sim_set_device": (c_char_p, c_int),
     "sim_set_format": (None, c_void_p, c_int),
     "sim_set_stream": (c_char_p, c_int, c_int),
@@ -69,7 +72,7 @@ def violations() -> list[str]:
 
 
 def replace_devices() -> None:
-    """Ends a fault or a task queue error, which on hardware only a new process does."""
+    """Ends a fault or a task queue error, behind torch_npu's back."""
     runtime.sim_finish()
     runtime.sim_forget_failures()
 

@@ -47,6 +47,13 @@ def refuse_float64() -> Iterator[None]:
 
 
 @contextmanager
+def coarse_chroma(across: int, down: int) -> Iterator[None]:
+    """Makes DecodeJpeg repeat the chroma of files with this sampling, where libjpeg interpolates it."""
+    with _switched(f"coarse chroma {across}x{down}", True):
+        yield
+
+
+@contextmanager
 def inject(
     operator: str,
     phase: Union[int, str] = 1,

@@ -1,4 +1,4 @@
-"""The part of torch_npu's extension module that names the chip."""
+"""The part of torch_npu's extension module that names the chip, and restarts it."""
 
 from npu_simulator._runtime import runtime
 
@@ -21,3 +21,7 @@ _SOC_VERSIONS = {
 def _npu_get_soc_version() -> int:
     chip = runtime.sim_chip_name().decode()
     return next((version for prefix, version in _SOC_VERSIONS.items() if chip.startswith(prefix)), -1)
+
+
+def _npu_restart_device(device: int) -> None:
+    runtime.sim_restart_device(device)

@@ -12,6 +12,7 @@
 
 #include <set>
 
+#include "runtime/hf32.h"
 #include "runtime/host_queue.h"
 #include "runtime/ledger.h"
 #include "runtime/memory.h"
@@ -85,6 +86,10 @@ void compute(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
     else call.push_back(map_tensors(arguments[i], [&](const at::Tensor& tensor) {
       at::Tensor alias = on_host(tensor, is_written(parameter), name);
       if (is_written(parameter) && tensor.numel() == 0) unsized.emplace_back(tensor, alias);
+      if (alias.scalar_type() == at::kFloat && sim::is_rounded_to_hf32(name, parameter.name())) {
+        alias = alias.clone(at::MemoryFormat::Contiguous);
+        sim::round_to_hf32({alias.data_ptr<float>(), size_t(alias.numel())});
+      }
       return alias;
     }));
   }

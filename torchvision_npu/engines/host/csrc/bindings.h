@@ -28,7 +28,7 @@ static inline int parse_memory(PyObject *object, void *address) {
 
 extern PyType_Spec picture_spec;
 extern PyTypeObject *picture_type;
-extern PyMethodDef picture_functions[], file_functions[];
+extern PyMethodDef picture_functions[], file_functions[], weight_functions[];
 
 int add_run(PyObject *module);
 const Picture *picture_of(PyObject *object); /* or NULL, with an error */

@@ -18,7 +18,7 @@ PyMODINIT_FUNC PyInit__core(void) {
     PyObject *module = PyModule_Create(&definition);
     picture_type = (PyTypeObject *)PyType_FromSpec(&picture_spec);
     if (!module || !picture_type || PyObject_SetAttrString(module, "Picture", (PyObject *)picture_type) || add_run(module) ||
-        PyModule_AddFunctions(module, picture_functions) ||
+        PyModule_AddFunctions(module, picture_functions) || PyModule_AddFunctions(module, weight_functions) ||
         PyModule_AddFunctions(module, file_functions) || PyModule_AddIntConstant(module, "LONGEST_SIDE", LONGEST_SIDE) ||
         PyModule_AddIntConstant(module, "LARGEST_SIGMA", LARGEST_SIGMA) ||
         PyModule_AddStringConstant(module, "VECTORS", use_vectors(true)) ||

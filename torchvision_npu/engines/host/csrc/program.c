@@ -1,7 +1,6 @@
 /* The interpreter. It checks every argument, since only it knows the size of the picture so far. */
 #include "program.h"
 
-#include <float.h>
 #include <math.h>
 #include <pthread.h>
 #include <time.h>
@@ -186,14 +185,10 @@ OPERATION(vflip) { return m->now = upside_down(IN), DONE; }
 OPERATION(hflip) { RETURN_CHANGED(mirror_rows(IN, out)); }
 OPERATION(transpose) { RETURN_FILLED(IN->height, IN->width, transpose(IN, out)); }
 
-/* Where the picture starts among the axis's inputs, then an `Axis`. Gives the span of the picture that is needed.
-   An extent that was rounded to single precision, as Pillow's is, can end just past the image. */
+/* Where the picture starts among the axis's inputs, then an `Axis`. Gives the span of the picture that is needed. */
 static bool parse_axis(const Argument *a, int filter, int length, Axis *axis, int *start, int *stop) {
     *axis = (Axis){a[1].i, a[2].f, a[3].f, a[4].i, a[5].i, a[6].i};
-    if (!(is_side(axis->in_size) && is_side(axis->out_size) && axis->origin >= 0 && axis->extent > 0 &&
-          axis->origin + axis->extent * (1 - FLT_EPSILON) <= axis->in_size && axis->first >= 0 && axis->count > 0 &&
-          axis->first <= axis->out_size - axis->count))
-        return false;
+    if (!is_axis(axis)) return false;
     needed_span(axis, filter, start, stop);
     *start -= a[0].i, *stop -= a[0].i;
     return *start >= 0 && *stop <= length;

@@ -1,12 +1,21 @@
 /* A program is a flat list of instructions. One reads a picture, others change it, and others store it. */
 #pragma once
 
+#include <float.h>
+
 #include "picture.h"
 
 #define LONGEST_SIDE (1 << 20)
 #define TABLES_SIZE (RGBX * 256)
 
 INLINE bool is_side(long long length) { return length >= 1 && length <= LONGEST_SIDE; }
+
+/* An extent that was rounded to single precision, as Pillow's is, can end just past the image. */
+INLINE bool is_axis(const Axis *axis) {
+    return is_side(axis->in_size) && is_side(axis->out_size) && axis->origin >= 0 && axis->extent > 0 &&
+           axis->origin + axis->extent * (1 - FLT_EPSILON) <= axis->in_size && axis->first >= 0 && axis->count > 0 &&
+           axis->first <= axis->out_size - axis->count;
+}
 INLINE bool is_item_size(size_t size) { return size == 1 || size == 2 || size == 4 || size == 8; }
 INLINE bool is_depth(int depth) { return depth == GRAY || depth == RGBX; }
 

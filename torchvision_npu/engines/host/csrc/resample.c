@@ -76,7 +76,7 @@ void needed_span(const Axis *axis, int filter, int *start, int *stop) {
     survey(axis, effective_filter(axis, filter), start, stop);
 }
 
-static bool make_taps(const Axis *axis, int filter, bool reversed, Taps *taps) {
+bool make_taps(const Axis *axis, int filter, bool reversed, Taps *taps) {
     int span_start = 0, span_stop = 0;
     filter = effective_filter(axis, filter);
     const int widest = survey(axis, filter, &span_start, &span_stop);

@@ -29,6 +29,11 @@ bool allocate_taps(Taps *taps, int outputs);
 void free_taps(Taps *taps);
 void set_taps(const Taps *taps, int output, int first_input, const int *weights, int count);
 
+/* resample.c: Pillow's, from the start of the needed span. */
+bool make_taps(const Axis *axis, int filter, bool reversed, Taps *taps);
+/* tensor_resize.c: torch's for uint8, for every output. */
+bool make_tensor_taps(int inputs, int outputs, int filter, bool fused, Taps *taps);
+
 /* A pass that resamples columns, of any depth. */
 typedef void ColumnPass(const Picture *in, const void *taps, const Picture *out);
 ColumnPass vertical_pass;

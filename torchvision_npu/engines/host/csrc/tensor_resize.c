@@ -93,6 +93,13 @@ static bool quantize(const Weights *axis, Taps *taps) {
     return allocated;
 }
 
+bool make_tensor_taps(int inputs, int outputs, int filter, bool fused, Taps *taps) {
+    Weights axis = {.arithmetic.fused = fused, .inputs = inputs, .outputs = outputs};
+    const bool allocated = make_weights(&axis, filter) && quantize(&axis, taps);
+    free_weights(&axis);
+    return allocated;
+}
+
 INLINE void sum_columns(const uint8_t *top, ptrdiff_t stride, bool from_bytes, bool to_bytes, int width, const double *weights,
                         int unfused, int count, uint8_t *restrict out) {
 #define VALUE(row) (from_bytes ? (float)(top + (row) * stride)[i] : ((const float *)(top + (row) * stride))[i])

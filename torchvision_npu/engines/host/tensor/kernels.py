@@ -188,6 +188,11 @@ def _plan_for(step: Step, shape: tuple[int, ...], strides: tuple[int, ...]) -> t
     return step.replace(rounding=plan.rounding), plan.threads, after, layouts.strides_of(after, plan.strides)
 
 
+def rounding_of(step: Step, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+    """The installed torch's, for a tensor like this. Declines if the kernel has no such way."""
+    return _plan_for(step, shape, strides)[0].rounding
+
+
 def applied(tensor: torch.Tensor, step: Step) -> torch.Tensor:
     """Takes a plain CPU tensor, [..., C, H, W]. Declines before changing anything."""
     if isinstance(step, steps.Crop):

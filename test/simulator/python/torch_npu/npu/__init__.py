@@ -18,6 +18,7 @@ from ._devices import (
 from ._memory import empty_cache, max_memory_allocated, memory_allocated, reset_peak_memory_stats
 from ._options import config, conv, is_jit_compile_false, matmul, set_compile_mode
 from ._random import get_rng_state, manual_seed, manual_seed_all, set_rng_state
+from ._recovery import restart_device, stop_device
 from ._streams import Event, ExternalStream, Stream, current_stream, default_stream, set_stream, stream
 
 __all__ = [
@@ -48,10 +49,12 @@ __all__ = [
     "max_memory_allocated",
     "memory_allocated",
     "reset_peak_memory_stats",
+    "restart_device",
     "set_compile_mode",
     "set_device",
     "set_rng_state",
     "set_stream",
+    "stop_device",
     "stream",
     "synchronize",
 ]

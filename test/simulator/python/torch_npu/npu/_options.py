@@ -2,12 +2,25 @@
 
 from types import SimpleNamespace
 
+from npu_simulator._runtime import runtime
+
 from .._C import _npu_get_soc_version
 from ._devices import init
 
+
+class _Matmul:
+    @property
+    def allow_hf32(self) -> bool:
+        return runtime.sim_is_on(b"hf32")
+
+    @allow_hf32.setter
+    def allow_hf32(self, allowed: bool) -> None:
+        runtime.sim_set_switch(b"hf32", allowed)
+
+
 config = SimpleNamespace(allow_internal_format=False)
 conv = SimpleNamespace(allow_hf32=True)
-matmul = SimpleNamespace(allow_hf32=False)
+matmul = _Matmul()
 
 _FIRST_910B = 220
 _chosen = {}
