@@ -9,6 +9,7 @@ import threading
 import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
@@ -123,10 +124,10 @@ def written_by_threads(x):
     return x
 
 
-def traced(x):
+def traced(trace, x):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return torch.jit.trace(lambda y: y * 2, x, check_trace=False)(torch.ones(x.shape))
+        return trace(x)(torch.ones(x.shape)).detach()
 
 
 def doubled(x: torch.Tensor) -> torch.Tensor:
@@ -158,12 +159,15 @@ USES = {
     "threads": written_by_threads,
     "compiled": lambda x: torch.compile(doubled, backend="eager")(x),
     "scripted": lambda x: torch.jit.script(doubled)(x),
-    "traced": traced,
+    "traced": partial(traced, lambda x: torch.jit.trace(lambda y: y * 2, x)),
+    "traced module": partial(traced, lambda x: torch.jit.trace(torch.nn.Conv2d(3, 2, 3), x)),
+    "traced by keyword": partial(traced, lambda x: torch.jit.trace(doubled, example_kwarg_inputs={"x": x})),
+    "a trace's constant": partial(traced, lambda x: torch.jit.trace(lambda y: y * x, torch.ones(1))),
 }
 
 
-# The limit that docs/usage.md gives for older releases.
-NEED_A_SWAP = "parameter", "requires_grad attribute", "identity"
+# Older releases give a new object for a computed sample.
+NEED_A_SWAP = ("identity",)
 
 
 @pytest.mark.parametrize("use", USES)
@@ -250,4 +254,18 @@ def test_a_sample_takes_a_scripts_class_and_keeps_its_memory(cast, mode):
             return next(iter(DataLoader(dataset, 2)))
 
     compare(job, ["decode"])
+    assert was_deferred == [False, False, True, True]
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_a_cast_that_changes_nothing_leaves_a_sample_deferred(mode):
+    was_deferred = []
+
+    def cast(sample):
+        assert sample.float() is sample.to(torch.float32) is sample
+        was_deferred.append(deferred.pending(sample) is not None)
+        return sample
+
+    transform = T.Compose([T.CenterCrop(12), T.ToTensor(), cast])
+    compare(mode()(lambda: next(iter(DataLoader(ImageFolder(DATA, transform), 2)))), ["decode"])
     assert was_deferred == [False, False, True, True]

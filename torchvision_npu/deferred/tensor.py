@@ -27,10 +27,11 @@ _forbid_pointer = getattr(torch._C, "_set_throw_on_mutable_data_ptr", lambda ten
 _swap = getattr(torch._C, "_swap_tensor_impl", None) if hasattr(torch.Tensor, "_use_count") else None
 can_become_ordinary = _swap is not None
 _METADATA = frozenset(
-    """device is_cpu is_cuda is_npu is_meta is_mps is_sparse is_nested layout requires_grad nbytes itemsize
-    size dim ndimension numel nelement element_size is_floating_point is_complex
+    """device is_cpu is_cuda is_npu is_xpu is_xla is_meta is_mps is_sparse is_nested is_quantized layout
+    requires_grad nbytes itemsize size dim ndimension numel nelement element_size is_floating_point is_complex
     get_device __len__""".split()  # noqa: SIM905
 )
+_CASTS = {"float": torch.float32, "half": torch.float16, "bfloat16": torch.bfloat16, "byte": torch.uint8}
 _CONTENTS, _PLAIN = "_torchvision_npu_contents", "_torchvision_npu_plain"
 
 _swapping = threading.RLock()
@@ -111,10 +112,10 @@ class DeferredTensor(torch.Tensor, metaclass=_TensorStandIn):  # type: ignore[me
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        # A tracer has to see the operation on the very tensor that it was given.
-        if (
-            _name(func) in cls.known_without_memory and args and waiting_contents(args[0])
-        ) or torch.jit.is_tracing():
+        name = _name(func)
+        if is_idle_cast(name, args, kwargs):
+            return args[0]
+        if name in cls.known_without_memory and args and waiting_contents(args[0]):
             with torch._C.DisableTorchFunctionSubclass():
                 return func(*args, **kwargs or {})
         return _call(func, computed, args, kwargs)
@@ -140,7 +141,20 @@ class DeferredTensor(torch.Tensor, metaclass=_TensorStandIn):  # type: ignore[me
 def _name(func: Any) -> str:
     """An attribute is read through its descriptor's `__get__`."""
     name = getattr(func, "__name__", "")
-    return getattr(func.__self__, "__name__", "") if name == "__get__" else name
+    if name != "__get__":
+        return name
+    if getattr(torch.Tensor, "is_npu", None) is func.__self__:  # a property, whose name is not its own
+        return "is_npu"
+    return getattr(func.__self__, "__name__", "")
+
+
+def is_idle_cast(name: str, args: Any, kwargs: Any) -> bool:
+    """To the dtype that the tensor has, which gives the tensor itself. Naming the CPU counts as a read."""
+    asked = [_CASTS[name]] if name in _CASTS else [] if name in ("to", "type") else None
+    if asked is None or not (args and (contents := waiting_contents(args[0]))):
+        return False
+    asked += [*args[1:], *(value for key, value in (kwargs or {}).items() if key != "non_blocking")]
+    return len(asked) == 1 and asked[0] is contents.dtype and args[0].stands_for is torch.Tensor
 
 
 def contents_of(tensor: Any) -> Contents | None:

@@ -86,6 +86,7 @@ class _Ordering:
         if not iterator._send_idx and (loader := self._loader()) is not None:  # a new epoch
             self._usage = _usage_of(loader)
             self._in_flight.clear()
+            look_ahead.start_epoch(iterator)
         self._usage.in_flight[self] = self._in_flight
         if order := self._usage.order(self._workers, self._in_flight.maxlen or 0):
             self._in_flight.append(order.number)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from typing import Any, Callable
+from weakref import WeakSet
 
 import torch
 from torchvision import tv_tensors
@@ -23,7 +24,16 @@ _TO_COPY, _COPY = torch.ops.aten._to_copy.default, torch.ops.aten.copy_.default
 _WHOLE_IN_INFERENCE = torch.ops.aten.to, torch.ops.aten.type_as  # elsewhere autograd takes them apart
 
 _lock = threading.RLock()
-os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
+_living: WeakSet[LateFields] = WeakSet()
+_inherited: set[LateFields] = set()  # a forked child may neither use nor free device or pinned memory
+
+
+def _after_fork() -> None:
+    _lock._at_fork_reinit()  # type: ignore[attr-defined]
+    _inherited.update(_living)
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 class LateFields:
@@ -41,6 +51,8 @@ class LateFields:
         self._device: run.Device | None = None
         self._built: dict[int, torch.Tensor] = {}  # on that device, by field
         self.excess = max(packed.payload.numel() - packed.stock_bytes, 0)  # in bytes
+        with _lock:
+            _living.add(self)
         if packed.files:
             self.usage.holding_files[order.number] = self
 
@@ -70,11 +82,17 @@ class LateFields:
         return True
 
     def wait(self) -> None:
-        if self._device:
-            self._device.wait(only_for=self.packed)
+        if device := self._device:
+            device.wait(only_for=self.packed)
 
     def _drop(self, fields: set[int]) -> None:
         self._built = {field: batch for field, batch in self._built.items() if field not in fields}
+
+    def forget(self, index: int) -> None:
+        """What was built on that device."""
+        if self._device and self._device.index == index:
+            self._device, self._built = None, {}
+            self.usage.built_ahead.discard(self)
 
     def _use(self, field: int) -> None:
         self._unused.discard(field)
@@ -92,10 +110,20 @@ class LateFields:
         return device.hand_over(batch, copy, blocks)
 
     def read(self, field: int, is_pinned: bool) -> torch.Tensor:
+        if self in _inherited:
+            return self.unpacker.unpack(field, False, self.is_from_worker)
         with _lock:
             self.usage.note_read(self.order, was_moved=field not in self._unused)
             self._use(field)
         return self.unpacker.unpack(field, is_pinned, self.is_from_worker)
+
+
+def after_restart(index: int) -> None:
+    """The device has dropped its queued work. Batches still have their files, so they are built again."""
+    with _lock:
+        run.forget(index)
+        for fields in list(_living):
+            fields.forget(index)
 
 
 class _Contents(deferred.Contents):
@@ -162,7 +190,8 @@ class LateBatch(DeferredTensor):
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(func, "__name__", "") in _MAY_MOVE and not torch.jit.is_tracing():
+        name = getattr(func, "__name__", "")
+        if name in _MAY_MOVE and not deferred.is_idle_cast(name, args, kwargs):
             return _moving(func, args, kwargs or {})
         return super().__torch_function__(func, types, args, kwargs)
 

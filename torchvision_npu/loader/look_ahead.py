@@ -40,9 +40,13 @@ class LookAhead:
             return self._peeked.append((data, *worker))
         iterator: Any = self._iterator()
         data = type(iterator)._process_data(iterator, data, *worker)
-        if _may_look_ahead(iterator) and (fields := _late_fields_in(data)) and fields.build_ahead():
-            fields.wait()
-            self._start_next(iterator)
+        try:
+            if _may_look_ahead(iterator) and (fields := _late_fields_in(data)) and fields.build_ahead():
+                fields.wait()
+                self._start_next(iterator)
+        except RuntimeError:  # stock's loader never meets the device, so a loop that recovers misses no batch
+            iterator._next_data = _Postponed(self._iterator, data)
+            raise
         return data
 
     def _get_data(self) -> Any:
@@ -67,7 +71,7 @@ class LookAhead:
         except (StopIteration, _NotYet):
             pass  # the iterator will find that out again
         except Exception as error:  # a dead worker, which torch reports only once
-            _raise_at_next_batch(vars(iterator), error.with_traceback(None))
+            iterator._next_data = _Postponed(self._iterator, error.with_traceback(None))
         else:
             if fields := _late_fields_in(data):
                 fields.build_ahead()  # its error is raised now: the training step's work would be dropped
@@ -76,12 +80,24 @@ class LookAhead:
             del iterator._get_data
 
 
-def _raise_at_next_batch(state: dict[str, Any], error: Exception) -> None:
-    def _next_data() -> None:
-        del state["_next_data"]
-        raise error
+class _Postponed:
+    """Takes the place of `_next_data` for one call, which gives a result or raises an error."""
 
-    state["_next_data"] = _next_data
+    def __init__(self, iterator: weakref.ref[Any], outcome: Any) -> None:
+        self._iterator, self.outcome = iterator, outcome
+
+    def __call__(self) -> Any:
+        del self._iterator()._next_data  # type: ignore[union-attr]
+        if isinstance(self.outcome, Exception):
+            raise self.outcome
+        return self.outcome
+
+
+def start_epoch(iterator: Any) -> None:
+    """Persistent workers keep their iterator, and a batch of the last epoch has no place in this one."""
+    postponed = vars(iterator).get("_next_data")
+    if isinstance(postponed, _Postponed) and not isinstance(postponed.outcome, Exception):
+        del iterator._next_data
 
 
 def _may_look_ahead(iterator: Any) -> bool:

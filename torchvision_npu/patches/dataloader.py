@@ -12,7 +12,7 @@ from torch.utils.data import dataloader
 from .. import settings
 from ..deferred import fetch
 from ..engines import selection
-from ..loader import iterator, joining, look_ahead
+from ..loader import iterator, joining, late_batch, look_ahead
 from ..loader.collate import Collator
 from ..loader.device import run
 from ..modes import is_compiling
@@ -60,6 +60,27 @@ _SYNCHRONIZE = _OnFirstUse(
 )
 
 
+def _going_on_afterwards(original: Any) -> Any:
+    def restart_device(device_id: int, *args: Any, **kwargs: Any) -> Any:
+        result = original(device_id, *args, **kwargs)
+        late_batch.after_restart(device_id)
+        return result
+
+    return functools.update_wrapper(restart_device, original)
+
+
+_GOES_ON = "Once batches can go to an NPU, has them built again after a restart"
+_RESTART = _OnFirstUse("torch_npu.npu.restart_device", _going_on_afterwards, _GOES_ON)
+# For a script that imported the function above by name before its first loader.
+_INNER_RESTART = _OnFirstUse("torch_npu._C._npu_restart_device", _going_on_afterwards, _GOES_ON)
+
+
+def _watch_npu(runtime: Any) -> None:
+    _SYNCHRONIZE.apply_to(getattr(torch, "npu"), "synchronize")  # noqa: B009
+    _RESTART.apply_to(getattr(torch, "npu"), "restart_device")  # noqa: B009
+    _INNER_RESTART.apply_to(runtime.extension, "_npu_restart_device")
+
+
 def _preparing(original: Any) -> Any:
     def __init__(self: Any, loader: dataloader.DataLoader[Any], *args: Any, **kwargs: Any) -> None:
         original(self, loader, *args, **kwargs)
@@ -69,8 +90,9 @@ def _preparing(original: Any) -> Any:
             require_attributes(self, "_collate_fn", "_pin_memory", "_num_workers")
         except Moved as moved:
             return warn_of_moved([str(moved)])
-        if iterator.prepare(self, loader) and selection.choice().name == "dvpp":
-            _SYNCHRONIZE.apply_to(getattr(torch, "npu"), "synchronize")  # noqa: B009
+        engine = selection.choice().device_engine if iterator.prepare(self, loader) else None
+        if engine and engine.name == "dvpp":
+            _watch_npu(engine.runtime)
 
     return functools.update_wrapper(__init__, original)
 
@@ -131,6 +153,8 @@ PATCHES: list[PatchOrGroup] = [
             Patch(f"{_DATA}._utils.fetch._MapDatasetFetcher.fetch", _fetching, _PURPOSE),
             Patch(f"{_DATA}._utils.fetch._IterableDatasetFetcher.fetch", _fetching, _PURPOSE),
             _SYNCHRONIZE,
+            _RESTART,
+            _INNER_RESTART,
         ],
         needs=(
             _WITH_WORKERS,

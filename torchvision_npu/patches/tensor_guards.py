@@ -10,6 +10,7 @@ from torchvision import tv_tensors
 
 from ..deferred import tensor as deferred
 from ..deferred.tensor import DeferredTensor, computed
+from ..loader.containers import map_leaves
 from .mechanics import Group, Patch, standing_in
 
 
@@ -61,6 +62,28 @@ def _as_subclass(original: Any) -> Any:
     return as_subclass
 
 
+def _computing_arguments(original: Any) -> Any:
+    """For code that knows a tensor by its contents, which change when a deferred one is computed."""
+
+    @functools.wraps(original)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return original(*map_leaves(args, computed), **map_leaves(kwargs, computed))
+
+    return call
+
+
+def _computing_all(original: Any) -> Any:
+    """A traced function may read any tensor, and the trace must not show how that got its memory."""
+    call = _computing_arguments(original)
+
+    @functools.wraps(original)
+    def trace(*args: Any, **kwargs: Any) -> Any:
+        deferred.compute_all()
+        return call(*args, **kwargs)
+
+    return trace
+
+
 def _wrap(original: Any) -> Any:
     """Stock code would cast real data to the deferred class."""
 
@@ -82,6 +105,13 @@ def _stop() -> None:
 
 
 _PURPOSE = "Computes a deferred tensor first"
+_TRACERS = (
+    "_create_function_from_trace",
+    "_create_function_from_trace_with_dict",
+    "_create_graph_by_tracing",
+    "ScriptModule._create_method_from_trace",
+    "ScriptModule._create_method_from_trace_with_dict",
+)
 GUARDS = Group(
     [
         Patch("torch.to_dlpack", _to_dlpack("torch"), _PURPOSE),
@@ -91,6 +121,8 @@ GUARDS = Group(
         Patch("torch.Tensor._make_subclass", _constructor("_make_subclass"), _PURPOSE, is_addition=True),
         Patch("torch.Tensor.as_subclass", _as_subclass, _PURPOSE, is_addition=True),
         Patch("torch.nn.Parameter.__new__", _constructor("__new__"), _PURPOSE),
+        *(Patch(f"torch._C.{name}", _computing_all, _PURPOSE) for name in _TRACERS),
+        Patch("torch.autograd.handle_torch_function", _computing_arguments, _PURPOSE),  # for torch before 2.3
         Patch("torchvision.tv_tensors.wrap", _wrap, "Wraps like an `Image` when given a deferred one"),
     ],
     needs=(

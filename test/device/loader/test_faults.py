@@ -103,8 +103,9 @@ def test_after_a_failure_no_batch_is_given_and_nothing_more_is_queued(folder, op
             given += labels.tolist()
     assert given in ([], [0, 1, 2, 3])  # the look-ahead may find it a batch early
     launches = simulator.counters().launches
-    with pytest.raises(RuntimeError, match=r"cannot be used again.*file4\.jpg"):
+    with pytest.raises(RuntimeError, match=r"needs a restart.*file4\.jpg") as refusal:
         moved(next(iter(loader)))
+    assert "out of order" not in str(refusal.value)
     assert simulator.counters().launches == launches
     simulator.replace_devices()
 

@@ -33,7 +33,10 @@ def printed(script, before="", **environment):
     ("before", "move"),
     [
         ("from torch_npu.contrib import transfer_to_npu", "images.cuda(non_blocking=True)"),
-        ("from torch_npu.contrib import transfer_to_npu", "images.to('cuda:0')"),
+        (
+            "from torch_npu.contrib import transfer_to_npu",
+            "images if images.is_cuda else images.to('cuda:0')",
+        ),
         (
             "vars(torch._C).pop('_storage_Use_Count', None); warnings.filterwarnings('error', 'torchv')",
             "images.npu()",

@@ -1,10 +1,12 @@
 """A batch is on the CPU until the script moves it."""
 
 import copy
+import gc
 import io
 import multiprocessing
 import pickle
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -14,7 +16,7 @@ import torchvision
 from device.loaders import CROP, FLIP, HALVES, TRAIN, moved, on_dvpp, write_folder
 from device.npu import PINNED, reasons, simulated, simulator, two_devices
 from PIL import Image
-from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, get_worker_info
+from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, TensorDataset, get_worker_info
 from torchvision import transforms as T
 from torchvision import tv_tensors
 from torchvision.datasets import ImageFolder
@@ -69,7 +71,30 @@ def edited(batch):
     return batch.npu().cpu()
 
 
+def traced(function, example, *inputs):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        module = torch.jit.trace(function, example, strict=False)
+    return module(*inputs).detach().cpu()
+
+
+def optimised(batch):
+    images = torch.nn.Parameter(batch)
+    (images**2).sum().backward()
+    assert type(images) is torch.nn.Parameter and images.data_ptr() == batch.data_ptr()
+    return images.grad
+
+
+ONES = torch.ones(4, 3, 48, 48)
 READS = {
+    "traced": lambda x: traced(torch.nn.Conv2d(3, 2, 3), x, ONES),
+    "traced in a dictionary": lambda x: traced(lambda d: d["x"] * 2, ({"x": x},), {"x": ONES}),
+    "traced with its move": lambda x: traced(lambda y: y.to("npu") * 2, x, ONES),
+    "a trace's constant": lambda x: traced(lambda y: x.npu() * y, ONES.npu(), ONES.npu() * 2),
+    "a parameter": optimised,
+    "contiguous": lambda x: x.contiguous(),
+    "a cast": lambda x: x.half(),
+    "a cast that copies": lambda x: x.to(torch.float32, copy=True),
     "a grid for a plot": lambda x: torch.from_numpy(torchvision.utils.make_grid(x).numpy()),
     "a sum on the CPU": lambda x: torch.zeros(3).add_(x.mean((2, 3)).sum(0)),
     "a model on the CPU": lambda x: torch.nn.Conv2d(3, 2, 3)(x).detach(),
@@ -116,7 +141,9 @@ RECORDS = {
 
 @pytest.mark.parametrize("options", [{}, {"num_workers": 1}, {"num_workers": 1, **PINNED}], ids=str)
 @pytest.mark.parametrize("name", RECORDS)
-def test_every_kind_of_batch_is_exact_on_the_cpu(odd_folder, name, options):
+def test_every_kind_of_batch_is_exact_on_the_cpu(odd_folder, name, options, monkeypatch):
+    if name == "floats first":  # or the worker would finish it
+        monkeypatch.setenv("TORCHVISION_NPU_PRECISION", "fast")
     expected, actual, _ = both_ways(
         lambda: list(DataLoader(ImageFolder(odd_folder, RECORDS[name]), 12, **options))
     )
@@ -138,11 +165,75 @@ def test_questions_and_pinning_need_no_pixels(folder):
     def job():
         x = first_batch(folder)
         pinned = x.pin_memory("npu") if torch.__version__ < (2, 7) else x.pin_memory()
-        facts = x.shape, x.size(0), x.ndim, len(x), x.dtype, x.device, x.is_cpu, x.is_cuda, x.stride()
+        facts = (
+            x.shape,
+            x.size(0),
+            x.ndim,
+            len(x),
+            x.dtype,
+            x.device,
+            x.is_cpu,
+            x.is_cuda,
+            x.is_npu,
+            x.stride(),
+        )
         return *facts, x.numel(), x.is_contiguous(), x.requires_grad, x.is_pinned(), pinned.is_pinned()
 
     expected, actual, seen = both_ways(job)
     assert actual == expected and not seen.calls("decode")
+
+
+UNCHANGING = {
+    "float": (TRAIN, lambda x: x.float()),
+    "to": (TRAIN, lambda x: x.to(torch.float32)),
+    "to, by keyword": (TRAIN, lambda x: x.to(dtype=torch.float32, non_blocking=True)),
+    "type": (TRAIN, lambda x: x.type(torch.float32)),
+    "byte": (RECORDS["uint8"], lambda x: x.byte()),
+}
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+@pytest.mark.parametrize("name", UNCHANGING)
+def test_a_cast_that_changes_nothing_gives_the_batch_itself(folder, name, mode):
+    transform, cast = UNCHANGING[name]
+
+    @mode()
+    def job():
+        loader = DataLoader(ImageFolder(folder, transform), 4)
+        return [(cast(images) is images, cast(images).npu().cpu()) for images, _ in loader]
+
+    expected, actual, seen = both_ways(job)
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+    assert on_dvpp(seen) == 12
+
+
+@pytest.mark.parametrize("was_moved", [False, True])
+@pytest.mark.parametrize("workers", [0, 1])
+def test_another_loaders_worker_reads_a_pinned_batch(folder, workers, was_moved):
+    def job():
+        batches = iter(DataLoader(ImageFolder(folder, TRAIN), 4, num_workers=workers, **PINNED))
+        if was_moved:  # so that the next is built ahead
+            moved(next(batches))
+        kept = TensorDataset(next(batches)[0])
+        return list(DataLoader(kept, 2, num_workers=1, timeout=60)), kept.tensors[0].npu().cpu()
+
+    expected, actual, seen = both_ways(job)
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+    assert seen.calls("decode", "dvpp") >= 4
+    assert not simulator or not simulator.children_that_used_device()
+
+
+@pytest.mark.parametrize("non_blocking", [False, True])
+def test_a_copy_that_fails_only_raises(folder, non_blocking):
+    def job():
+        batch = first_batch(folder)
+        with pytest.raises(RuntimeError):
+            torch.empty(5, 3, 48, 48, device="npu").copy_(batch, non_blocking=non_blocking).cpu()
+        gc.collect()
+        return batch.npu().cpu()
+
+    expected, actual, seen = both_ways(job)
+    assert torch.equal(actual, expected) and on_dvpp(seen)
 
 
 @pytest.mark.parametrize("workers", [0, 1])

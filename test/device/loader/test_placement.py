@@ -2,7 +2,9 @@
 
 import io
 import os
+import tracemalloc
 
+import numpy as np
 import pytest
 import torch
 from device.loaders import (
@@ -19,12 +21,15 @@ from device.loaders import (
 from device.npu import reasons, simulated, simulator
 from PIL import Image, ImageOps
 from support import assert_declined, python
+from torch.utils.data import DataLoader
 from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
 
 from torchvision_npu import profile
 from torchvision_npu.cli.recipes import recipe
+from torchvision_npu.loader import usage
 from torchvision_npu.loader.device import place
+from torchvision_npu.loader.late_batch import late_fields_of
 from torchvision_npu.records import steps
 from torchvision_npu.testing.parity_cases import jpeg_file, picture
 
@@ -193,3 +198,50 @@ def test_without_the_core_stock_code_makes_the_batches(sizes, tmp_path):
         print(images.device.type, seen.calls(engine="dvpp"), "on the host. Reason: the C core" in str(seen))
     """
     assert python(script, sizes).stdout.split() == ["npu", "0", "True"]
+
+
+@pytest.fixture(scope="module")
+def large_files(tmp_path_factory):
+    """Each takes about 200 kB, and its sample on stock 28 kB."""
+    levels = np.random.default_rng(0).integers(256, size=(470, 470, 3), dtype=np.uint8)
+    return write_folder(tmp_path_factory.mktemp("large"), [jpeg_file(Image.fromarray(levels))] * 8)
+
+
+def waiting_bytes(batches):
+    return sum(late_fields_of(images).packed.payload.numel() for images, _ in batches)
+
+
+@pytest.mark.parametrize("engine", ["auto", "dvpp"])
+@pytest.mark.parametrize(("workers", "shares"), [(0, 2), (1, 4), (2, 6)])
+def test_each_batch_has_a_fixed_share_of_memory_for_files(large_files, workers, shares, engine, monkeypatch):
+    monkeypatch.setenv("TORCHVISION_NPU_ENGINE", engine)
+    monkeypatch.setattr(place, "device_wins", lambda *_: True)
+    monkeypatch.setattr(usage, "SPARE_BYTES", shares * 600_000)
+    options = {"batch_size": 8, "num_workers": workers, "shuffle": False, "sampler": [*range(8)] * 3}
+    seen = compare(lambda: ImageFolder(large_files, TRAIN), **options)
+    assert (seen.calls("decode", "dvpp"), seen.calls("decode")) == (9, 24)
+    assert {row.reason for row in seen.rows if row[:2] == ("sample", "host")} == {
+        "the files that wait for the device would take too much memory"
+    }
+    for batch in DataLoader(ImageFolder(large_files, TRAIN), **options):
+        assert 600_000 < waiting_bytes([batch]) <= 600_000 + batch[0].nbytes
+
+
+def test_files_past_the_share_do_not_wait_for_the_collation_either(large_files, monkeypatch):
+    monkeypatch.setattr(usage, "SPARE_BYTES", 2 * 600_000)
+    peaks = []
+    for count in 8, 64:
+        loader = DataLoader(ImageFolder(large_files, TRAIN), count, sampler=[0] * count)
+        tracemalloc.start()
+        next(iter(loader))
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < peaks[0] + 1_000_000  # 56 more files take 11 MB
+
+
+def test_batches_that_the_script_keeps_count_against_the_spare_memory(large_files, monkeypatch):
+    monkeypatch.setattr(usage, "SPARE_BYTES", 2 * 600_000)
+    with profile() as seen:
+        batches = list(DataLoader(ImageFolder(large_files, TRAIN), 4, sampler=[0] * 40))
+    assert 600_000 < waiting_bytes(batches) <= 2 * 600_000 + sum(images.nbytes for images, _ in batches)
+    assert "keeps many batches" in reasons(seen)

@@ -18,6 +18,7 @@ current_device = torch_npu.npu.current_device
 current_stream = torch_npu.npu.current_stream
 device = torch_npu.npu.device
 device_count = torch_npu.npu.device_count
+extension = torch_npu._C
 get_device_name = torch_npu.npu.get_device_name
 is_in_bad_fork = torch_npu.npu._is_in_bad_fork
 is_initialized = torch_npu.npu.is_initialized

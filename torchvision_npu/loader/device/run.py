@@ -10,9 +10,9 @@ None of these streams waits for the training stream. The host's one wait makes t
 stream, and is the last moment at which a fault can be traced to a file. The script gets a copy, because a
 tensor that it has moved belongs to its own stream's memory, and it may count on that.
 
-A fault is permanent, and after an error in torch_npu's task queue later work is dropped in silence. So an
-error is raised at once and again for every later batch. The wait is for a stream, because waiting for an
-event whose record was dropped never ends.
+A fault lasts until the device is restarted, and after an error in torch_npu's task queue later work is
+dropped in silence. So an error is raised at once, and every later batch is refused until then. The wait is
+for a stream, because waiting for an event whose record was dropped never ends.
 """
 
 from __future__ import annotations
@@ -66,7 +66,8 @@ class Device:
         self._conversions = Conversions()
         self._in_flight: PackedBatches | None = None
         self._abandoned: Launcher | None = None
-        self.failure = ""
+        self.failure = ""  # the batch that met it
+        self.untold = ""  # its error, if the script may not have got it
 
     def _lanes_for(self, files: int) -> list[Any]:
         """The pool may hold only 8 streams, and HCCL draws on it too, so each is taken only when needed."""
@@ -80,15 +81,18 @@ class Device:
         try:
             yield
         except RuntimeError as error:
-            message = f"{error}, while building {_describe(packed)}"
+            batch = _describe(packed)
             if _is_fatal(error):
-                self.failure = message
-            raise type(error)(message) from error
+                self.failure = batch
+            raise type(error)(f"{error}, while building {batch}") from error
 
     def wait(self, only_for: PackedBatches | None = None) -> None:
         with self.lock:
-            if self.failure:
-                raise RuntimeError(f"the device cannot be used again in this process, after: {self.failure}")
+            if untold := self.untold:
+                self.untold = ""
+                raise RuntimeError(untold)
+            if self.failure:  # without the error's words, which would set off a cluster's handlers again
+                raise RuntimeError(f"the device needs a restart, since it failed at {self.failure}")
             if (packed := self._in_flight) and (only_for is None or only_for is packed):
                 with self._naming(packed):
                     self.lead.synchronize()
@@ -144,7 +148,13 @@ class Device:
                 return self._queue(packed, device)
 
     def hand_over(self, batch: torch.Tensor, copy: Copy, blocks: bool) -> torch.Tensor:
-        result, stream = copy(batch), self.engine.runtime.current_stream(self.index)
+        try:
+            return copy(batch)
+        finally:  # a copy that raises may have queued some of its work
+            self._keep_until_copied(batch, blocks)
+
+    def _keep_until_copied(self, batch: torch.Tensor, blocks: bool) -> None:
+        stream = self.engine.runtime.current_stream(self.index)
         try:
             if blocks:
                 stream.synchronize()
@@ -154,7 +164,6 @@ class Device:
             if "external" not in str(error).lower():  # torch_npu refuses both for an ExternalStream
                 raise
             self.engine.runtime.synchronize(self.index)
-        return result
 
 
 _devices: dict[tuple[DeviceEngine, int], Device] = {}
@@ -164,7 +173,17 @@ def wait_for_all() -> None:
     """Names the files behind a fault, before a device-wide wait can report or swallow it."""
     for device in list(_devices.values()):
         if not device.failure:
-            device.wait()
+            try:
+                device.wait()
+            except RuntimeError as error:
+                device.untold = str(error)  # torch_npu only prints an error of its wait before workers start
+                raise
+
+
+def forget(index: int) -> None:
+    """Its streams, its tables and its failure."""
+    for key in [key for key in _devices if key[1] == index]:
+        del _devices[key]
 
 
 def device_of(engine: DeviceEngine, index: int) -> Device:
