@@ -37,6 +37,7 @@ import torchvision_npu
 from torchvision_npu.cli import timing
 from torchvision_npu.cli.recipes import recipe
 from torchvision_npu.engines.dvpp import cann
+from torchvision_npu.loader.device import conversions, trial
 
 LAUNCH_TARGET, IMAGE_TARGET = 60, 200  # microseconds
 
@@ -138,6 +139,8 @@ def let_meta_hold_batches() -> None:
     torch._meta_registrations._meta_lib_dont_use_me_use_register_meta._destroy()
     mock.patch.object(torch.Tensor, "flip", lambda tensor, axis: tensor).start()  # these two have none
     mock.patch.object(torch, "where", lambda mask, chosen, other: chosen).start()
+    mock.patch.object(trial, "differing", lambda device: frozenset()).start()  # these two compare values
+    mock.patch.object(conversions, "_table_if_needed", lambda *_: None).start()
     autocast = torch.autocast
     mock.patch.object(torch, "autocast", lambda device, enabled: autocast("cpu", enabled=enabled)).start()
     mock.patch.object(torch.Tensor, "record_stream", lambda *_: None).start()

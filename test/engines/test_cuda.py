@@ -10,6 +10,7 @@ from support import DATA
 from torch.utils.data import DataLoader
 from torchvision import transforms as T
 
+from benchmarks import exact_resize
 from torchvision_npu import profile
 from torchvision_npu.engines import Unusable, cuda
 
@@ -82,3 +83,8 @@ def test_batches_are_built_on_the_gpu(engine, options):
         assert (type(images), images.device.type) == (torch.Tensor, "cuda")
         assert torch.equal(labels, expected_labels)
         assert (images - expected).abs().mean((1, 2, 3)).max() * 255 <= MEAN_LEVELS
+
+
+@needs_gpu
+def test_the_exact_resize_equals_pillows_with_tf32_off_and_on(capsys):
+    assert exact_resize.main([str(DATA), "--device", "cuda", "--rounds", "1"]) == 0, capsys.readouterr().out

@@ -13,6 +13,7 @@ STAND_IN_ONLY = {
         f"test_a_move_builds_it_on_the_device[channels last-{mode}]": "torch_npu refuses it, on stock too"
         for mode in ("enable_grad", "inference_mode")
     },
+    "test_chunks_bound_the_memory": "memory is counted by the caching allocator's large blocks",
     "test_a_move_on_an_external_stream": "this release has no ExternalStream",
 }
 

@@ -1,12 +1,14 @@
 """A moved batch has stock's bits, whatever the script has set and whatever the chip gets wrong."""
 
 import random
+import re
 import warnings
 from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import pytest
 import torch
+import torchvision
 from device.loaders import BICUBIC, CROP, FLIP, TRAIN, compare, epochs, on_dvpp, write_folder
 from device.npu import reasons, simulated, simulator
 from PIL import Image
@@ -15,6 +17,7 @@ from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
+from benchmarks import exact_resize
 from torchvision_npu import cli
 from torchvision_npu.cli.recipes import MEAN, STD
 from torchvision_npu.engines import Unusable
@@ -105,7 +108,9 @@ def test_the_simulated_products_do_lose_bits_under_hf32():
     left, right = torch.full((1, 1, 1), 4097.0).npu(), torch.ones(1, 1, 1).npu()
 
     def products():
-        return {it.item() for it in (left @ right, right[0] @ left[0], (right - 1).baddbmm_(left, right))}
+        return {
+            it.item() for it in (left.bmm(right), right[0].mm(left[0]), (right - 1).baddbmm_(left, right))
+        }
 
     with hf32():
         assert products() == {4096}
@@ -229,3 +234,10 @@ def test_demo_fails_on_the_least_difference(tmp_path, capsys, monkeypatch):
     assert cli.main(command) == 0 and "Samples match: identical" in capsys.readouterr().out
     dividing_by_way_of_the_reciprocal(monkeypatch)  # after the device has been found to agree
     assert cli.main(command) == 1 and "DO NOT MATCH" in capsys.readouterr().out
+
+
+def test_the_benchmark_of_the_resize_finds_it_exact(capsys):
+    torchvision.set_image_backend("PIL")
+    assert exact_resize.main([str(DATA), "--device", "npu", "--batch", "2", "--rounds", "1"]) == 0
+    exact, reduced, torchs = re.findall(r" (\d+)  [\d.]+ \(", capsys.readouterr().out)
+    assert exact == reduced == "0" != torchs

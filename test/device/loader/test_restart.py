@@ -1,6 +1,7 @@
 """A cluster's agent stops the device and restarts it, and training goes on in the same process."""
 
 import gc
+import os
 import threading
 from contextlib import contextmanager
 
@@ -21,6 +22,15 @@ pytestmark = [
     pytest.mark.usefixtures("dvpp"),
     pytest.mark.filterwarnings("ignore:This DataLoader will create"),
 ]
+
+
+@pytest.fixture(autouse=True)
+def _one_lost_executor(dvpp):
+    """A stop between an operator's two phases leaves no way to free it, and a restart forgets the failure."""
+    yield
+    counters = simulator.counters()
+    assert counters.leaked_descriptors == 0 and counters.leaked_executors <= 1
+    simulator.reset()
 
 
 def stock_and_loader(folder, count=1, **options):
@@ -100,6 +110,9 @@ def test_a_scripts_own_wrapper_of_restart_device_is_served(folder, monkeypatch):
 
 
 @two_devices
+@pytest.mark.skipif(
+    "NPU_SIMULATOR_REAL_TORCH_NPU" in os.environ, reason="it ends the process after a simulated fault"
+)
 def test_after_a_fault_only_a_restart_of_that_device_helps(folder):
     expected, loader = stock_and_loader(folder)
     batches = list(loader)

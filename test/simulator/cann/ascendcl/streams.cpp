@@ -9,6 +9,8 @@ using namespace acl;
 namespace {
 
 auto& events = sim::immortal<std::map<const void*, sim::Event>>();
+// After an abort torch_npu may make all of its streams anew, and it never destroys the old ones.
+std::array<bool, sim::kDevices> may_reuse_streams{};
 
 sim::Event& event_of(const void* handle) {
   auto found = events.find(handle);
@@ -24,8 +26,9 @@ int32_t aclrtCreateStream(aclrtStream* raw) {
   return call_in_context(__func__, [&] {
     static std::array<int, sim::kDevices> created{};
     int device = sim::current_device();
-    require(created[device] < kHostStreamId, "a simulated device has at most ", kHostStreamId, " streams");
-    *raw = reinterpret_cast<aclrtStream>(sim::raw_stream(sim::Stream::of(device, created[device]++)));
+    require(created[device] < kHostStreamId || may_reuse_streams[device], "a simulated device has at most ",
+            kHostStreamId, " streams");
+    *raw = reinterpret_cast<aclrtStream>(sim::raw_stream(sim::Stream::of(device, created[device]++ % kHostStreamId)));
   });
 }
 
@@ -38,7 +41,7 @@ int32_t aclrtSynchronizeStream(aclrtStream raw) {
 int32_t aclrtSynchronizeStreamWithTimeout(aclrtStream raw, int32_t) { return aclrtSynchronizeStream(raw); }
 
 int32_t aclrtDeviceTaskAbort(int32_t device, uint32_t) {
-  return call(__func__, [&] { sim::abort_tasks(device); });
+  return call(__func__, [&] { sim::abort_tasks(device), may_reuse_streams[device] = true; });
 }
 
 int32_t aclrtStreamQuery(aclrtStream raw, int* is_busy) {
