@@ -88,7 +88,7 @@ class IdleNpu(Idle):
 
 def install_idle_torch_npu() -> None:
     idle: Any = SimpleNamespace(
-        __version__=torch.__version__, npu=IdleNpu(), _C=Idle(), get_npu_format=lambda tensor: 2
+        __version__=torch.__version__, npu=IdleNpu(), _C=None, get_npu_format=lambda tensor: 2
     )
     sys.modules["torch_npu"] = idle
     from torchvision_npu.engines.dvpp import runtime
