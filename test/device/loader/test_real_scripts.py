@@ -9,10 +9,9 @@ from torch.utils._pytree import tree_flatten
 
 from torchvision_npu import profile
 
-# These leave the batch to the default collate_fn, and give it JPEG files that nothing else has decoded.
+# These leave the batch to the default collate_fn, with undecoded JPEG files and only exact steps.
 DECODED_ON_DEVICE = {
     "pytorch examples",
-    "timm without its prefetcher",
     "MAE",
     "CLIP",
     "Hugging Face",
@@ -36,4 +35,7 @@ def test_gives_stocks_batches(dvpp, name):
         actual, state = epoch()
     assert torch.equal(state, expected_state)
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)
-    assert report.calls(operation, "dvpp" if name in DECODED_ON_DEVICE else "host"), str(report)
+    if name in DECODED_ON_DEVICE:  # its resize is by matrix products
+        assert report.calls("decode", "dvpp") and report.calls("resize", "torch"), str(report)
+    else:
+        assert report.calls(operation, "host"), str(report)
