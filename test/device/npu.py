@@ -20,6 +20,8 @@ else:
     simulator, torch_npu = None, pytest.importorskip("torch_npu")
 
 simulated = pytest.mark.skipif(not IS_SIMULATED, reason="needs the simulated device's counters or switches")
+IS_REAL_WHEEL = "NPU_SIMULATOR_REAL_TORCH_NPU" in os.environ
+on_stand_in = pytest.mark.skipif(IS_REAL_WHEEL, reason="a failed task ends the real torch_npu's queue")
 two_devices = pytest.mark.skipif(torch.npu.device_count() < 2, reason="needs two devices")
 
 # DataLoader's options. Before torch 2.7, `pin_memory=True` alone means CUDA.

@@ -175,6 +175,10 @@ class LateBatch(DeferredTensor):
     def cuda(self, *args: Any, **kwargs: Any) -> Any:
         return _moving(torch.Tensor.cuda, (self, *args), kwargs)
 
+    # torch_npu replaces this one with a function that `__torch_function__` does not know by name.
+    def type(self, *args: Any, **kwargs: Any) -> Any:
+        return self if deferred.is_idle_cast("type", (self, *args), kwargs) else super().type(*args, **kwargs)
+
     def is_pinned(self, *args: Any, **kwargs: Any) -> bool:
         waiting = _waiting(self)
         return waiting[0].is_pinned if waiting else computed(self).is_pinned(*args, **kwargs)

@@ -14,7 +14,7 @@ import pytest
 import torch
 import torchvision
 from device.loaders import CROP, FLIP, HALVES, TRAIN, moved, on_dvpp, write_folder
-from device.npu import PINNED, reasons, simulated, simulator, two_devices
+from device.npu import PINNED, on_stand_in, reasons, simulated, simulator, two_devices
 from PIL import Image
 from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, TensorDataset, get_worker_info
 from torchvision import transforms as T
@@ -223,6 +223,7 @@ def test_another_loaders_worker_reads_a_pinned_batch(folder, workers, was_moved)
     assert not simulator or not simulator.children_that_used_device()
 
 
+@on_stand_in
 @pytest.mark.parametrize("non_blocking", [False, True])
 def test_a_copy_that_fails_only_raises(folder, non_blocking):
     def job():

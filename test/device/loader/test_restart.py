@@ -1,14 +1,13 @@
 """A cluster's agent stops the device and restarts it, and training goes on in the same process."""
 
 import gc
-import os
 import threading
 from contextlib import contextmanager
 
 import pytest
 import torch
 from device.loaders import TRAIN, assert_stocks, epochs, moved, on_dvpp
-from device.npu import simulated, simulator, two_devices
+from device.npu import IS_REAL_WHEEL, on_stand_in, simulated, simulator, two_devices
 from torch.utils.data import DataLoader
 from torchvision.datasets import ImageFolder
 
@@ -29,7 +28,8 @@ def _one_lost_executor(dvpp):
     """A stop between an operator's two phases leaves no way to free it, and a restart forgets the failure."""
     yield
     counters = simulator.counters()
-    assert counters.leaked_descriptors == 0 and counters.leaked_executors <= 1
+    if not IS_REAL_WHEEL:  # whose own dropped tasks keep theirs
+        assert counters.leaked_descriptors == 0 and counters.leaked_executors <= 1
     simulator.reset()
 
 
@@ -110,9 +110,7 @@ def test_a_scripts_own_wrapper_of_restart_device_is_served(folder, monkeypatch):
 
 
 @two_devices
-@pytest.mark.skipif(
-    "NPU_SIMULATOR_REAL_TORCH_NPU" in os.environ, reason="it ends the process after a simulated fault"
-)
+@on_stand_in
 def test_after_a_fault_only_a_restart_of_that_device_helps(folder):
     expected, loader = stock_and_loader(folder)
     batches = list(loader)
