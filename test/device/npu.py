@@ -8,6 +8,7 @@ import torchvision
 
 from torchvision_npu.engines import selection, stock
 from torchvision_npu.loader.device import run as device_run
+from torchvision_npu.loader.device import trial
 from torchvision_npu.testing.parity import difference
 from torchvision_npu.testing.parity_cases import picture
 
@@ -19,6 +20,8 @@ else:
     simulator, torch_npu = None, pytest.importorskip("torch_npu")
 
 simulated = pytest.mark.skipif(not IS_SIMULATED, reason="needs the simulated device's counters or switches")
+IS_REAL_WHEEL = "NPU_SIMULATOR_REAL_TORCH_NPU" in os.environ
+on_stand_in = pytest.mark.skipif(IS_REAL_WHEEL, reason="a failed task ends the real torch_npu's queue")
 two_devices = pytest.mark.skipif(torch.npu.device_count() < 2, reason="needs two devices")
 
 # DataLoader's options. Before torch 2.7, `pin_memory=True` alone means CUDA.
@@ -35,8 +38,10 @@ def dvpp(monkeypatch):
     torch.set_num_threads(1)
     torchvision.set_image_backend("npu")
     if simulator:  # each test gets new devices
+        # Both trials would be in the first test's counts.
+        if (engine := selection.opened().device_engine) not in trial._differing:
+            trial.differing(device_run.device_of(engine, 0))
         device_run._devices.clear()
-        selection.opened()  # its trial would be in the first test's counts
         simulator.reset()
     yield
     torch.set_num_threads(threads)

@@ -19,7 +19,7 @@ expected = torch.stack([image for image, _ in dataset])
 def epoch(use, workers=0):
     with torchvision_npu.profile() as seen:
         pixels = torch.cat([use(images).cpu() for images, _ in DataLoader(dataset, 4, num_workers=workers)])
-    torch.testing.assert_close(pixels, expected, rtol=0, atol=1e-6)
+    torch.testing.assert_close(pixels, expected, rtol=0, atol=0)
     return seen
 """
 
@@ -33,7 +33,10 @@ def printed(script, before="", **environment):
     ("before", "move"),
     [
         ("from torch_npu.contrib import transfer_to_npu", "images.cuda(non_blocking=True)"),
-        ("from torch_npu.contrib import transfer_to_npu", "images.to('cuda:0')"),
+        (
+            "from torch_npu.contrib import transfer_to_npu",
+            "images if images.is_cuda else images.to('cuda:0')",
+        ),
         (
             "vars(torch._C).pop('_storage_Use_Count', None); warnings.filterwarnings('error', 'torchv')",
             "images.npu()",

@@ -1,4 +1,4 @@
-"""Well-known training scripts get stock's batches from the device engine, within its bounds."""
+"""Well-known training scripts get stock's batches from the device engine."""
 
 import pytest
 import torch
@@ -8,18 +8,15 @@ from support import DATA, seed, stock
 from torch.utils._pytree import tree_flatten
 
 from torchvision_npu import profile
-from torchvision_npu.cli.recipes import STD
 
-# These leave the batch to the default collate_fn, and give it JPEG files that nothing else has decoded.
+# These leave the batch to the default collate_fn, with undecoded JPEG files and only exact steps.
 DECODED_ON_DEVICE = {
     "pytorch examples",
-    "timm without its prefetcher",
     "MAE",
     "CLIP",
     "Hugging Face",
     "WebDataset",
 }
-LEVELS = {"DINO": 4}  # colour steps add to the resize's difference
 
 
 @pytest.mark.parametrize("name", SCRIPTS)
@@ -37,5 +34,8 @@ def test_gives_stocks_batches(dvpp, name):
     with profile() as report:
         actual, state = epoch()
     assert torch.equal(state, expected_state)
-    torch.testing.assert_close(actual, expected, rtol=0, atol=(LEVELS.get(name, 2) + 0.01) / 255 / min(STD))
-    assert report.calls(operation, "dvpp" if name in DECODED_ON_DEVICE else "host"), str(report)
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+    if name in DECODED_ON_DEVICE:  # its resize is by matrix products
+        assert report.calls("decode", "dvpp") and report.calls("resize", "torch"), str(report)
+    else:
+        assert report.calls(operation, "host"), str(report)
