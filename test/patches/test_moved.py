@@ -60,7 +60,7 @@ IN_SOME_RELEASES = """_destroy _im _in_order _set_throw_on_mutable_data_ptr
 NOT_MOVED = {
     "moved in test/cache": "_PngImageFile__idat _WebPImageFile__loaded",
     "Python's own": "_asdict _at_fork_reinit _config _fields _getframe _inheriting _make _replace",
-    "symbols of other libraries": "_ZdaPv _mp4toannexb",
+    "symbols of other libraries": "_ZdaPv",
     "supplied by the package": "_check_av_available _swiglu_group_backward",
     "the package's own C module": "_core",
     "only watched for a script's wrapper": "_open",

@@ -1,6 +1,8 @@
 """Small generated clips, and plain PyAV readings of them to compare with."""
 
+import io
 import os
+import struct
 import time
 from fractions import Fraction
 from functools import cache, partial
@@ -11,6 +13,7 @@ import numpy as np
 import pytest
 import torch
 import torchvision
+from PIL import Image
 
 FPS = 25
 _X265 = "log-level=none:pools=none:frame-threads=1:scenecut=0:b-adapt=0"
@@ -184,6 +187,35 @@ def damaged(source, path, keep=1.0, noise_at=None):
 def joined(path, *sources):
     Path(path).write_bytes(b"".join(Path(source).read_bytes() for source in sources))
     return str(path)
+
+
+def with_packet_damaged(source, path, number, change):
+    """`change` edits that video packet's bytes, in an MP4 file."""
+    with av.open(source) as container:
+        packet = [packet for packet in container.demux(video=0) if packet.size][number]
+        place = slice(packet.pos, packet.pos + packet.size)
+    data = bytearray(Path(source).read_bytes())
+    change(memoryview(data)[place])
+    Path(path).write_bytes(data)
+    return str(path)
+
+
+def box(kind, *contents):
+    return struct.pack(">I4s", 8 + sum(map(len, contents)), kind) + b"".join(contents)
+
+
+def with_cover_first(source, path):
+    """As some drones write it: the tags ahead of the tracks, in an MP4 file that ends with them."""
+    Image.fromarray(picture(0, 48, 32)).save(cover := io.BytesIO(), "JPEG")
+    tags = box(b"ilst", box(b"covr", box(b"data", struct.pack(">II", 13, 0), cover.getvalue())))
+    meta = box(b"meta", bytes(4), box(b"hdlr", bytes(8), b"mdirappl", bytes(9)), tags)
+    before, _, tracks = Path(source).read_bytes().rpartition(b"moov")
+    Path(path).write_bytes(before[:-4] + box(b"moov", box(b"udta", meta), tracks))
+    return str(path)
+
+
+def is_deferred(tensor):
+    return type(tensor) is not torch.Tensor
 
 
 class Reader:

@@ -4,6 +4,8 @@ import pytest
 import torchvision
 
 import torchvision_npu
+from torchvision_npu.patches.backend import inherited_state
+from torchvision_npu.video import backend
 
 
 @pytest.fixture(scope="session")
@@ -21,4 +23,15 @@ def _npu_video_backend_on_the_host(monkeypatch):
         torchvision.set_video_backend("npu")
     yield
     torchvision_npu.patch()
-    torchvision.set_video_backend("pyav")
+    backend.name = None
+    inherited_state().pop("torchvision_npu.video", None)
+
+
+@pytest.fixture
+def small_clips_wait(monkeypatch):
+    monkeypatch.setattr("torchvision_npu.video.held._FEWEST_BYTES", 0)
+
+
+@pytest.fixture
+def no_video_backend(_npu_video_backend_on_the_host):
+    backend.name = None

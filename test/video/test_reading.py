@@ -80,6 +80,12 @@ def test_only_the_needed_packets_are_decoded(clip, monkeypatch, name, indices, p
     assert len(sent) == packets
 
 
+def test_colours_that_change_on_the_way(clip, tmp_path):
+    second = clips.write(tmp_path / "second.h264", count=3, params="colormatrix=bt709")
+    path = clips.joined(tmp_path / "both.h264", clip("raw.h264"), second)
+    assert torch.equal(read(path)[0], clips.plain(path)[0])
+
+
 def test_ticks_are_the_default_unit(clip):
     path = clip("variable-rate.mp4")
     ticks, _ = torchvision.io.read_video_timestamps(path)

@@ -11,6 +11,7 @@ if not hasattr(torchvision.io.read_video, "__wrapped__"):
     pytest.skip("make test-stock-video runs these", allow_module_level=True)
 
 from video import clips
+from video.serving import served
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -69,6 +70,53 @@ def test_bad_files(clip, tmp_path, monkeypatch):
     for keep in 0.5, 0.8:
         assert_same_reading(clips.damaged(whole, tmp_path / "cut.mp4", keep))
         assert_same_reading(clips.damaged(clip("sound.mkv"), tmp_path / "cut.mkv", keep))
+
+
+@pytest.fixture
+def image_backend_alone(no_video_backend, npu):
+    """Gives a function from a call to its result, and the engines that the profile saw."""
+
+    def call(function, *args, **kwargs):
+        with profile() as seen:
+            result = function(*args, **kwargs)
+            if clips.is_deferred(result[0]) and isinstance(result[0], torch.Tensor):
+                result[0].data_ptr()
+        return result, {engine for engine, _ in clips.routes(seen)}
+
+    return call
+
+
+@pytest.mark.parametrize(
+    "name", ["sound.mp4", "h265.mp4", "edit-list.mp4", "vp9.webm", "raw.h264", "h264.avi"]
+)
+def test_the_image_backend_defers_or_leaves_it_to_stock(clip, name, image_backend_alone, small_clips_wait):
+    read, stock = torchvision.io.read_video, torchvision.io.read_video.__wrapped__
+    for span, is_long in ((0, None), True), ((0.1, 1.5), True), ((0, 0.5), False):
+        result, engines = image_backend_alone(read, clip(name), *span, pts_unit="sec", output_format="TCHW")
+        assert engines == {"host" if is_long and name.endswith(".mp4") else "stock"}
+        torch.testing.assert_close(result, stock(clip(name), *span, "sec", "TCHW"), rtol=0, atol=0)
+    assert image_backend_alone(torchvision.io.read_video_timestamps, clip("sound.mp4"))[1] == {"stock"}
+    torchvision.set_video_backend("pyav")
+    assert image_backend_alone(read, clip(name))[1] == set()
+
+
+def test_under_the_image_backend_errors_are_stocks(clip, image_backend_alone):
+    with pytest.raises(ValueError, match="should be larger than start_pts"):
+        torchvision.io.read_video(clip("sound.mp4"), 2, 1)
+    with pytest.raises(TypeError, match="unexpected keyword"):
+        torchvision.io.read_video(clip("sound.mp4"), colour=True)
+
+
+def test_the_image_backend_mends_what_stock_misreads(clip, tmp_path, image_backend_alone, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    covered = clips.with_cover_first(clip("b-frames.mp4"), tmp_path / "drone.mp4")
+    clips.joined(tmp_path / "a.mp4", clip("b-frames.mp4"))
+    with served(tmp_path) as (url, requests):
+        for source in covered, f"{url}/a.mp4":
+            (frames, _, _), engines = image_backend_alone(torchvision.io.read_video, source)
+            assert engines == {"host"} and torch.equal(frames, clips.plain(clip("b-frames.mp4"))[0])
+            assert len(torchvision.io.read_video_timestamps(source)[0]) == 40
+        assert len(requests) == 2
 
 
 def test_reader_imported_before_the_patches(clip):

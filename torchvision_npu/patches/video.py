@@ -11,7 +11,9 @@ from typing import Any, Callable
 
 import torchvision
 
-from .. import video
+from .. import report, video
+from ..deferred import image
+from ..engines import Declined
 from ..video import api, backend
 from .backend import inherited_state, prepare_npu
 from .mechanics import Patch, standing_in
@@ -33,11 +35,13 @@ class _Inheritance:
     """Travels with every process that multiprocessing spawns, and sets the backend there."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _inherit, (backend.is_npu,)
+        return _inherit, (backend.name,)
 
 
-def _inherit(is_npu: bool) -> _Inheritance:
-    backend.is_npu = is_npu
+def _inherit(name: str | None) -> _Inheritance:
+    backend.name = name
+    if backend.is_npu():
+        image.begin_use()  # a deferred clip needs the guards on tensors
     return _Inheritance()
 
 
@@ -49,14 +53,14 @@ def _setter(original: Any) -> Any:
             raise ValueError(f"Invalid video backend '{backend}'. Options are 'pyav' and 'npu'")
         elif original:
             original(backend)
-        inherited_state()[_INHERITED] = _inherit(backend == "npu")
+        inherited_state()[_INHERITED] = _inherit(backend)
 
     return standing_in(original, set_video_backend) if original else set_video_backend
 
 
 def _getter(original: Any) -> Any:
     def get_video_backend() -> str:
-        if backend.is_npu:
+        if backend.is_npu():
             return "pyav" if _thread.sees_pyav else "npu"
         return original() if original else "pyav"
 
@@ -69,7 +73,16 @@ def _reader(name: str, original: Any) -> Any:
         return ours
 
     def read(*args: Any, **kwargs: Any) -> Any:
-        return (ours if backend.is_npu else original)(*args, **kwargs)
+        if backend.is_npu():
+            return ours(*args, **kwargs)
+        if not backend.is_on():
+            return original(*args, **kwargs)
+        try:
+            return api.before_stock(ours, args, kwargs)
+        except Declined as declined:
+            reason = declined.reason
+        with report.declined(name, reason):
+            return original(*args, **kwargs)
 
     return standing_in(original, read)
 
@@ -101,7 +114,7 @@ def _seeing_pyav(original: Any) -> Any:
 class _BackendPatch(Patch):
     def undo(self) -> None:
         super().undo()
-        backend.is_npu = False
+        backend.name = None
         inherited_state().pop(_INHERITED, None)
 
 
@@ -139,7 +152,7 @@ def _table() -> list[Patch]:
         Patch("torchvision.get_video_backend", _getter, "Reports `'npu'`", is_addition=True),
         _ModulePatch(_MODULE, _supplied_module, "Supplied where missing", is_addition=True),
     ]
-    reads = "Reads video under `'npu'`, and is supplied where missing"
+    reads = "Reads video under `'npu'`, defers a long clip, and is supplied where missing"
     early = "Up to 0.25: serves a reader that was imported before the patches"
     for name in _READERS:
         reader, alias = functools.partial(_reader, name), functools.partial(_alias, name)

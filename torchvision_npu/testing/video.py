@@ -102,11 +102,11 @@ def reference(path: str) -> torch.Tensor:
 
 @contextmanager
 def _npu_backend() -> Iterator[None]:
-    before, backend.is_npu = backend.is_npu, True
+    before, backend.name = backend.name, "npu"
     try:
         yield
     finally:
-        backend.is_npu = before
+        backend.name = before
 
 
 def _compare(name: str, read: Callable[[], torch.Tensor], path: str, part: slice | list[int]) -> Outcome:

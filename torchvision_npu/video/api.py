@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import operator
 import warnings
 from collections.abc import Iterable
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Callable
 
 import torch
+
+from ..engines import Declined
 
 if TYPE_CHECKING:
     from fractions import Fraction
@@ -52,7 +55,16 @@ def read_video(
 
     Both ends of the range are included, as is the frame still on screen at `start_pts`. They are in seconds
     if `pts_unit` is 'sec', otherwise in ticks of the stream's time base. `output_format` is 'THWC' or 'TCHW'.
+    Under the 'npu' backend, a long clip's frames on the CPU are decoded when they are used.
     """
+    request = _request(start_pts, end_pts, output_format)
+    require_pyav()
+    from . import reading
+
+    return reading.video(filename, *request, _is_seconds(pts_unit))
+
+
+def _request(start_pts: Any, end_pts: Any, output_format: str) -> tuple[Any, Any, bool]:
     layout = output_format.upper()
     if layout not in ("THWC", "TCHW"):
         raise ValueError(f"output_format must be 'THWC' or 'TCHW', not {output_format!r}")
@@ -60,10 +72,7 @@ def read_video(
     end = math.inf if end_pts is None else _time("end_pts", end_pts)
     if end < start:
         raise ValueError(f"end_pts ({end_pts}) is before start_pts ({start_pts})")
-    require_pyav()
-    from . import reading
-
-    return reading.video(filename, start, end, _is_seconds(pts_unit), layout == "TCHW")
+    return start, end, layout == "TCHW"
 
 
 def read_video_timestamps(filename: Any, pts_unit: str = "pts") -> tuple[list[Any], float | None]:
@@ -72,6 +81,23 @@ def read_video_timestamps(filename: Any, pts_unit: str = "pts") -> tuple[list[An
     from . import reading
 
     return reading.timestamps(filename, _is_seconds(pts_unit))
+
+
+def before_stock(reader: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Calls one of the two above where it does better than torchvision's own, and otherwise declines."""
+    try:
+        call = inspect.signature(reader).bind(*args, **kwargs)
+        call.apply_defaults()
+        given, is_video = call.arguments, reader is read_video
+        request = _request(given["start_pts"], given["end_pts"], given["output_format"]) if is_video else None
+        require_pyav()
+    except (AttributeError, ImportError, TypeError, ValueError):
+        raise Declined("an argument is wrong, or PyAV is too old") from None
+    from . import reading
+
+    if request:
+        return reading.video(given["filename"], *request, given["pts_unit"] == "sec", before_stock=True)
+    return reading.timestamps(given["filename"], given["pts_unit"] == "sec", before_stock=True)
 
 
 def read_frames(filename: Any, indices: Iterable[int]) -> torch.Tensor:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import io
 import os
+import warnings
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from fractions import Fraction
 from itertools import dropwhile
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import Any
 
 import av
 
+from .download import NETWORK_SECONDS, Download
 from .rotation import Orientation, orientation_of
 
 _RAW_FORMATS = ("h264", "hevc")
@@ -20,7 +22,6 @@ _RAW_FORMATS = ("h264", "hevc")
 _BLOCK_STAMPED_FORMATS = ("mpeg", "mpegts")
 _DECODING_ORDER_FORMATS = ("avi", "asf")
 _NO_TIMESTAMPS = 0x80  # AVFMT_NOTIMESTAMPS
-_NETWORK_SECONDS = 60.0
 _ASSUMED_RATE = Fraction(25)  # FFmpeg's, for a stream that states none
 
 
@@ -33,7 +34,7 @@ class Missing(Unreadable, FileNotFoundError):
 
 
 class Clip:
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: Any, notes_orientation: bool = False) -> None:
         if isinstance(source, bytes) and b"\0" in source:
             raise TypeError("filename seems to hold a file's contents. Wrap them in io.BytesIO.")
         self._source: Any = os.fsdecode(source) if isinstance(source, (bytes, os.PathLike)) else source
@@ -41,29 +42,53 @@ class Clip:
         self.name: str = self._source if is_path else str(getattr(source, "name", "the file object"))
         if os.path.exists(self.name) and Path(self.name).is_fifo() if is_path else not _can_seek(source):
             raise ValueError(f"{self.name} cannot seek, and reading video needs to")
-        if is_path and ":" in self.name and os.path.exists(self.name):
-            self._source = f"file:{self.name}"  # FFmpeg would take the 12 of 12:30.mp4 for a protocol
-        self._orientation: Orientation | None = None
-        self._position = None if is_path else source.tell()
-        self._open()
+        self._download = None
+        if is_path and ":" in self.name:
+            if os.path.exists(self.name):
+                self._source = f"file:{self.name}"  # FFmpeg would take the 12 of 12:30.mp4 for a protocol
+            else:
+                with self._naming_errors():
+                    self._download = Download.if_needed(self.name)
+                self._source = self._download or self.name
+        self._orientation: Orientation | None = None if notes_orientation else Orientation()
+        self._position = None if isinstance(self._source, str) else self._source.tell()
+        self._loan = None if self._position is None else _Loan(self._source)
+        try:
+            self._open()
+        except BaseException:
+            self._let_go()
+            raise
 
     def _rewind(self) -> None:
         if self._position is not None:
             self._source.seek(self._position)
 
-    def _open(self) -> None:
-        self._rewind()
-        timeout = _NETWORK_SECONDS if "://" in self.name else None
+    @contextmanager
+    def _naming_errors(self) -> Iterator[None]:
         try:
-            self.container: Any = av.open(self._source, "r", metadata_errors="ignore", timeout=timeout)
+            yield
         except (FileNotFoundError, av.error.ProtocolNotFoundError) as error:
             if "://" in self.name and not isinstance(error, FileNotFoundError):
                 raise Unreadable(f"{self.name} cannot be opened: {error.strerror}") from error
             raise Missing(f"File not found: {self.name}") from None
         except (av.FFmpegError, OSError) as error:
-            self._rewind()
             raise Unreadable(f"{self.name} cannot be opened: {error.strerror or error}") from error
+
+    def _open(self) -> None:
+        self._rewind()
+        timeout = NETWORK_SECONDS if "://" in self.name and not self._download else None
+        source = self._loan or self._source
+        with self._naming_errors():
+            self.container: Any = av.open(source, "r", metadata_errors="ignore", timeout=timeout)
+        self.video: Any = next((it for it in self.container.streams.video if not _is_cover(it)), None)
         self._is_at_start = True
+
+    def _let_go(self) -> None:
+        self._rewind()
+        if self._loan:
+            self._loan.file = None
+        if self._download:
+            self._download.close()
 
     def reopen(self) -> None:
         """Also gives fresh decoders, whose settings are fixed once they have run."""
@@ -75,11 +100,39 @@ class Clip:
 
     def __exit__(self, *error: object) -> None:
         self.container.close()
-        self._rewind()
+        self._let_go()
+        if self._download and (cause := self._download.error):
+            message = f"{self.name}: the download stopped early: {cause.strerror}"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+    @contextmanager
+    def file(self) -> Iterator[Any]:
+        """The bytes that FFmpeg reads, from their start. None if only FFmpeg can reach them."""
+        if self._position is not None:
+            position = self._source.tell()
+            self._rewind()
+            try:
+                yield self._source
+            finally:
+                self._source.seek(position)
+        elif os.path.isfile(self.name):
+            with open(self.name, "rb") as file:
+                yield file
+        else:
+            yield None
 
     @property
-    def video(self) -> Any:
-        return next(iter(self.container.streams.video), None)
+    def misleads_stock(self) -> bool:
+        """torchvision's reader seeks in any source, and takes the first stream even if it is a cover."""
+        return bool(self._download) or any(map(_is_cover, self.container.streams.video[:1]))
+
+    @property
+    def context(self) -> Any:
+        """The video's parameters."""
+        return self.video.codec_context
+
+    def decoder(self) -> Any:
+        return self.context
 
     @property
     def audio(self) -> Any:
@@ -87,14 +140,18 @@ class Clip:
 
     @property
     def codec(self) -> str:
-        context = self.video.codec_context
-        if context is None:
+        if self.context is None:
             raise RuntimeError(f"{self.name}: PyAV has no decoder for its video codec")
-        return context.name
+        return self.context.name
 
     @property
     def is_raw(self) -> bool:
         return self.container.format.name in _RAW_FORMATS
+
+    @property
+    def is_unframed(self) -> bool:
+        """Whether the container would not notice a last packet that is cut short."""
+        return self.is_raw or self.container.format.name == "mpegts"
 
     @property
     def is_timed(self) -> bool:
@@ -114,7 +171,7 @@ class Clip:
     @property
     def rate(self) -> Fraction | None:
         # The average of a raw stream is the demuxer's default, whatever the stream says.
-        return (self.is_raw and self.video.codec_context.framerate) or self.video.average_rate
+        return (self.is_raw and self.context.framerate) or self.video.average_rate
 
     def even_times(self, count: int) -> list[int]:
         """Timestamps for frames that have none."""
@@ -167,6 +224,29 @@ class Clip:
         second = 1 / getattr(self, kind).time_base
         earlier = (int(min(start, 2**62) - seconds * second) for seconds in (0, 2, 20))
         return [*(origin for origin in earlier if origin > 0), 0]
+
+
+class _Loan:
+    """A file for a while. Held packets keep their container alive, and it keeps whatever it read from."""
+
+    def __init__(self, file: Any) -> None:
+        self.file = file
+        self.name = getattr(file, "name", "<none>")  # FFmpeg takes its extension as a hint
+
+    def read(self, size: int) -> bytes:
+        return self.file.read(size)
+
+    def seek(self, offset: int, whence: int) -> int:
+        return self.file.seek(offset, whence)
+
+    def tell(self) -> int:
+        return self.file.tell()
+
+
+def _is_cover(stream: Any) -> bool:
+    if hasattr(stream, "disposition"):
+        return bool(stream.disposition & av.stream.Disposition.attached_pic)
+    return not (stream.average_rate or stream.frames) and stream.name in ("mjpeg", "png", "bmp")  # PyAV 14.0
 
 
 def _from_a_true_timestamp(packets: Iterator[Any]) -> Iterator[Any]:

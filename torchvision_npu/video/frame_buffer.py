@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -45,10 +46,11 @@ class FrameBuffer:
                 f"{frame.width}x{frame.height}. Read each part by itself."
             )
         self._unwritten.difference_update(slots)
-        if self._pool is None:
-            return self._convert(frame, self._pixels, slots)
         self._wait(leaving=self._threads)
-        self._converting.append(self._pool.submit(self._convert, frame, self._pixels, slots))
+        if self._pool:
+            with suppress(RuntimeError):  # the pool takes no work once the script's main thread has ended
+                return self._converting.append(self._pool.submit(self._convert, frame, self._pixels, slots))
+        self._convert(frame, self._pixels, slots)
 
     def finish(self) -> torch.Tensor:
         """[T, H, W, 3]."""

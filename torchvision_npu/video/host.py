@@ -9,26 +9,22 @@ import av
 import torch
 
 from ..engines.host.threads import available
-from .clip import Clip
+from . import nal
 from .frame_buffer import FrameBuffer
-from .plan import DAMAGED, Irregular, Plan, Step
+from .plan import DAMAGED, Irregular, Plan, Source, Step
 
 _MOST_THREADS = 15  # FFmpeg advises against more than 16
+_DEEPEST_DELAY = 16  # frames
 
 
-def decode(clip: Clip, plan: Plan) -> torch.Tensor:
+def decode(source: Source, plan: Plan) -> torch.Tensor:
     """[T, H, W, 3]. torch's thread count applies, which is 1 in a DataLoader worker."""
-    threads = min(available(), _MOST_THREADS)
-    runs = plan.packets(clip)
-    decoder = clip.video.codec_context
-    # A frame often waits for the one before it, so a spare thread keeps the cores busy.
-    decoder.thread_type, decoder.thread_count = "AUTO", threads + (threads > 1)
-    if _may_hide_damage(clip, plan):
-        decoder.options = {"err_detect": "explode"}
-    with FrameBuffer(clip.name, plan.length, threads) as buffer:
-        for steps, packets in zip(plan.runs, runs):
+    threads, decoder = min(available(), _MOST_THREADS), None
+    with FrameBuffer(source.name, plan.length, threads) as buffer:
+        for run, packets in zip(plan.runs, plan.packets(source)):
+            decoder = decoder or _decoder_for(source, plan, threads)
             try:
-                _run(map(clip.noted, _frames(decoder, packets)), steps, buffer)
+                _run(map(source.noted, _frames(decoder, packets)), run.steps, buffer)
             except av.FFmpegError:
                 raise Irregular(DAMAGED) from None
             finally:
@@ -37,18 +33,50 @@ def decode(clip: Clip, plan: Plan) -> torch.Tensor:
         return buffer.finish()
 
 
-def _may_hide_damage(clip: Clip, plan: Plan) -> bool:
-    """H.265's decoder flags no frame, and on threads H.264's misses a last frame that is cut short.
+def prepared(source: Source, threads: int, is_strict: bool = False) -> Any:
+    """A decoder that shows damage. H.265's flags no frame, so it has to raise."""
+    decoder = source.decoder()
+    decoder.thread_type, decoder.thread_count = "AUTO", threads
+    if is_strict or decoder.name == "hevc":
+        decoder.options = {**decoder.options, "err_detect": "explode"}
+    return decoder
+
+
+def _decoder_for(source: Source, plan: Plan, threads: int) -> Any:
+    # A frame often waits for the one before it, so a spare thread keeps the cores busy.
+    decoder = prepared(source, threads + (threads > 1), _may_hide_a_cut(source, plan))
+    # A frame that is held back past a change of format would get the new colours. PyAV 15 cannot hold any.
+    if _may_flag_late(decoder) and len(plan.sequence_sets) == 1 and hasattr(decoder, "reorder_depth"):
+        decoder.reorder_depth = min(source.context.reorder_depth + decoder.thread_count, _DEEPEST_DELAY)
+    return decoder
+
+
+def _may_flag_late(decoder: Any) -> bool:
+    """One of H.264's threads may hand out a frame before another has flagged it, so frames are held back."""
+    return decoder.name == "h264" and decoder.thread_count > 1
+
+
+def _wait_for_threads(decoder: Any) -> Iterator[Any]:
+    """Draining hands out the last frames at once. First each thread gets a packet with no picture."""
+    data = nal.Splitter("h264", decoder.extradata).framed(nal.H264_DELIMITER)
+    (packet := av.Packet(len(data))).update(data)
+    decoder.skip_frame = "NONREF"  # which makes such a packet no error
+    for _ in range(decoder.thread_count):
+        yield from decoder.decode(packet)
+    decoder.skip_frame = "DEFAULT"
+
+
+def _may_hide_a_cut(source: Source, plan: Plan) -> bool:
+    """On threads, H.264's decoder misses a last frame that is cut short.
 
     Most containers reveal such a cut themselves. Strict H.264 would also reject a start in an open group.
     """
-    is_unframed = clip.is_raw or clip.container.format.name == "mpegts"
-    starts_open = any(step.is_leading for run in plan.runs for step in run)
-    return clip.codec == "hevc" or (clip.codec == "h264" and is_unframed and not starts_open)
+    starts_open = any(step.is_leading for step in plan.steps)
+    return source.context.name == "h264" and source.is_unframed and not starts_open
 
 
 def _run(frames: Iterator[Any], steps: list[Step], buffer: FrameBuffer) -> None:
-    awaited = {step.time: step for step in steps}
+    awaited = {step.entry.time: step for step in steps}
     for frame in frames:
         step = awaited.pop(frame.pts, None)
         if step is None:
@@ -64,4 +92,6 @@ def _run(frames: Iterator[Any], steps: list[Step], buffer: FrameBuffer) -> None:
 def _frames(decoder: Any, packets: Iterator[tuple[Step, Any]]) -> Iterator[Any]:
     for _, packet in packets:
         yield from decoder.decode(packet)
+    if _may_flag_late(decoder):
+        yield from _wait_for_threads(decoder)
     yield from decoder.decode(None)

@@ -16,6 +16,11 @@ def _refusal(name: str, count: int, height: int, width: int, obstacle: str) -> M
     )
 
 
+def require_room(name: str, what: str, size: int) -> None:
+    if size > (room := free_memory()):
+        raise MemoryError(f"{name}: {what} would not fit in the {room / 2**20:,.0f} MiB that are available")
+
+
 def empty(height: int = 1, width: int = 1) -> torch.Tensor:
     """No frames, by default in the shape that torchvision gave them."""
     return torch.empty((0, height, width, 3), dtype=torch.uint8, device="cpu")

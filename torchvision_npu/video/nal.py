@@ -13,6 +13,7 @@ CODECS = tuple(_SLICES)
 SEQUENCE_SET = {"h264": 7, "hevc": 33}
 PICTURE_SET = {"h264": 8, "hevc": 34}
 H264_IDR = 5
+H264_DELIMITER = b"\x09\xf0"  # of access units
 
 
 class Malformed(Exception):
@@ -109,6 +110,14 @@ class Splitter:
                     yield Unit(kind, data[start : min(end, start + 64)])
                 else:
                     yield Unit(kind, data[start:end].rstrip(b"\0"))
+
+    def in_annex_b(self, packet: bytes) -> bytes:
+        if not self.length_size:
+            return packet
+        return b"".join(b"\0" + _START_CODE + packet[start:end] for start, end in self._bounds(packet))
+
+    def framed(self, unit: bytes) -> bytes:
+        return (len(unit).to_bytes(self.length_size, "big") if self.length_size else _START_CODE) + unit
 
     def has_sequence_set(self, packet: bytes) -> bool:
         return any(unit.kind == SEQUENCE_SET[self._codec] for unit in self._units(packet))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import av
 
@@ -28,7 +28,21 @@ DAMAGED = "the stream is damaged or irregular"
 _UNTIMED = "the packets do not give the frames' order"
 
 
-class _Entry(NamedTuple):
+class Source(Protocol):
+    """An open file, or packets in memory."""
+
+    name: str
+
+    @property
+    def context(self) -> Any: ...
+    @property
+    def is_unframed(self) -> bool: ...
+    def decoder(self) -> Any: ...
+    def packets(self, origin: int) -> Iterator[Any]: ...
+    def noted(self, frame: Any) -> Any: ...
+
+
+class Entry(NamedTuple):
     time: int
     size: int
     is_key: bool
@@ -37,58 +51,76 @@ class _Entry(NamedTuple):
 
 
 class Step(NamedTuple):
-    position: int  # among the packets from the plan's origin
-    time: int
-    size: int
+    position: int  # among the packets from its run's origin
+    entry: Entry
     slots: list[int]  # in the result; none for a frame that others merely depend on
-    is_shown: bool
     is_leading: bool  # shown before its run's key frame, so it may lean on packets that are left out
 
     @property
     def is_due(self) -> bool:
-        return self.is_shown and not self.is_leading
+        return self.entry.is_shown and not self.is_leading
 
 
-class Index(NamedTuple):
+class Run(NamedTuple):
+    """It starts at a key frame, with a decoder that has no history."""
+
     origin: int
-    entries: list[_Entry]
+    steps: list[Step]
+
+
+class Listing(NamedTuple):
+    origin: int
+    entries: list[Entry]
     sequence_sets: list[nal.Unit]  # with several, the size or the colours may change on the way
 
     @property
     def times(self) -> list[int]:
         return sorted(entry.time for entry in self.entries if entry.is_shown)
 
+    def runs(self, slots: dict[int, list[int]], from_the_start: bool = False) -> list[Run]:
+        """For the frames of these times."""
+        entries, runs = self.entries, []
+        for first, last in [(0, len(entries) - 1)] if from_the_start else _stretches(entries, slots):
+            steps = [
+                Step(position, entry, slots.get(entry.time, []), entry.time < entries[first].time)
+                for position, entry in enumerate(entries[first : last + 1], first)
+                if entry.time in slots or entry.spare_layer is None
+            ]
+            runs.append(Run(self.origin, steps))
+        return runs
+
 
 class Plan(NamedTuple):
-    origin: int
-    runs: list[list[Step]]  # each starts at a key frame, with a decoder that has no history
+    runs: list[Run]
     length: int  # of the result
     sequence_sets: list[nal.Unit]
 
-    def packets(self, clip: Clip) -> Iterator[Iterator[tuple[Step, Any]]]:
-        """The packets of each run, stamped with their frames' times."""
-        numbered = enumerate(clip.packets(self.origin))
+    @property
+    def steps(self) -> list[Step]:
+        return [step for run in self.runs for step in run.steps]
 
-        def of(run: list[Step]) -> Iterator[tuple[Step, Any]]:
-            for step in run:
-                packet = next((packet for position, packet in numbered if position == step.position), None)
-                if packet is None or packet.size != step.size:
-                    raise Irregular("the packets changed between two readings")
-                packet.pts = step.time
-                yield step, packet
-
-        return map(of, self.runs)
+    def packets(self, source: Source) -> Iterator[Iterator[tuple[Step, Any]]]:
+        """The packets of each run, stamped with their frames' times. It may reopen the source."""
+        origin = None
+        for run in self.runs:
+            if run.origin != origin:
+                origin, numbered = run.origin, enumerate(source.packets(run.origin))
+            yield _packets_of(run, numbered)
 
 
-def index(clip: Clip, request: Request) -> Index:
+def _packets_of(run: Run, numbered: Iterator[tuple[int, Any]]) -> Iterator[tuple[Step, Any]]:
+    for step in run.steps:
+        packet = next((packet for position, packet in numbered if position == step.position), None)
+        if packet is None or packet.size != step.entry.size:
+            raise Irregular("the packets changed between two readings")
+        packet.pts = step.entry.time
+        yield step, packet
+
+
+def listing(clip: Clip, request: Request) -> Listing:
     """Lists packets from a key frame at or before the request's start, to a little past its end."""
     for origin in clip.origins(request.start):
-        try:
-            found = _scan(clip, request, origin)
-        except av.FFmpegError:
-            raise Irregular(DAMAGED) from None
-        except nal.Malformed:
-            raise Irregular(DAMAGED if clip.is_timed else _UNTIMED) from None
+        found = scan(clip, request, origin)
         if any(entry.is_key and entry.time <= request.start for entry in found.entries):
             return found
     if (
@@ -100,9 +132,18 @@ def index(clip: Clip, request: Request) -> Index:
     return found
 
 
-def _scan(clip: Clip, request: Request, origin: int) -> Index:
+def scan(clip: Clip, request: Request, origin: int) -> Listing:
+    try:
+        return _scan(clip, request, origin)
+    except av.FFmpegError:
+        raise Irregular(DAMAGED) from None
+    except nal.Malformed:
+        raise Irregular(DAMAGED if clip.is_timed else _UNTIMED) from None
+
+
+def _scan(clip: Clip, request: Request, origin: int) -> Listing:
     codec, stop = clip.codec, StopCondition(request)
-    splitter = nal.Splitter(codec, clip.video.codec_context.extradata) if codec in nal.CODECS else None
+    splitter = nal.Splitter(codec, clip.context.extradata) if codec in nal.CODECS else None
     initial_sets = splitter.initial_sets if splitter else []
     order = None if clip.is_timed else Order(codec, initial_sets)
     sets, entries, top_layer = set(initial_sets), [], 0
@@ -119,7 +160,7 @@ def _scan(clip: Clip, request: Request, origin: int) -> Index:
                 spare_layer = picture.layer
             if order:
                 order.add(picture)
-        entries.append(_Entry(packet.pts, packet.size, is_key, not packet.is_discard, spare_layer))
+        entries.append(Entry(packet.pts, packet.size, is_key, not packet.is_discard, spare_layer))
         if order:
             continue
         if packet.pts is None:
@@ -137,42 +178,34 @@ def _scan(clip: Clip, request: Request, origin: int) -> Index:
         entry if entry.spare_layer in (None, top_layer) else entry._replace(spare_layer=None)
         for entry in entries
     ]
-    return Index(origin, entries, [unit for unit in sets if unit.kind == nal.SEQUENCE_SET[codec]])
+    return Listing(origin, entries, [unit for unit in sets if unit.kind == nal.SEQUENCE_SET[codec]])
 
 
 def make(clip: Clip, request: Request) -> Plan:
-    found = index(clip, request)
-    entries = found.entries
-    counts_by_decoding = isinstance(request, Indices) and clip.codec not in ONE_FRAME_A_PACKET
+    found = listing(clip, request)
     chosen = request.choose(found.times)
-    slots = slots_by_time(chosen)
-    runs = []
-    for first, last in [(0, len(entries) - 1)] if counts_by_decoding else _stretches(entries, slots):
-        start = entries[first].time
-        runs.append(
-            [
-                Step(at, it.time, it.size, slots.get(it.time, []), it.is_shown, it.time < start)
-                for at, it in enumerate(entries[first : last + 1], first)
-                if it.time in slots or it.spare_layer is None
-            ]
-        )
-    return Plan(found.origin, runs, len(chosen), found.sequence_sets)
+    counts_by_decoding = isinstance(request, Indices) and clip.codec not in ONE_FRAME_A_PACKET
+    return Plan(found.runs(slots_by_time(chosen), counts_by_decoding), len(chosen), found.sequence_sets)
 
 
-def _stretches(entries: list[_Entry], wanted: dict[int, list[int]]) -> list[tuple[int, int]]:
+def key_for(entries: list[Entry], keys: list[int], position: int) -> int:
+    """The position of the key frame from which that packet's frame can be decoded."""
+    key = bisect_right(keys, position) - 1
+    while key >= 0 and entries[keys[key]].time > entries[position].time:  # an open group leans on the last
+        key -= 1
+    if key < 0:
+        raise Irregular("the stream does not start with a key frame")
+    return keys[key]
+
+
+def _stretches(entries: list[Entry], wanted: dict[int, list[int]]) -> list[tuple[int, int]]:
     """The first and last position of each unbroken stretch of packets that the wanted frames need."""
     keys = [position for position, entry in enumerate(entries) if entry.is_key]
     stretches: list[tuple[int, int]] = []
     for position, entry in enumerate(entries):
-        if entry.time not in wanted:
-            continue
-        key = bisect_right(keys, position) - 1
-        while key >= 0 and entries[keys[key]].time > entry.time:  # an open group leans on the one before
-            key -= 1
-        if key < 0:
-            raise Irregular("the stream does not start with a key frame")
-        first = keys[key]
-        while stretches and first <= stretches[-1][1] + 1:
-            first = min(first, stretches.pop()[0])
-        stretches.append((first, position))
+        if entry.time in wanted:
+            first = key_for(entries, keys, position)
+            while stretches and first <= stretches[-1][1] + 1:
+                first = min(first, stretches.pop()[0])
+            stretches.append((first, position))
     return stretches

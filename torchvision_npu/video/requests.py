@@ -7,6 +7,8 @@ from bisect import bisect_left, bisect_right
 from fractions import Fraction
 from typing import NamedTuple, Union
 
+REORDERING = 32  # twice what H.264 and H.265 allow
+
 
 class TimeRange(NamedTuple):
     """A range of a stream's ticks."""
@@ -40,7 +42,7 @@ class Indices:
     start = 0
 
     def __init__(self, indices: list[int], name: str) -> None:
-        self._indices, self._name = indices, name
+        self.indices, self._name = indices, name
         self._last = math.inf if min(indices, default=0) < 0 else max(indices, default=0)
 
     def is_past(self, time: int, frames_so_far: int) -> bool:
@@ -48,10 +50,10 @@ class Indices:
 
     def choose(self, times: list[int]) -> list[int]:
         times = times[bisect_left(times, 0) :]
-        for index in self._indices:
+        for index in self.indices:
             if not -len(times) <= index < len(times):
                 raise IndexError(f"{self._name} has {len(times)} frames, so there is no frame {index}")
-        return [times[index] for index in self._indices]
+        return [times[index] for index in self.indices]
 
 
 Request = Union[TimeRange, Indices]
@@ -60,8 +62,6 @@ Request = Union[TimeRange, Indices]
 class StopCondition:
     """Tells when a stream has been read far enough to hold every frame of a request."""
 
-    _REORDERING = 32  # twice what H.264 and H.265 allow
-
     def __init__(self, request: Request) -> None:
         self._request = request
         self._frames = self._past = 0
@@ -69,7 +69,7 @@ class StopCondition:
     def is_met_by(self, time: int) -> bool:
         self._past = self._past + 1 if self._request.is_past(time, self._frames) else 0
         self._frames += time >= 0
-        return self._past > self._REORDERING
+        return self._past > REORDERING
 
 
 def slots_by_time(chosen: list[int]) -> dict[int, list[int]]:

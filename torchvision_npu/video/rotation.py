@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from av.sidedata.sidedata import SideDataContainer
 
 from ..engines import stock
 from ..engines.host.run import run_alone
@@ -27,7 +29,12 @@ class Orientation(NamedTuple):
 
 def orientation_of(frame: Any) -> Orientation:
     """From FFmpeg's display matrix, which shows (x, y) at (ax + cy, bx + dy). To the nearest quarter turn."""
-    matrix = frame.side_data.get("DISPLAYMATRIX")
+    # Up to PyAV 18.1.0, `frame.side_data` ties the frame into a cycle, and raises at a kind that it has no
+    # name for, such as EXIF. FFmpeg attaches the matrix before those.
+    side_data: Any = SideDataContainer.__new__(SideDataContainer)
+    with suppress(ValueError):
+        side_data.__init__(frame)
+    matrix = side_data.get("DISPLAYMATRIX")
     if matrix is None:
         return Orientation()
     a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()

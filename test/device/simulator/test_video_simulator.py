@@ -67,6 +67,30 @@ def test_refusals(channel, packets):
     assert vdec_abi.library().hi_mpi_vdec_destroy_chn(0) == vdec_abi.NOT_PERMITTED
 
 
+def test_nv12_has_padded_rows_and_alternating_chroma(packets):
+    (frame,) = av.CodecContext.create("h264", "r").decode(av.Packet(packets[0]))
+    planes = torch.from_numpy(frame.to_ndarray())
+    buffers = upload(packets[0]), output()
+    torch.npu.synchronize()
+    with vdec_channel.opened(FORMAT, buffers, vdec_abi.PicInfo(144, 128, 160, 130, vdec_abi.NV12)) as channel:
+        channel.begin()
+        channel.offer(1, *buffers), channel.offer_end(), channel.fetch(0)
+        assert channel.fetch(0).width_stride[0] == 160
+    rows = buffers[1].cpu()[: 195 * 160].view(195, 160)
+    assert torch.equal(rows[:128, :144], planes[:128]) and (rows[:, 144:] == 0xCD).all()
+    assert torch.equal(rows[130:194, :144].reshape(-1, 2).T, planes[128:].view(2, -1))
+
+
+@pytest.mark.parametrize("strides", [(0, 0), (152, 128), (144, 129)])
+def test_nv12_needs_aligned_strides(packets, strides):
+    buffers = upload(packets[0]), output()
+    torch.npu.synchronize()
+    with vdec_channel.opened(FORMAT, buffers, vdec_abi.PicInfo(144, 128, *strides, vdec_abi.NV12)) as channel:
+        channel.begin()
+        with pytest.raises(RuntimeError, match="NV12 needs a"):
+            channel.offer(1, *buffers)
+
+
 def test_violations(channel, packets):
     packet, buffer = upload(packets[0]), output().zero_()
     channel.offer(1, packet, buffer)

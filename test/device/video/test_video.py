@@ -2,6 +2,8 @@
 
 import multiprocessing
 import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -20,7 +22,7 @@ from torchvision_npu import profile
 from torchvision_npu.engines import selection
 from torchvision_npu.engines.dvpp import vdec, vdec_abi, vdec_channel, vdec_limits
 from torchvision_npu.testing.video import reference, video_outcomes
-from torchvision_npu.video import read_frames
+from torchvision_npu.video import backend, held, read_frames
 
 BOUND = 3
 DVPP = {("dvpp", "")}
@@ -37,7 +39,7 @@ def _npu_video_backend():
     torchvision.set_video_backend("npu")
     selection.opened()
     yield
-    torchvision.set_video_backend("pyav")
+    backend.name = None
     if "NPU_SIMULATOR_BUILD" in os.environ:
         from npu_simulator.video import open_channels
 
@@ -293,7 +295,7 @@ def test_workers_use_the_host(clip, simulator):
         ((frames, device, backend),) = loader
     assert (device, backend) == ("cpu", "npu") and torch.equal(frames, clips.plain(path)[0])
     assert clips.routes(seen) == {
-        ("host", "the call is in a loader or a forked process, or the chip has no DVPP")
+        ("host", "the call is in a worker or a forked process, or the chip has no DVPP")
     }
     assert simulator.children_that_used_device() == []
 
@@ -333,11 +335,87 @@ class Clips(list):
 
 @pytest.mark.parametrize("options", [{}, PINNED, {"num_workers": 1}], ids=str)
 def test_a_loader_gets_the_hosts_frames_on_the_cpu(clip, options):
+    torch.ones(1, device="npu")
     path = clip("b-frames.mp4")
     with profile() as seen:
         (batch,) = torch.utils.data.DataLoader(Clips([path]), **options)
     assert batch.is_cpu and torch.equal(batch[0].permute(0, 3, 1, 2), reference(path))
-    assert seen.calls("read_video", "host") == 1 and read(path).device.type == "npu"
+    assert seen.calls("read_video", "host" if "num_workers" in options else "dvpp") == 1
+    assert read(path).device.type == "npu"
+
+
+def in_a_loader(call):
+    """Its result, and its routes."""
+    with profile() as seen:
+        (result,) = torch.utils.data.DataLoader([0], collate_fn=lambda _: call())
+    return result, clips.routes(seen)
+
+
+@pytest.mark.parametrize("name", [*clips.COLOURS, "unaligned.mp4", "h265.mp4", "raw-open-gop.h264"])
+def test_dvpps_frames_in_a_loader_are_exact(clip, name):
+    torch.ones(1, device="npu")
+    expected = clips.plain(clip(name))[0]
+    for call, part in (
+        (lambda: read(clip(name)), expected),
+        (lambda: read_frames(clip(name), [-1, 1, 1]).permute(0, 2, 3, 1), expected[[-1, 1, 1]]),
+    ):
+        frames, routes = in_a_loader(call)
+        assert routes == DVPP and frames.is_cpu and torch.equal(frames, part)
+
+
+@pytest.mark.parametrize("name", ["10-bit.mp4", "raw-interlaced.h264"])
+def test_a_loaders_frames_are_exact_under_any_precision(clip, name, monkeypatch):
+    monkeypatch.setenv("TORCHVISION_NPU_PRECISION", "fast")
+    torch.ones(1, device="npu")
+    frames, ((engine, reason),) = in_a_loader(lambda: read(clip(name)))
+    assert engine == "host" and "not be exact" in reason and torch.equal(frames, clips.plain(clip(name))[0])
+
+
+def test_a_loader_uses_the_host_when_a_frame_fails(clip, simulator):
+    torch.ones(1, device="npu")
+    with simulator.inject("VdecFrame", "device", 7, status=1):
+        frames, routes = in_a_loader(lambda: read(clip("b-frames.mp4")))
+    assert routes == {("host", "DVPP failed to decode a frame")}
+    assert torch.equal(frames, clips.plain(clip("b-frames.mp4"))[0])
+
+
+def test_only_frames_for_the_cpu_are_deferred(clip, simulator, monkeypatch):
+    monkeypatch.setattr(held, "_FEWEST_BYTES", 0)
+    path, expected = clip("b-frames.mp4"), clips.plain(clip("b-frames.mp4"))[0]
+    assert_on_dvpp(lambda: read(path), expected)
+    frames, routes = in_a_loader(lambda: read(path)[[8, 36]])
+    assert routes == DVPP and torch.equal(frames, expected[[8, 36]])
+    assert simulator.counters().launches["VdecSend"] == 40 + 5
+
+    monkeypatch.setattr(backend, "name", None)
+    torchvision.set_image_backend("npu")
+    frames = read(path)
+    assert frames.is_cpu and torch.equal(frames[::9].npu().cpu(), expected[::9])
+    assert torch.equal(frames[3].to("npu").cpu(), expected[3]) and clips.is_deferred(frames[0])
+    assert simulator.counters().launches["VdecSend"] == 40 + 5
+
+
+def test_a_loader_opens_no_device_and_keeps_to_the_one_in_use(clip, simulator):
+    script = """if True:
+        import sys, torch, torch_npu, torchvision, torchvision_npu
+        torchvision.set_video_backend("npu")
+        def engine():
+            read = lambda _: torchvision.io.read_video(sys.argv[1])
+            with torchvision_npu.profile() as seen:
+                list(torch.utils.data.DataLoader([0], collate_fn=read))
+            return next(row.engine for row in seen.rows if row.operation == "read_video")
+        print(engine(), torch.npu.is_initialized())
+        torch.ones(1, device="npu:1")
+        print(engine(), torch.npu.max_memory_allocated(0), torch.npu.current_device())
+    """
+    command = [sys.executable, "-c", script, clip("b-frames.mp4")]
+    assert subprocess.check_output(command, text=True, timeout=120).split() == [
+        "host",
+        "False",
+        "dvpp",
+        "0",
+        "0",
+    ]
 
 
 def test_ascend_950_leaves_video_to_the_host(clip, simulator, monkeypatch):

@@ -16,6 +16,8 @@ from . import vdec_abi as abi
 from .binding import DvppError
 from .vdec_limits import Format
 
+DENSE_RGB = abi.PicInfo(pixel_format=abi.PLANAR_RGB)
+
 _IDS = range(256)
 _REFERENCE_FRAMES = 16  # the most that either codec allows
 _HEADER_ROOM = 1 << 16  # for the parameter sets that Annex B adds to a packet
@@ -88,8 +90,8 @@ def _create(video: Format) -> int:
 
 
 class Channel:
-    def __init__(self, number: int, matrix: int) -> None:
-        self._number, self._matrix = number, matrix
+    def __init__(self, number: int, matrix: int, picture: abi.PicInfo) -> None:
+        self._number, self._matrix, self._picture = number, matrix, picture
         self._has_run = False
 
     def begin(self) -> None:
@@ -108,7 +110,7 @@ class Channel:
     def offer(self, ticket: int, packet: torch.Tensor, output: torch.Tensor | None) -> bool:
         """False if the queue is full. The ticket comes back as the frame's `pts`."""
         stream = abi.Stream(end_of_frame=1, pts=ticket, len=packet.numel(), addr=packet.data_ptr())
-        picture = abi.PicInfo(pixel_format=abi.PLANAR_RGB)
+        picture = abi.PicInfo.from_buffer_copy(self._picture)
         if output is not None:
             stream.need_display = 1
             picture.vir_addr, picture.buffer_size = output.data_ptr(), output.numel()
@@ -135,11 +137,14 @@ class Channel:
 
 
 @contextmanager
-def opened(video: Format, buffers: object) -> Iterator[Channel]:
-    """The thread must have set its device. `buffers` holds whatever memory the channel is given."""
+def opened(video: Format, buffers: object, picture: abi.PicInfo = DENSE_RGB) -> Iterator[Channel]:
+    """The thread must have set its device. `buffers` holds whatever memory the channel is given.
+
+    `picture` is the format of every output.
+    """
     _initialise()
     number = _create(video)
-    channel = Channel(number, video.matrix)
+    channel = Channel(number, video.matrix, picture)
     try:
         yield channel
     finally:

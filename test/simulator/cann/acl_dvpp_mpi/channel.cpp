@@ -37,6 +37,37 @@ bool has_start_code(std::string_view packet) {
   return packet.starts_with("\0\0\1"sv) || packet.starts_with("\0\0\0\1"sv);
 }
 
+void check_format(const hi_vdec_pic_info& picture) {
+  if (picture.pixel_format == kNv12) {
+    require(picture.width && picture.width_stride >= picture.width && picture.width_stride % 16 == 0,
+            kIllegalParameter, "NV12 needs a width_stride that is a multiple of 16");
+    require(picture.height && picture.height_stride >= picture.height && picture.height_stride % 2 == 0,
+            kIllegalParameter, "NV12 needs a height_stride that is a multiple of 2");
+    return;
+  }
+  require(picture.pixel_format == kPlanarRgb, kUnsupported, "only planar RGB and NV12 are simulated");
+  require(!(picture.width | picture.height | picture.width_stride | picture.height_stride), kUnsupported,
+          "only dense RGB at the stream's size is simulated");
+}
+
+// Returns the frame's flag. The padding of NV12's rows is left as it was.
+uint32_t write_output(const Job& job) {
+  const hi_vdec_pic_info& picture = job.picture;
+  size_t rgb_size = 3ul * job.width * job.height, stride = picture.width_stride;
+  if (picture.pixel_format == kPlanarRgb) {
+    if (rgb_size > job.output.size) return kBufferTooSmall;
+    std::memcpy(job.output.data, job.pixels.data(), rgb_size);
+    return 0;
+  }
+  if (picture.width != job.width || picture.height != job.height) return kFailedFrame;  // the chip would scale
+  if (stride * picture.height_stride * 3 / 2 > job.output.size) return kBufferTooSmall;
+  for (size_t row = 0; row < job.height * 3 / 2; ++row) {
+    size_t place = row < job.height ? row : row - job.height + picture.height_stride;
+    std::memcpy(job.output.data + place * stride, job.pixels.data() + rgb_size + row * job.width, job.width);
+  }
+  return 0;
+}
+
 }  // namespace
 
 uint64_t new_ticket() {
@@ -59,9 +90,8 @@ void Channel::send(const hi_vdec_stream& stream, const hi_vdec_pic_info& picture
   Job job{new_ticket(), stream, claim(stream.addr, stream.len, false, "a packet")};
   require(has_start_code({stream.addr, stream.len}), kIllegalParameter, "the packet is not Annex B");
   if (stream.need_display) {
-    require(picture.pixel_format == kPlanarRgb, kUnsupported, "only planar RGB is simulated");
-    require(!(picture.width | picture.height | picture.width_stride | picture.height_stride), kUnsupported,
-            "only dense output at the stream's size is simulated");
+    check_format(picture);
+    job.picture = picture;
     job.output = claim(reinterpret_cast<char*>(picture.vir_addr), picture.buffer_size, true, "an output");
   }
   queued.push_back(std::move(job));
@@ -108,13 +138,13 @@ void Channel::fetch(hi_video_frame_info& frame, hi_vdec_stream& stream) {
   check_alive(job);
   bool fits = job.width <= attributes.pic_width && job.height <= attributes.pic_height;
   if (!job.flag && !(fits && std::min(job.width, job.height) >= kSmallest)) job.flag = kFailedFrame;
-  if (!job.flag && job.output.block && job.pixels.size() > job.output.size) job.flag = kBufferTooSmall;
   if (auto failure = sim::injected_failure("VdecFrame", sim::kOnDevice)) job.flag = failure->status;
-  if (!job.flag && job.output.block) std::memcpy(job.output.data, job.pixels.data(), job.pixels.size());
+  if (!job.flag && job.output.block) job.flag = write_output(job);
 
   frame = {};
-  frame.width = job.width, frame.height = job.height, frame.pixel_format = kPlanarRgb;
-  frame.width_stride[0] = job.width, frame.height_stride[0] = job.height;
+  frame.width = job.width, frame.height = job.height, frame.pixel_format = job.picture.pixel_format;
+  frame.width_stride[0] = std::max(job.width, job.picture.width_stride);
+  frame.height_stride[0] = std::max(job.height, job.picture.height_stride);
   if (auto padding = sim::injected_failure("VdecStride", sim::kOnDevice)) frame.width_stride[0] = padding->status;
   frame.virt_addr[0] = job.output.data;
   frame.pts = job.stream.pts, frame.frame_flag = job.flag, frame.user_data[0] = job.ticket;

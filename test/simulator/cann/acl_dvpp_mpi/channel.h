@@ -23,6 +23,7 @@ struct Job {
   uint64_t ticket;
   hi_vdec_stream stream;
   sim::Span packet{}, output{};
+  hi_vdec_pic_info picture{};
   uint32_t flag = 0, width = 0, height = 0;
   std::string pixels{};
 };
@@ -51,7 +52,7 @@ uint64_t new_ticket();
 struct Decoded {
   uint64_t ticket;
   uint32_t flag, width, height;
-  std::string pixels;
+  std::string pixels;  // dense planar RGB, then dense NV12
 };
 std::vector<Decoded> run_codec(uint64_t decoder, uint32_t type, int matrix, uint64_t ticket,
                                const std::string* packet);

@@ -40,7 +40,7 @@ extern "C" void sim_vdec_set_codec(Codec function) { codec = function; }
 
 extern "C" void sim_vdec_decoded(uint64_t ticket, uint32_t flag, uint32_t width, uint32_t height,
                                  const char* pixels) {
-  results.push_back({ticket, flag, width, height, std::string(pixels, 3ul * width * height)});
+  results.push_back({ticket, flag, width, height, std::string(pixels, 9ul * width * height / 2)});
 }
 
 }  // namespace vdec

@@ -61,7 +61,7 @@ static_assert(sizeof(hi_vdec_chn_status) == 80 && offsetof(hi_vdec_chn_status, w
 
 namespace vdec {
 
-constexpr uint32_t kH264 = 96, kH265 = 265, kFrameMode = 1, kPlanarRgb = 69, kModule = 5;
+constexpr uint32_t kH264 = 96, kH265 = 265, kFrameMode = 1, kNv12 = 1, kPlanarRgb = 69, kModule = 5;
 constexpr uint32_t kFailedFrame = 1, kTooFewReferences = 3, kBufferTooSmall = 4;
 
 enum Status : uint32_t {

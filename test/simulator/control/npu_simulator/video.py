@@ -1,7 +1,7 @@
 """The codec behind the simulated video decoder: see docs/video.md.
 
-PyAV supplies the YUV planes. The conversion to RGB is plain arithmetic with the matrix that the channel
-was given, so it owes nothing to the conversion that results are compared with.
+PyAV supplies the YUV planes, which NV12 holds as they are. RGB is plain arithmetic with the channel's
+matrix, so it owes nothing to the conversion that results are compared with.
 """
 
 from ctypes import CDLL, CFUNCTYPE, c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p, string_at
@@ -26,15 +26,18 @@ def open_channels() -> int:
     return _library.sim_vdec_open_channels()
 
 
-def _planar_rgb(frame, matrix: int) -> bytes:
+def _planes(frame) -> list[np.ndarray]:
+    """On the scale of 8 bits."""
     depth = _DEPTHS[frame.format.name]
-    y, u, v = (
-        np.frombuffer(plane, np.uint8 if depth == 8 else np.uint16).reshape(plane.height, -1)[
-            :, : plane.width
-        ]
-        / np.float32(2 ** (depth - 8))
-        for plane in frame.planes
-    )
+    dtype, scale = np.uint8 if depth == 8 else np.uint16, np.float32(2 ** (depth - 8))
+    return [np.frombuffer(it, dtype).reshape(it.height, -1)[:, : it.width] / scale for it in frame.planes]
+
+
+def _nv12(y, u, v) -> bytes:
+    return y.astype(np.uint8).tobytes() + np.stack([u, v], -1).astype(np.uint8).tobytes()
+
+
+def _planar_rgb(y, u, v, matrix: int) -> bytes:
     u, v = ((plane - 128).repeat(2, 0).repeat(2, 1) for plane in (u, v))
     if matrix % 2:
         y, u, v = (y - 16) * 255 / 219, u * 255 / 224, v * 255 / 224
@@ -64,7 +67,9 @@ def _decode(name, codec, matrix, ticket, data, size):
         if frame.is_corrupt or frame.format.name not in _DEPTHS:
             _library.sim_vdec_decoded(frame.pts, _FAILED, 0, 0, b"")
         else:
-            _library.sim_vdec_decoded(frame.pts, 0, frame.width, frame.height, _planar_rgb(frame, matrix))
+            planes = _planes(frame)
+            pixels = _planar_rgb(*planes, matrix) + _nv12(*planes)
+            _library.sim_vdec_decoded(frame.pts, 0, frame.width, frame.height, pixels)
 
 
 _library.sim_vdec_set_codec(_decode)
