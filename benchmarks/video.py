@@ -1,168 +1,158 @@
-"""Times video reading on the host, on a 10-second 1080p H.264 clip made from photographs.
+"""Measures video reading on the host, under the real qwen-vl-utils and alone.
 
-    python benchmarks/video.py PHOTOS
+    python benchmarks/video.py PHOTOS [--against CHECKOUT] [--old-torchvision FOLDER]
 
-Exits with status 1 if a target is missed.
+It needs qwen-vl-utils, TorchCodec and transformers. Exits with status 1 if a target is missed.
 """
 
 from __future__ import annotations
 
 import argparse
+import math
 import multiprocessing
 import statistics
 import sys
 import tempfile
-from collections.abc import Iterator
-from itertools import cycle
+from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from time import perf_counter
-from typing import Callable
+from typing import Any, Callable, NamedTuple
 
-import av
-import numpy as np
-import torch
-from PIL import Image
+import video_clips
+from video_jobs import Measurement, loader, measure, one_frame, preload, qwen, start, whole
 
-from torchvision_npu.video import read_frames, read_video
-
-WIDTH, HEIGHT, FPS, SECONDS = 1920, 1080, 25, 10
-FRAMES, SHOT = FPS * SECONDS, FPS * 2
-TILE = 480, 360
-SPREAD = np.linspace(0, FRAMES - 1, 16).round().astype(int).tolist()
-RUN = list(range(FRAMES // 2, FRAMES // 2 + 32, 2))
+ROOT = Path(__file__).resolve().parent.parent
 
 
-def mosaic(files: Iterator[Path]) -> Image.Image:
-    """One photograph enlarged to 1080p would have too little detail, and be too easy to decode."""
-    scene = Image.new("RGB", (5 * TILE[0], 4 * TILE[1]))
-    for index in range(20):
-        with Image.open(next(files)) as photo:
-            scene.paste(photo.convert("RGB").resize(TILE), (index % 5 * TILE[0], index // 5 * TILE[1]))
-    return scene
+class Run(NamedTuple):
+    setup: str
+    job: Callable[..., Any]
+    clip: str
+    argument: Any
 
 
-def make_clip(photos: Path, path: str) -> None:
-    """Five shots that pan and zoom, with x264's own choice of key frames and B-frames."""
-    files = sorted(file for file in photos.rglob("*") if file.suffix.lower() in (".jpg", ".jpeg", ".png"))
-    if not files:
-        sys.exit(f"{photos} holds no photographs")
-    endless = cycle(files)
-    with av.open(path, "w") as container:
-        stream = container.add_stream("libx264", FPS, options={"preset": "veryfast"})
-        stream.width, stream.height, stream.thread_type = WIDTH, HEIGHT, "FRAME"
-        for index in range(FRAMES):
-            step = index % SHOT
-            if step == 0:
-                scene = mosaic(endless)
-            box = 3 * step, 2 * step, WIDTH + 6.2 * step, HEIGHT + 3.8 * step
-            view = scene.resize((WIDTH, HEIGHT), Image.BILINEAR, box)
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(view), "rgb24")))
-        container.mux(stream.encode())
+class Ratio(NamedTuple):
+    label: str
+    run: Run
+    over: Run
+    field: str
+    least: float = 0
+    most: float = math.inf
 
 
-def pyav_loop(path: str) -> torch.Tensor:
-    with av.open(path) as container:
-        frames = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
-    return torch.from_numpy(np.stack(frames))
+def ratios() -> list[Ratio]:
+    ours, codec = Run("ours", qwen, "short", "torchvision"), Run("ours", qwen, "short", "torchcodec")
+    old, ours_on_old = ours._replace(setup="old"), ours._replace(setup="ours on old")
+    other, clip = ours._replace(setup="other"), Run("ours", whole, "short", "torchvision")
+    rows = []
+    for field, what in ("cpu_seconds", "CPU time"), ("megabytes", "rise in memory"):
+        rows += [
+            Ratio(f"qwen-vl-utils, `read_video` over TorchCodec: {what}", ours, codec, field, most=1),
+            Ratio(f"The same in the other checkout: {what}", other, codec, field),
+            Ratio(f"The same with torchvision 0.25's own reader: {what}", old, codec, field),
+            Ratio(f"The same with this package on torchvision 0.25: {what}", ours_on_old, codec, field),
+        ]
+    loop, batches = Run("stock", loader, "short", "pyav"), Run("ours", loader, "short", "torchvision")
+    far, near = (Run("ours", one_frame, "episodes", index) for index in (29_990, 10))
+    long, elsewhere = ours._replace(clip="long"), {"setup": "other"}
+    return [
+        *rows,
+        Ratio("2 minutes over 10 seconds: rise in memory, less packets", long, ours, "megabytes", most=1.25),
+        Ratio("Qwen3-VL with 2 workers: speed over stock with a PyAV loop", loop, batches, "seconds", 1.8),
+        Ratio("Frame 29,990 over frame 10: time", far, near, "seconds", most=3),
+        Ratio(
+            "The same in the other checkout", far._replace(**elsewhere), near._replace(**elsewhere), "seconds"
+        ),
+        Ratio(
+            "The whole clip: time over the other checkout's",
+            clip,
+            clip._replace(**elsewhere),
+            "seconds",
+            most=1,
+        ),
+        Ratio(
+            "The whole clip: time over TorchCodec's", clip, clip._replace(argument="torchcodec"), "seconds"
+        ),
+    ]
 
 
-def torchcodec(path: str, indices: list[int] | None = None) -> torch.Tensor:
-    from torchcodec.decoders import VideoDecoder
-
-    decoder = VideoDecoder(path, num_ffmpeg_threads=torch.get_num_threads())
-    return decoder[:] if indices is None else decoder.get_frames_at(indices).data
-
-
-PLAIN, WHOLE = "PyAV loop", "read_video"
-SPARSE, DENSE = "read_frames, 16 spread", "read_frames, 16 at stride 2"
-READERS: dict[str, Callable[[str], torch.Tensor]] = {
-    PLAIN: pyav_loop,
-    WHOLE: lambda path: read_video(path)[0],
-    SPARSE: lambda path: read_frames(path, SPREAD),
-    DENSE: lambda path: read_frames(path, RUN),
-    "TorchCodec": torchcodec,
-    "TorchCodec, 16 spread": lambda path: torchcodec(path, SPREAD),
-    "TorchCodec, 16 at stride 2": lambda path: torchcodec(path, RUN),
-}
-
-
-def runnable(path: str) -> list[str]:
-    try:
-        torchcodec(path, [0])
-    except (ImportError, OSError, RuntimeError) as error:
-        print(f"TorchCodec does not run here: {str(error).strip().splitlines()[0]}")
-        return [name for name in READERS if "TorchCodec" not in name]
-    return list(READERS)
-
-
-def resident(field: str) -> int:
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return next(1024 * int(line.split()[1]) for line in lines if line.startswith(field))
-
-
-def peak_over_result(name: str, path: str) -> float:
-    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
-    before = resident("VmRSS")
-    size = READERS[name](path).numel()
-    return (resident("VmHWM") - before) / size
-
-
-def measure_memory(names: list[str], path: str) -> dict[str, float]:
-    """Each in a new process, where no memory freed earlier can hide the growth."""
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        return {name: pool.apply(peak_over_result, (name, path)) for name in names}
-
-
-def require_equal_frames(path: str) -> None:
-    expected = pyav_loop(path)
-    for name, indices in (WHOLE, slice(None)), (SPARSE, SPREAD), (DENSE, RUN):
-        frames = READERS[name](path)
-        if not torch.equal(frames if name == WHOLE else frames.permute(0, 2, 3, 1), expected[indices]):
-            sys.exit(f"{name} differs from PyAV")
-
-
-def measure_times(names: list[str], path: str, rounds: int) -> dict[str, list[float]]:
-    times: dict[str, list[float]] = {name: [] for name in names}
+def measure_all(
+    runs: list[Run], setups: dict[str, Any], clips: video_clips.Clips, rounds: int
+) -> dict[Run, list[Measurement]]:
+    spawning = multiprocessing.get_context("spawn")
+    processes = {name: ProcessPoolExecutor(1, spawning, start, setup) for name, setup in setups.items()}
+    qwen3 = "transformers.models.qwen3_vl.video_processing_qwen3_vl"
+    modules = {"ours": [qwen3, "torchcodec.decoders"], "stock": [qwen3]}
+    for loading in [process.submit(preload, *modules.get(name, ())) for name, process in processes.items()]:
+        loading.result()
+    results = defaultdict(list)
     for turn in range(rounds):
-        for name in names[turn % len(names) :] + names[: turn % len(names)]:
-            started = perf_counter()
-            READERS[name](path)
-            times[name].append(perf_counter() - started)
-    return times
+        for run in runs[:: -1 if turn % 2 else 1]:
+            job = processes[run.setup].submit(
+                measure, run.job, clips.tiny, getattr(clips, run.clip), run.argument
+            )
+            results[run].append(job.result())
+    for process in processes.values():
+        process.shutdown()
+    return results
+
+
+def differing(results: dict[Run, list[Measurement]]) -> list[Run]:
+    """Runs whose values are not those of the first run of the same job."""
+    first: dict[Any, str] = {}
+    return [
+        run
+        for run, found in results.items()
+        for key in [(run.job, run.clip, run.job is one_frame and run.argument)]
+        if {each.digest for each in found} != {first.setdefault(key, found[0].digest)}
+    ]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("photos", type=Path, help="a folder of photographs")
+    parser.add_argument("--against", type=Path, help="another built checkout, to compare with")
+    parser.add_argument(
+        "--old-torchvision", type=Path, help="a folder in which torchvision 0.25 is installed"
+    )
+    parser.add_argument("--clips", type=Path, help="a folder that keeps the clips for later runs")
+    parser.add_argument("--height", type=int, default=720)
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
+    setups = {"ours": (ROOT, None), "stock": (None, None)}
+    if options.against:
+        setups["other"] = options.against.resolve(), None
+    if old := options.old_torchvision:
+        setups.update({"old": (None, old), "ours on old": (ROOT, old)})
+    rows = [row for row in ratios() if {row.run.setup, row.over.setup} <= setups.keys()]
+    runs = list(dict.fromkeys(run for row in rows for run in (row.run, row.over)))
     with tempfile.TemporaryDirectory() as folder:
-        path = str(Path(folder, "clip.mp4"))
-        make_clip(options.photos, path)
-        megabits = Path(path).stat().st_size * 8 / SECONDS / 1e6
-        print(f"{megabits:.1f} Mbit/s, {torch.get_num_threads()} threads, PyAV {av.__version__}")
-        names = runnable(path)
-        require_equal_frames(path)
-        times = measure_times(names, path, options.rounds)
-        peaks = measure_memory([name for name in names if "16" not in name], path)
+        clips = video_clips.made(options.photos, options.clips or Path(folder), options.height)
+        packets = {name: Path(path).stat().st_size / 2**20 for name, path in clips._asdict().items()}
+        results = measure_all(runs, setups, clips, options.rounds)
 
-    median = {name: statistics.median(values) for name, values in times.items()}
-    print(f"\n{'':<28}{'median s':>9}{'range':>14}{'speed':>8}{'peak / result':>15}")
-    for name, values in times.items():
-        spread = f"{min(values):.2f}-{max(values):.2f}"
-        peak = f"{peaks[name]:.2f}" if name in peaks else ""
-        print(f"{name:<28}{median[name]:>9.2f}{spread:>14}{median[PLAIN] / median[name]:>7.1f}x{peak:>15}")
+    print(f"{packets['short'] * 0.8 * 2**20 / 1e6:.1f} Mbit/s\n\n{'':<52}{'seconds':>9}{'CPU':>9}{'MiB':>7}")
+    for run, found in results.items():
+        seconds, cpu_seconds, rise = (statistics.median(values) for values in list(zip(*found))[:3])
+        name = f"{run.setup}: {run.job.__name__}({run.clip}, {run.argument})"
+        print(f"{name:<52}{seconds:>9.3f}{cpu_seconds:>9.3f}{rise:>7.0f}")
 
-    whole, sparse = median[PLAIN] / median[WHOLE], median[WHOLE] / median[SPARSE]
-    targets = {
-        f"read_video is {whole:.2f}x the PyAV loop (target: at least 1.5)": whole >= 1.5,
-        f"its peak memory is {peaks[WHOLE]:.2f}x the result (target: at most 1.2)": peaks[WHOLE] <= 1.2,
-        f"read_frames, 16 spread, is {sparse:.2f}x read_video (target: at least 2)": sparse >= 2,
-    }
-    print()
-    for line, is_met in targets.items():
-        print("met   " if is_met else "MISSED", line)
-    return 0 if all(targets.values()) else 1
+    print("\n| Job | Ratio | Target |\n|---|---|---|")
+    missed = False
+    for row in rows:
+        less = [packets[run.clip] * (row.run.clip == "long") for run in (row.run, row.over)]
+        values = [
+            (getattr(mine, row.field) - less[0]) / (getattr(theirs, row.field) - less[1])
+            for mine, theirs in zip(results[row.run], results[row.over])
+        ]
+        median = statistics.median(values)
+        target = f"{row.least} or more" if row.least else f"{row.most} or less" if row.most < math.inf else ""
+        missed |= (is_missed := not row.least <= median <= row.most)
+        spread = f"{median:.2f} ({min(values):.2f}-{max(values):.2f})"
+        print(f"| {row.label} | {spread} | {target}{', MISSED' * is_missed} |")
+    wrong = differing(results)
+    print("\nAll frames are identical." if not wrong else f"\nThese runs gave other values: {wrong}")
+    return int(missed or bool(wrong))
 
 
 if __name__ == "__main__":
