@@ -34,6 +34,7 @@ def start(package: Path | None, old_torchvision: Path | None) -> None:
     """`package` is the checkout to turn on."""
     warnings.simplefilter("ignore")
     os.environ["TORCHVISION_NPU_ENGINE"] = "host"
+    os.environ["TRANSFORMERS_VERBOSITY"] = "error"
     sys.path.remove(str(Path(__file__).parent))  # transformers would import this folder's `kernels`
     sys.path[:0] = [str(folder) for folder in (package, old_torchvision) if folder]
     if old_torchvision:  # its compiled operators do not load beside this torch, and its import names this one

@@ -303,6 +303,14 @@ def test_in_a_loader(clip, workers, batch_size, npu):
         assert torch.equal(batch[0] if batch_size else batch, clips.plain(parts.path)[0][key])
 
 
+def test_a_traced_or_compiled_function_takes_a_view(clip):
+    expected = clips.plain(clip("b-frames.mp4"))[0][::9] / 2
+    compiled = torch.compile(lambda frames: frames / 2, backend="eager")
+    assert torch.equal(compiled(deferred(clip("b-frames.mp4"))[::9]), expected)
+    traced = torch.jit.trace(lambda frames: frames / 2, torch.zeros(1, dtype=torch.uint8))
+    assert torch.equal(traced(deferred(clip("b-frames.mp4"))[::9]), expected)
+
+
 def test_unpatch_decodes_it(clip):
     view = deferred(clip("b-frames.mp4"))[::9]
     torchvision_npu.unpatch()

@@ -73,8 +73,9 @@ def test_bad_files(clip, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def image_backend_alone(no_video_backend, npu):
+def image_backend_alone(no_video_backend, npu, monkeypatch):
     """Gives a function from a call to its result, and the engines that the profile saw."""
+    monkeypatch.setattr(clips.av, "AVError", clips.av.FFmpegError, raising=False)  # for torchvision 0.16
 
     def call(function, *args, **kwargs):
         with profile() as seen:

@@ -14,13 +14,15 @@ from .frame_buffer import FrameBuffer
 from .plan import DAMAGED, Irregular, Plan, Source, Step
 
 _MOST_THREADS = 15  # FFmpeg advises against more than 16
+_SPARSE = 4  # packets for each frame kept, above which threads that convert would only cost memory
 _DEEPEST_DELAY = 16  # frames
 
 
 def decode(source: Source, plan: Plan) -> torch.Tensor:
     """[T, H, W, 3]. torch's thread count applies, which is 1 in a DataLoader worker."""
     threads, decoder = min(available(), _MOST_THREADS), None
-    with FrameBuffer(source.name, plan.length, threads) as buffer:
+    is_sparse = _SPARSE * plan.length < len(plan.steps)
+    with FrameBuffer(source.name, plan.length, 1 if is_sparse else threads) as buffer:
         for run, packets in zip(plan.runs, plan.packets(source)):
             decoder = decoder or _decoder_for(source, plan, threads)
             try:

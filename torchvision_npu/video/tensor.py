@@ -135,7 +135,7 @@ def _replaced(value: Any, stand_ins: dict[int, torch.Tensor]) -> Any:
     return stand_ins.get(id(value), value)
 
 
-def read(function: Callable[..., Any], args: Any, kwargs: Any, copies: bool = False) -> Any:
+def _read(function: Callable[..., Any], args: Any, kwargs: Any, copies: bool = False) -> Any:
     """Calls a function that writes to no view, with only the views' frames decoded.
 
     NotImplemented if a view covers its whole clip, or the result would be a view of those frames.
@@ -169,7 +169,7 @@ def _viewed(contents: _Contents, function: Callable[..., Any], args: Any, kwargs
     if any(part.dtype != layout.dtype for part in parts):
         return NotImplemented
     if parts[0].untyped_storage().nbytes() == parts[0].numel():
-        return read(function, args, kwargs, copies=True)
+        return _read(function, args, kwargs, copies=True)
     with outside_modes(contents.is_inference):
         views = [DeferredClip(_Contents(contents.frames, part, contents.base or contents)) for part in parts]
     return views[0] if isinstance(result, torch.Tensor) else tuple(views)
@@ -190,8 +190,8 @@ def _without_the_rest(function: Callable[..., Any], args: Any, kwargs: Any) -> A
         elif name == "__getitem__" or (name in _VIEWS and contents.base):
             return _viewed(contents, function, args, kwargs)
     if name in _WRITES_TO_FIRST and args:
-        return read(function, (computed(args[0]), *args[1:]), kwargs)
-    return read(function, args, kwargs) if _only_reads(name) else NotImplemented
+        return _read(function, (computed(args[0]), *args[1:]), kwargs)
+    return _read(function, args, kwargs) if _only_reads(name) else NotImplemented
 
 
 class DeferredClip(DeferredTensor):
@@ -207,15 +207,16 @@ class DeferredClip(DeferredTensor):
         """torch's would make a view of every frame at once."""
         return (self[row] for row in range(len(self))) if self.ndim else iter(computed(self))
 
-    def _reading(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        result = read(function, (self, *args), kwargs)
-        return function(computed(self), *args, **kwargs) if result is NotImplemented else result
+    def reading(self, function: Callable[[torch.Tensor], Any]) -> Any:
+        """Calls a function that does not write, on an ordinary tensor with these values."""
+        result = _read(function, (self,), {}) if _waiting(self) else NotImplemented
+        return function(computed(self)) if result is NotImplemented else result
 
     def npu(self, *args: Any, **kwargs: Any) -> Any:
-        return self._reading(torch.Tensor.npu, *args, **kwargs)  # type: ignore[attr-defined]
+        return self.reading(lambda frames: frames.npu(*args, **kwargs))  # type: ignore[attr-defined]
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
-        return self._reading(repr) if _waiting(self) else repr(computed(self))
+        return self.reading(repr)
 
 
 def deferred_clip(frames: Frames, planar: bool) -> torch.Tensor:
