@@ -9,6 +9,7 @@ import random
 import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,7 @@ from video.clips import is_deferred  # noqa: E402
 
 import torchvision_npu  # noqa: E402
 from torchvision_npu.deferred.tensor import can_become_ordinary  # noqa: E402
-from torchvision_npu.video import frame_buffer, held, memory  # noqa: E402
+from torchvision_npu.video import frame_buffer, held, memory, nal  # noqa: E402
 
 FRAME_BYTES = 144 * 128 * 3
 DEFERRED = [*clips.FOR_DVPP, "444.mp4", "10-bit.mp4", "intra-refresh.mp4", "raw-interlaced.h264", "h264.avi"]
@@ -114,6 +115,7 @@ READS = {
     "none": (lambda it: it[[]], 0),
     "and a crop": (lambda it: it[[8, 36], 1:3, ..., 1:], 2),
     "and a list": (lambda it: it[[8, 36], [0, 2]], 2),
+    "subsampled": (torchvision.transforms.v2.UniformTemporalSubsample(4), 4),
     "integer": (lambda it: it[-3].float(), 1),
     "numpy integer": (lambda it: it[np.int64(3)] / 255, 1),
     "tensor's element": (lambda it: it[torch.tensor(3)].clone(), 1),
@@ -146,6 +148,30 @@ def test_indexing_decodes_only_those_frames(clip, work, name, layout):
     torch.testing.assert_close(result, expected, rtol=0, atol=0, check_stride=bool(count))
     result.zero_()
     assert torch.equal(use(frames), expected)
+
+
+def test_random_chains_of_views(clip):
+    steps = [
+        lambda it, draw: it[draw(len(it))],
+        lambda it, draw: it[draw(4) : draw(41) : 1 + draw(9)],
+        lambda it, draw: it[..., draw(3) :: 1 + draw(2)],
+        lambda it, draw: it[[draw(len(it)), -1]],
+        lambda it, draw: it.transpose(0, draw(it.ndim)),
+        lambda it, draw: it.unsqueeze(draw(it.ndim)),
+        lambda it, draw: it.flatten(0, draw(it.ndim)),
+        lambda it, draw: it.unflatten(0, (2, -1)) if len(it) % 2 == 0 else it,
+        lambda it, draw: it.contiguous(),
+    ]
+    whole = at_once(clip("b-frames.mp4"), output_format="TCHW")
+    for seed in range(60):
+        results = []
+        for tensor in whole, deferred(clip("b-frames.mp4"), output_format="TCHW"):
+            draws = random.Random(seed)
+            tensor = tensor[draws.randrange(5) :: 4]
+            for step in draws.choices(steps, k=4):
+                tensor = step(tensor, draws.randrange) if tensor.ndim and tensor.numel() else tensor
+            results.append((tensor.clone(), tensor.is_contiguous()))
+        torch.testing.assert_close(*results, rtol=0, atol=0, msg=str(seed))
 
 
 def test_only_the_needed_packets_are_decoded(clip, work):
@@ -338,6 +364,30 @@ def test_which_clips_are_deferred(clip, tmp_path, monkeypatch):
     assert not is_deferred(read(clip("b-frames.mp4")))
     grey = np.full((480, 640, 3), 128, np.uint8)
     assert is_deferred(read(clips.write(tmp_path / "long.mp4", size=(640, 480), draw=lambda *_: grey)))
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+def test_a_size_that_changes_inside_a_container_is_found_by_the_call(clip, tmp_path, name):
+    parts = clip("no-b-frames.mp4"), clips.write(tmp_path / "other.mp4", size=(64, 48), count=5, b_frames=0)
+    if not hasattr(av.Packet, "set_sidedata"):
+        pytest.skip("this PyAV does not show a packet's side data")
+    with av.open(tmp_path / name, "w") as container, av.open(parts[0]) as first, av.open(parts[1]) as second:
+        stream, header = container.add_stream_from_template(first.streams[0]), second.streams[0].codec_context
+        packets = [packet for part in (first, second) for packet in part.demux() if packet.size]
+        if name == "a.mp4":  # a second description of the track
+            kind = av.packet.packet_sidedata_type_from_literal("new_extradata")
+            side_data = av.packet.PacketSideData(kind, header.extradata_size)
+            side_data.update(header.extradata)
+            packets[40].set_sidedata(side_data)
+        else:
+            splitter = nal.Splitter("h264", header.extradata)
+            sets = b"".join(splitter.framed(unit.data) for unit in splitter.initial_sets)
+            packets[40] = av.Packet(sets + bytes(packets[40]))
+        for number, packet in enumerate(packets):
+            packet.stream, packet.time_base, packet.pts, packet.dts = stream, Fraction(1, 25), number, number
+            container.mux(packet)
+    with pytest.raises(ValueError, match="the frame size changes from 144x128 to 64x48"):
+        read(tmp_path / name)
 
 
 def scramble(packet):

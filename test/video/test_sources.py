@@ -3,6 +3,7 @@
 import gc
 import io
 import os
+import re
 import subprocess
 import sys
 
@@ -105,6 +106,20 @@ def test_a_playlist_and_a_missing_url(clip, tmp_path):
         assert torch.equal(read(f"{url}/a.m3u8")[0], clips.plain(clip("transport.ts"))[0])
         with pytest.raises(RuntimeError, match=r"absent\.mp4 cannot be opened: .*404"):
             read_frames(f"{url}/absent.mp4", [0])
+
+
+def test_a_download_cannot_name_a_local_file(clip, tmp_path, monkeypatch):
+    monkeypatch.setattr(download, "_PLAYLIST", re.compile(b"a kind of playlist that only FFmpeg knows"))
+    lines = (
+        "#EXTM3U",
+        "#EXT-X-TARGETDURATION:2",
+        "#EXTINF:1.6,",
+        f"file:{clip('transport.ts')}",
+        "#EXT-X-ENDLIST",
+    )
+    (tmp_path / "a.m3u8").write_text("\n".join(lines))
+    with served(tmp_path) as (url, _), pytest.raises(RuntimeError, match=r"a\.m3u8 cannot be opened"):
+        read_frames(f"{url}/a.m3u8", [0])
 
 
 def test_a_cover_is_not_the_video(clip, tmp_path):

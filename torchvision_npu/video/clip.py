@@ -78,8 +78,12 @@ class Clip:
         self._rewind()
         timeout = NETWORK_SECONDS if "://" in self.name and not self._download else None
         source = self._loan or self._source
+        # FFmpeg lets a file object name local files, and a URL not.
+        options = {"protocol_whitelist": "none"} if self._download else {}
         with self._naming_errors():
-            self.container: Any = av.open(source, "r", metadata_errors="ignore", timeout=timeout)
+            self.container: Any = av.open(
+                source, "r", container_options=options, metadata_errors="ignore", timeout=timeout
+            )
         self.video: Any = next((it for it in self.container.streams.video if not _is_cover(it)), None)
         self._is_at_start = True
 

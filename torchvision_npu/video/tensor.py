@@ -101,6 +101,12 @@ def _lists_rows(index: Any) -> bool:
     return index.ndim == 1 or (index.ndim > 1 and not is_mask)
 
 
+def _selects_rows(tensor: torch.Tensor, dim: Any = None, index: Any = None) -> bool:
+    """Unlike indexing, `index_select` takes no mask, table or negative row."""
+    is_list = type(index) is torch.Tensor and index.ndim == 1 and index.dtype == torch.int64
+    return is_list and dim in (0, -tensor.ndim) and bool((index >= 0).all())
+
+
 def _is_basic(index: Any) -> bool:
     if isinstance(index, tuple):
         return all(map(_is_basic, index))
@@ -138,14 +144,14 @@ def _replaced(value: Any, stand_ins: dict[int, torch.Tensor]) -> Any:
 def _read(function: Callable[..., Any], args: Any, kwargs: Any, copies: bool = False) -> Any:
     """Calls a function that writes to no view, with only the views' frames decoded.
 
-    NotImplemented if a view covers its whole clip, or the result would be a view of those frames.
+    NotImplemented if the views are as large as their clip, or the result would be a view of those frames.
     """
     views = {id(it): (it, contents) for it in _leaves([args, *kwargs.values()]) if (contents := _waiting(it))}
     by_clip: dict[Frames, dict[int, range]] = {}
     for key, (_, contents) in views.items():
-        by_clip.setdefault(contents.frames, {})[key] = numbers = contents.numbers()
-        if len(numbers) == contents.frames.shape[0]:
-            return NotImplemented
+        by_clip.setdefault(contents.frames, {})[key] = contents.numbers()
+    if any(sum(map(len, ranges.values())) >= frames.shape[0] for frames, ranges in by_clip.items()):
+        return NotImplemented
     stand_ins = {}
     for frames, ranges in by_clip.items():
         with outside_modes(frames.is_inference):
@@ -168,7 +174,7 @@ def _viewed(contents: _Contents, function: Callable[..., Any], args: Any, kwargs
     parts = _leaves(result)
     if any(part.dtype != layout.dtype for part in parts):
         return NotImplemented
-    if parts[0].untyped_storage().nbytes() == parts[0].numel():
+    if any(part.untyped_storage().nbytes() == part.numel() for part in parts):
         return _read(function, args, kwargs, copies=True)
     with outside_modes(contents.is_inference):
         views = [DeferredClip(_Contents(contents.frames, part, contents.base or contents)) for part in parts]
@@ -184,7 +190,10 @@ def _without_the_rest(function: Callable[..., Any], args: Any, kwargs: Any) -> A
     if contents:
         if name in _LAYOUT:
             return function(contents.layout, *args[1:], **kwargs)
-        if name == "__getitem__" and not _is_basic(args[1]):
+        if name == "index_select" and _selects_rows(*args) and not kwargs:
+            if (chosen := contents.chosen(args[2])) is not None:
+                return chosen.contiguous()
+        elif name == "__getitem__" and not _is_basic(args[1]):
             if (chosen := contents.chosen(args[1])) is not None:
                 return chosen
         elif name == "__getitem__" or (name in _VIEWS and contents.base):
