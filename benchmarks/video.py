@@ -117,7 +117,7 @@ def main() -> int:
     )
     parser.add_argument("--clips", type=Path, help="a folder that keeps the clips for later runs")
     parser.add_argument("--height", type=int, default=720)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=4)
     options = parser.parse_args()
     setups = {"ours": (ROOT, None), "stock": (None, None)}
     if options.against:

@@ -111,7 +111,8 @@ def _megabytes(field: str) -> float:
 
 def _measure(job: Callable[..., Any], tiny: str, path: str, argument: Any) -> Measurement:
     if job is not loader:
-        job(tiny, argument)
+        # On a virtual machine, the first run to touch so many pages pays far more for them than the next.
+        job(path if job is whole else tiny, argument)
     Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
     before, started, cpu_started = _megabytes("VmRSS"), time.perf_counter(), time.process_time()
     result = job(path, argument)
