@@ -337,6 +337,23 @@ def test_a_traced_or_compiled_function_takes_a_view(clip):
     assert torch.equal(traced(deferred(clip("b-frames.mp4"))[::9]), expected)
 
 
+def test_transforms_and_collation_decode_only_a_views_frames(clip, work, npu):
+    v1, v2 = torchvision.transforms.functional, torchvision.transforms.v2.functional
+    expected = at_once(clip("b-frames.mp4"), output_format="TCHW")[::15]
+    for use in (
+        lambda it: v1.resize(it, [64, 72], antialias=True),
+        lambda it: v2.horizontal_flip(v2.center_crop(it, [90, 90])),
+        lambda it: v2.to_dtype(v1.crop(it, 1, 2, 30, 40), scale=True),
+        lambda it: next(iter(torch.utils.data.DataLoader([it]))),
+    ):
+        work["frames"] = 0
+        assert torch.equal(use(deferred(clip("b-frames.mp4"), output_format="TCHW")[::15]), use(expected))
+        assert work["frames"] == 3
+    frames = deferred(clip("b-frames.mp4"), output_format="TCHW")
+    v2.erase(frames[3], 0, 0, 128, 144, torch.zeros(3, 1, 1, dtype=torch.uint8), True)
+    assert not frames[3].any()
+
+
 def test_unpatch_decodes_it(clip):
     view = deferred(clip("b-frames.mp4"))[::9]
     torchvision_npu.unpatch()

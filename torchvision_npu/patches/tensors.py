@@ -17,6 +17,7 @@ from ..engines.host import engine as host
 from ..engines.host import samples
 from ..engines.host.tensor.kernels import TENSOR_KERNELS, applied
 from ..records.steps import TORCH, Api, Crop, Resize, Steps, ToTensor
+from ..video.tensor import DeferredClip
 from . import arguments
 from .mechanics import intercepting
 
@@ -149,6 +150,10 @@ def dispatching(operation: str, translator: arguments.Translator, api: Api) -> C
             if isinstance(tensor, _TV_CLASSES) and _keeps_tv_class(operation, tensor):
                 return original(computed(tensor), *args, **kwargs)
             cls = torch.Tensor  # only v2 keeps an Image an Image
+        if isinstance(tensor, DeferredClip):
+            if operation in ("crop", "center_crop", "erase", "normalize"):  # they may give a view, or write
+                return original(tensor, *args, **kwargs)
+            return tensor.reading(lambda frames: handle(original, frames, *args, **kwargs))
         try:
             if isinstance(tensor, DeferredTensor):
                 with suppress(Declined):
