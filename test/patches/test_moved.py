@@ -21,10 +21,12 @@ WARNED_OF = _cases(
     {
         "torch": """_DisableAutocast _DisableFuncTorch _DisableTorchDispatch DisableTorchFunctionSubclass
             _VariableFunctions _are_functorch_transforms_active _builtins _cdata _current_level
-            _disable_dynamo _dispatch_has_kernel_for_dispatch_key _functorch _is_alias_of _is_tracing
+            _disable_dynamo _dispatch_has_kernel_for_dispatch_key _functorch _is_tracing
             _len_torch_dispatch_stack _len_torch_function_stack _make_subclass _make_wrapper_subclass
             _new_shared _new_shared_fd_cpu _qualified_op_name _register_builtin _select_conv_backend
-            is_functorch_wrapped_tensor fd_id shared_cache""",
+            is_functorch_wrapped_tensor fd_id shared_cache _create_function_from_trace
+            _create_function_from_trace_with_dict _create_graph_by_tracing _create_method_from_trace
+            _create_method_from_trace_with_dict""",
         "torch.nn": """_backward_hooks _backward_pre_hooks _call_impl _compiled_call_impl _forward_hooks
             _forward_pre_hooks _wrapped_call_impl""",
         "torch.utils.data": """_BaseDataLoaderIter _IterableDatasetFetcher _MapDatasetFetcher
@@ -72,6 +74,7 @@ NOT_MOVED = {
     "the end of the operators' names above": "_backward",
     "renaming them would rename Pillow's public functions too": "new",
     "moved in test/sources/test_decoders.py": "_decode_jpeg _decode_png _image_decoders",
+    "torch_npu's, and patched only if it is there": "_npu_restart_device",
     "torch is nothing without it, and each name in it is moved": "_C",
     "only the package's own operators use it, which have no stock code": "_AutoDispatchBelowAutograd",
 }

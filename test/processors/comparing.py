@@ -6,13 +6,16 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 
 import numpy as np
+import pytest
 import torch
 import torchvision
 from PIL import Image
 from support import DOG, encode, noise, seed, stock
 
 import torchvision_npu
+from torchvision_npu.deferred.tensor import can_become_ordinary
 
+needs_swapping = pytest.mark.skipif(not can_become_ordinary, reason="nothing is deferred on this torch")
 PHOTOGRAPH = encode(Image.open(DOG).resize((333, 250)))
 
 

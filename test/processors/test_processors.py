@@ -18,13 +18,12 @@ from support import assert_declined, encode, noise, python
 from torch.utils.data import DataLoader
 
 import torchvision_npu
-from torchvision_npu.deferred.tensor import can_become_ordinary
 from torchvision_npu.engines.host import assembly
 from torchvision_npu.patches import mechanics
 
-from .comparing import IMAGES, PHOTOGRAPH, VIDEOS, assert_identical, clip, outcome, photograph
+from .comparing import IMAGES, PHOTOGRAPH, VIDEOS, assert_identical, clip, needs_swapping, outcome, photograph
 
-pytestmark = pytest.mark.skipif(not can_become_ordinary, reason="nothing is deferred on this torch")
+pytestmark = needs_swapping
 
 SMALL = "the picture, or a part cut from it, is small"
 PROCESSORS = {

@@ -11,7 +11,9 @@ from torchvision.transforms.v2 import functional as v2
 from torchvision_npu.deferred import recorded
 from torchvision_npu.deferred.recording import Recording
 
-from .comparing import assert_identical
+from .comparing import assert_identical, needs_swapping
+
+pytestmark = needs_swapping
 
 
 def factors(rng, number):

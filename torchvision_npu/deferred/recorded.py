@@ -26,7 +26,7 @@ from .recording import SMALL, BorrowedMemory, Memory, Recording, View
 from .strides import Miniature, miniature, outcome
 from .tensor import _CONTENTS, DeferredTensor, _forbid_pointer, _name
 
-NEEDS = ("torch._C._is_alias_of",)
+NEEDS = ("torch.UntypedStorage._cdata",)
 LEAST_VALUES = 1 << 14  # with fewer, recording an operation takes longer than running it
 _MOST_CHANNELS = 4
 _CPU, _META = torch.device("cpu"), torch.device("meta")
@@ -169,7 +169,7 @@ def _rearrange(func: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
         raise Declined(SMALL)
     if metas[0].dtype is not view.dtype:
         raise Declined(_UNUSUAL)
-    if not torch._C._is_alias_of(metas[0], view.meta):  # type: ignore[attr-defined]
+    if metas[0].untyped_storage()._cdata != view.meta.untyped_storage()._cdata:
         if func.__name__ not in ("reshape", "flatten"):  # such as `torch.nn.functional.unfold`
             raise Declined("it is not recorded")
         pieces = view.copied(pool.contiguous_strides(view.shape))

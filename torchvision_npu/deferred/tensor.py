@@ -176,6 +176,12 @@ def computed(tensor: Any) -> Any:
     return _become_ordinary(tensor) if isinstance(tensor, DeferredTensor) else tensor
 
 
+def for_reading(tensor: Any) -> Any:
+    """The same, but a view is copied, since computing a view of a clip would decode all of that clip."""
+    contents = waiting_contents(tensor)
+    return tensor.clone() if contents and contents.base else computed(tensor)
+
+
 @torch.compiler.disable
 def _become_ordinary(tensor: Any) -> torch.Tensor:
     value = _value(tensor)

@@ -9,7 +9,7 @@ import torch
 from torch.utils import data as torch_data
 from torchvision import tv_tensors
 
-from ..deferred.tensor import computed, contents_of
+from ..deferred.tensor import computed, contents_of, for_reading
 from ..records.program import compiled
 from .containers import runs_user_code
 from .record_batch import RecordBatch
@@ -55,9 +55,7 @@ class Collation:
             items = [compiled(record) if record else computed(each) for record, each in zip(records, tensors)]
             return RecordBatch(items, *kind)
         stock = torch_data._utils.collate.default_collate_fn_map[torch.Tensor]
-        # Computing a view of a clip would decode all of that clip.
-        plain = [it.clone() if each and each.base else computed(it) for it, each in zip(tensors, contents)]
-        return stock(plain, collate_fn_map=collate_fn_map)
+        return stock([for_reading(tensor) for tensor in tensors], collate_fn_map=collate_fn_map)
 
     def _join_later(self, tensors: Sequence[Any], *, collate_fn_map: Any) -> Any:
         joined = self._join(tensors, collate_fn_map)

@@ -94,7 +94,7 @@ def _recording(method: _Method, processor: Any, call: Callable[[Any], Any], pixe
 def _borrowed(into: Recording, value: Any) -> Any:
     if not isinstance(value, torch.Tensor) or type(value) is recorded.RecordedTensor:
         return value
-    value = deferred.computed(value)
+    value = deferred.for_reading(value)
     is_plain = type(value) is torch.Tensor and value.is_cpu and value.layout == torch.strided
     is_special = not is_plain or value.requires_grad or value.is_neg() or value.is_nested
     if is_special or value.dtype not in (torch.uint8, torch.float32) or tensors.is_being_traced(value):
