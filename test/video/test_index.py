@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import torchvision
 
 av = pytest.importorskip("av")
 
@@ -84,6 +85,30 @@ def test_any_frame_is_right_and_an_index_spares_the_packets_before_it(tmp_path, 
     for index in count, -count - 1:
         with pytest.raises(IndexError, match=f"has {count} frames, so there is no frame {index}"):
             read_frames(path, [300, index])
+
+
+def without_first_packets(path):
+    """As a recorder that joins a stream late writes it."""
+    with av.open(write(path.with_suffix(".mkv"))) as source, av.open(str(path), "w") as container:
+        stream = container.add_stream_from_template(source.streams[0])
+        for packet in [packet for packet in source.demux() if packet.size][5:]:
+            packet.stream = stream
+            container.mux(packet)
+    return str(path)
+
+
+@pytest.mark.skipif(not HAS_INDEX, reason="this PyAV does not give the index")
+@pytest.mark.parametrize(
+    "make",
+    [partial(write, params="open-gop=1", ticks=lambda index: index - 9), without_first_packets],
+    ids=["cut inside an open group", "no first key frame"],
+)
+def test_frames_that_read_video_leaves_out_at_the_start_are_not_counted(tmp_path, make):
+    path = make(tmp_path / "a.mp4")
+    expected = torchvision.io.read_video(path, pts_unit="sec", output_format="TCHW")[0]
+    assert len(expected) < COUNT - 9
+    for indices in [300], [20, 300, -1]:
+        assert torch.equal(read_frames(path, indices), expected[indices])
 
 
 @pytest.mark.skipif(not HAS_INDEX, reason="this PyAV does not give the index")

@@ -14,7 +14,7 @@ from typing import Any
 import av
 
 from .clip import Clip
-from .plan import ONE_FRAME_A_PACKET, Irregular, Plan, Run, scan
+from .plan import ONE_FRAME_A_PACKET, Irregular, Plan, Run, listing, scan
 from .requests import REORDERING, Indices
 
 _NEAR = 2 * REORDERING  # frames that are as quick to list as to seek past
@@ -35,6 +35,7 @@ def plan(clip: Clip, request: Indices) -> Plan | None:
     ):
         return None
     try:
+        listing(clip, Indices([0], clip.name))  # frames that lack their key frame are not to be counted
         return _Index(clip, entries, is_mp4).plan(request.indices)
     except (Irregular, IndexError, av.FFmpegError):
         return None
