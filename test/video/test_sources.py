@@ -1,11 +1,14 @@
 """Files as people have them: behind a server, with a cover, with EXIF, and read late in a process's life."""
 
+import _thread
 import gc
 import io
 import os
 import re
 import subprocess
 import sys
+from functools import partial
+from operator import itemgetter
 
 import numpy as np
 import pytest
@@ -95,6 +98,31 @@ def test_a_download_that_is_cut_short_warns(site):
         frames = read(f"{url}/a.mkv")[0]
     assert any("a.mkv: the download stopped early" in str(warning.message) for warning in given)
     assert 12 < len(frames) < 30 and torch.equal(frames[:12], read(site / "a.mkv")[0][:12])
+
+
+@pytest.mark.parametrize("interrupt", [KeyboardInterrupt, SystemExit])
+@pytest.mark.parametrize("after", [0, 600_000])
+def test_an_interrupt_stops_a_download(site, monkeypatch, interrupt, after):
+    fetch = download.Download._fetch
+
+    def interrupted(self, size):
+        if size > after:
+            monkeypatch.setattr(download.Download, "_fetch", fetch)
+            raise interrupt
+        return fetch(self, size)
+
+    monkeypatch.setattr(download.Download, "_fetch", interrupted)
+    with served(site) as (url, _), pytest.raises(interrupt):
+        read(f"{url}/a.mkv")
+
+
+def test_ctrl_c_stops_the_reading_of_a_file_object(site):
+    file = io.BytesIO((site / "a.mkv").read_bytes())
+    # Like a real file's, this `read` runs no Python. Each call leaves a Ctrl-C pending.
+    blocks = zip(iter(partial(file.read, 4096), None), iter(_thread.interrupt_main, "never"))
+    file.read = partial(next, map(itemgetter(0), blocks))
+    with pytest.raises(KeyboardInterrupt):
+        read(file)
 
 
 def test_a_playlist_and_a_missing_url(clip, tmp_path):

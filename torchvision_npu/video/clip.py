@@ -5,11 +5,14 @@ from __future__ import annotations
 import io
 import os
 import warnings
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from fractions import Fraction
+from functools import partial
 from itertools import dropwhile
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import av
@@ -52,7 +55,7 @@ class Clip:
                 self._source = self._download or self.name
         self._orientation: Orientation | None = None if notes_orientation else Orientation()
         self._position = None if isinstance(self._source, str) else self._source.tell()
-        self._loan = None if self._position is None else _Loan(self._source)
+        self._methods = {} if self._position is None else _methods_of(self._source)
         try:
             self._open()
         except BaseException:
@@ -77,7 +80,7 @@ class Clip:
     def _open(self) -> None:
         self._rewind()
         timeout = NETWORK_SECONDS if "://" in self.name and not self._download else None
-        source = self._loan or self._source
+        source = self._loan() if self._methods else self._source
         # FFmpeg lets a file object name local files, and a URL not.
         options = {"protocol_whitelist": "none"} if self._download else {}
         with self._naming_errors():
@@ -87,10 +90,17 @@ class Clip:
         self.video: Any = next((it for it in self.container.streams.video if not _is_cover(it)), None)
         self._is_at_start = True
 
+    def _loan(self) -> Any:
+        """Held packets keep their container alive, and it must not keep the file.
+
+        Methods written in Python would lose a Ctrl-C, which PyAV drops when FFmpeg is the caller.
+        """
+        methods = {name: weakref.proxy(method) for name, method in self._methods.items()}
+        return SimpleNamespace(name=self.name, **methods)  # FFmpeg takes its extension as a hint
+
     def _let_go(self) -> None:
         self._rewind()
-        if self._loan:
-            self._loan.file = None
+        self._methods.clear()
         if self._download:
             self._download.close()
 
@@ -230,21 +240,8 @@ class Clip:
         return [*(origin for origin in earlier if origin > 0), 0]
 
 
-class _Loan:
-    """A file for a while. Held packets keep their container alive, and it keeps whatever it read from."""
-
-    def __init__(self, file: Any) -> None:
-        self.file = file
-        self.name = getattr(file, "name", "<none>")  # FFmpeg takes its extension as a hint
-
-    def read(self, size: int) -> bytes:
-        return self.file.read(size)
-
-    def seek(self, offset: int, whence: int) -> int:
-        return self.file.seek(offset, whence)
-
-    def tell(self) -> int:
-        return self.file.tell()
+def _methods_of(file: Any) -> dict[str, Any]:
+    return {name: partial(getattr(file, name)) for name in ("read", "seek", "tell")}
 
 
 def _is_cover(stream: Any) -> bool:

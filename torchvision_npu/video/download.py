@@ -16,6 +16,7 @@ NETWORK_SECONDS = 60.0
 
 _BYTE_STREAMS = re.compile(r"(https?|ftp|tcp|tls|unix|pipe|fd):")
 _PLAYLIST = re.compile(rb"(\xef\xbb\xbf)?\s*(#EXTM3U|<\?xml|<MPD|ffconcat|v=0)")
+_HEAD = 64  # bytes that tell a playlist
 _BEYOND_BUFFER = 1 << 19  # FFmpeg goes back a shorter way in its own memory
 _CHECKED_EVERY = 1 << 26
 
@@ -30,6 +31,7 @@ class Download:
         self._whole_size = max(self._container.size or 0, 0)  # 0 if the server does not say
         self._has_ended = False
         self.error: av.FFmpegError | None = None  # that ended it early
+        self._interrupt: BaseException | None = None
 
     @staticmethod
     def if_needed(url: str) -> Download | None:
@@ -37,7 +39,8 @@ class Download:
         if not _BYTE_STREAMS.match(url):
             return None
         download = Download(url)
-        if _PLAYLIST.match(download.read(64)) or download._goes_back():
+        download._fetch(_HEAD)
+        if _PLAYLIST.match(download._data.read(_HEAD)) or download._goes_back():
             download.close()
             return None
         return download
@@ -71,7 +74,11 @@ class Download:
         return at
 
     def read(self, size: int = -1) -> bytes:
-        self._fetch(math.inf if size < 0 else self.tell() + size)
+        try:
+            self._fetch(math.inf if size < 0 else self.tell() + size)
+        except (KeyboardInterrupt, SystemExit) as interrupt:  # PyAV passes on only an Exception
+            self._interrupt, self._has_ended = interrupt, True
+            raise InterruptedError from None
         return self._data.read(size)
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
@@ -87,3 +94,5 @@ class Download:
         self._packets.close()
         self._container.close()
         self._data.close()
+        if self._interrupt:
+            raise self._interrupt from None
