@@ -1,6 +1,7 @@
 """A long clip from `read_video` is decoded when it is used."""
 
 import copy
+import gc
 import io
 import multiprocessing
 import os
@@ -296,7 +297,7 @@ def test_it_holds_no_file_and_no_thread(clip, tmp_path):
     assert clips.threads_since(threads) == set()
 
 
-def test_threads_and_a_fork_share_a_clip(clip, work):
+def test_threads_and_a_fork_share_a_clip(clip, work, monkeypatch):
     expected, frames = clips.plain(clip("h265.mp4"))[0], deferred(clip("h265.mp4"))
     assert torch.equal(frames[4], expected[4])
 
@@ -304,13 +305,39 @@ def test_threads_and_a_fork_share_a_clip(clip, work):
         assert all(np.array_equal(frames[row].clone(), expected[row]) for row in rows)
 
     child = multiprocessing.get_context("fork").Process(target=lambda: (torch.set_num_threads(1), check()))
-    child.start()
+    with monkeypatch.context() as patch:
+        patch.setattr(memory, "free_memory", lambda: 10 * FRAME_BYTES)
+        child.start()
     child.join(60)
-    assert child.exitcode == 0
+    assert child.exitcode == 0 and work["frames"] == 1
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(check, [[number, [number, 0]] for number in range(40)]))
         work["frames"], frames = 0, deferred(clip("h265.mp4"))
         assert len(set(pool.map(lambda _: frames[0].data_ptr(), range(4)))) == 1 and work["frames"] == 40
+
+
+def test_forked_workers_share_one_decode_of_the_clips_that_fit(clip, work, monkeypatch):
+    expected = clips.plain(clip("b-frames.mp4"))[0]
+
+    def epoch(frames):
+        loader = torch.utils.data.DataLoader(
+            frames, 20, num_workers=1, multiprocessing_context="fork", timeout=60
+        )
+        assert torch.equal(torch.cat(list(loader)), expected)
+
+    gc.collect()  # of other tests' clips
+    monkeypatch.setattr(memory, "free_memory", lambda: 100 * FRAME_BYTES)
+    frames, other = deferred(clip("b-frames.mp4")), deferred(clip("b-frames.mp4"))
+    epoch(frames)
+    assert work["frames"] == 0  # each would fit, but not both
+    del other
+    monkeypatch.setattr(held.Held, "decoder", only_in(os.getpid(), held.Held.decoder))
+    epoch(frames), epoch(frames)
+    assert work["frames"] == 40
+
+
+def only_in(process, function):
+    return lambda *arguments: function(*arguments) if os.getpid() == process else None
 
 
 class Parts(list):

@@ -6,7 +6,6 @@ import math
 import os
 import threading
 import warnings
-import weakref
 from contextlib import suppress
 from time import perf_counter
 
@@ -14,6 +13,7 @@ import torch
 
 from .. import report
 from ..deferred.tensor import outside_modes
+from ..deferred.weak_id_set import WeakIdSet
 from . import device, memory
 from .frame_buffer import FrameBuffer
 from .held import Held
@@ -24,7 +24,7 @@ from .requests import slots_by_time
 # How much of a clip may be decoded again before it is decoded whole. Samples of many frames repay more of it.
 _REPEATS_FOR_ONE_FRAME, _REPEATS_FOR_SEVERAL = 0.5, 2
 
-_existing: weakref.WeakSet[Frames] = weakref.WeakSet()
+_existing: WeakIdSet[Frames] = WeakIdSet()
 
 
 class Frames:
@@ -85,10 +85,8 @@ class Frames:
         if len(numbers) == 1 and held.times[numbers[0] + 1 : numbers[0] + 2] == [self._reached]:
             repeats += held.positions[time] - held.key_for(time)  # a step back, which more will follow
         if self._may_be_whole and repeats > allowed * len(held.entries):
+            _decode_if_they_fit([self])
             self._may_be_whole = False
-            if 2 * held.size < memory.free_memory():
-                with suppress(MemoryError, RuntimeError):  # neither concerns the frames that were asked for
-                    self.whole()
         return self.is_decoded
 
     def _decode(self, held: Held, times: list[int]) -> torch.Tensor:
@@ -135,10 +133,23 @@ class Frames:
         return pixels
 
 
+def _decode_if_they_fit(clips: list[Frames]) -> None:
+    if clips and 2 * sum(math.prod(frames.shape) for frames in clips) < memory.free_memory():
+        for frames in clips:
+            frames._may_be_whole = False
+            with suppress(MemoryError, RuntimeError):  # nobody has asked for all the frames yet
+                frames.whole()
+
+
+def _before_fork() -> None:
+    """Or each worker of each epoch would decode a dataset's clip again, into memory of its own."""
+    _decode_if_they_fit([it for it in _existing.values() if it._may_be_whole and not it.is_decoded])
+
+
 def _after_fork() -> None:
     """A thread that was reading is gone."""
-    for frames in _existing:
+    for frames in _existing.values():
         frames._forget_reads()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
