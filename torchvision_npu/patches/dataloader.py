@@ -69,16 +69,12 @@ def _going_on_afterwards(original: Any) -> Any:
     return functools.update_wrapper(restart_device, original)
 
 
-_GOES_ON = "Once batches can go to an NPU, has them built again after a restart"
-_RESTART = _OnFirstUse("torch_npu.npu.restart_device", _going_on_afterwards, _GOES_ON)
-# For a script that imported the function above by name before its first loader.
-_INNER_RESTART = _OnFirstUse("torch_npu._C._npu_restart_device", _going_on_afterwards, _GOES_ON)
-
-
-def _watch_npu(runtime: Any) -> None:
-    _SYNCHRONIZE.apply_to(getattr(torch, "npu"), "synchronize")  # noqa: B009
-    _RESTART.apply_to(getattr(torch, "npu"), "restart_device")  # noqa: B009
-    _INNER_RESTART.apply_to(runtime.extension, "_npu_restart_device")
+# `restart_device` ends in this, even where a script has imported it by name before its first loader.
+_RESTART = _OnFirstUse(
+    "torch_npu._C._npu_restart_device",
+    _going_on_afterwards,
+    "Once batches can go to an NPU, has them built again after a restart",
+)
 
 
 def _preparing(original: Any) -> Any:
@@ -92,7 +88,8 @@ def _preparing(original: Any) -> Any:
             return warn_of_moved([str(moved)])
         engine = selection.choice().device_engine if iterator.prepare(self, loader) else None
         if engine and engine.name == "dvpp":
-            _watch_npu(engine.runtime)
+            _SYNCHRONIZE.apply_to(getattr(torch, "npu"), "synchronize")  # noqa: B009
+            _RESTART.apply_to(engine.runtime.extension, "_npu_restart_device")
 
     return functools.update_wrapper(__init__, original)
 
@@ -154,7 +151,6 @@ PATCHES: list[PatchOrGroup] = [
             Patch(f"{_DATA}._utils.fetch._IterableDatasetFetcher.fetch", _fetching, _PURPOSE),
             _SYNCHRONIZE,
             _RESTART,
-            _INNER_RESTART,
         ],
         needs=(
             _WITH_WORKERS,
