@@ -32,6 +32,7 @@ _METADATA = frozenset(
     get_device __len__""".split()  # noqa: SIM905
 )
 _CASTS = {"float": torch.float32, "half": torch.float16, "bfloat16": torch.bfloat16, "byte": torch.uint8}
+_TENSOR_TYPES: dict[Any, torch.dtype] = {torch.FloatTensor: torch.float32, torch.ByteTensor: torch.uint8}
 _CONTENTS, _PLAIN = "_torchvision_npu_contents", "_torchvision_npu_plain"
 
 _swapping = threading.RLock()
@@ -150,11 +151,15 @@ def _name(func: Any) -> str:
 
 def is_idle_cast(name: str, args: Any, kwargs: Any) -> bool:
     """To the dtype that the tensor has, which gives the tensor itself. Naming the CPU counts as a read."""
-    asked = [_CASTS[name]] if name in _CASTS else [] if name in ("to", "type") else None
-    if asked is None or not (args and (contents := waiting_contents(args[0]))):
+    if not ((name in _CASTS or name in ("to", "type")) and args and (contents := waiting_contents(args[0]))):
         return False
-    asked += [*args[1:], *(value for key, value in (kwargs or {}).items() if key != "non_blocking")]
-    return len(asked) == 1 and asked[0] is contents.dtype and args[0].stands_for is torch.Tensor
+    options = dict(zip(("dtype", "non_blocking", "copy"), args[1:]), **kwargs or {})
+    dtype = options.pop("dtype", _CASTS.get(name))
+    if name == "type":
+        dtype = _TENSOR_TYPES.get(dtype, dtype)
+    options.pop("non_blocking", None)
+    copies = any(value is not False and value is not torch.preserve_format for value in options.values())
+    return dtype is contents.dtype and not copies and args[0].stands_for is torch.Tensor
 
 
 def contents_of(tensor: Any) -> Contents | None:

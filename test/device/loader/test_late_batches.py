@@ -95,6 +95,9 @@ READS = {
     "contiguous": lambda x: x.contiguous(),
     "a cast": lambda x: x.half(),
     "a cast that copies": lambda x: x.to(torch.float32, copy=True),
+    "a cast to another layout": lambda x: (
+        x.float(memory_format=torch.channels_last).permute(0, 2, 3, 1).view(-1)
+    ),
     "a grid for a plot": lambda x: torch.from_numpy(torchvision.utils.make_grid(x).numpy()),
     "a sum on the CPU": lambda x: torch.zeros(3).add_(x.mean((2, 3)).sum(0)),
     "a model on the CPU": lambda x: torch.nn.Conv2d(3, 2, 3)(x).detach(),
@@ -188,6 +191,9 @@ UNCHANGING = {
     "to": (TRAIN, lambda x: x.to(torch.float32)),
     "to, by keyword": (TRAIN, lambda x: x.to(dtype=torch.float32, non_blocking=True)),
     "type": (TRAIN, lambda x: x.type(torch.float32)),
+    "to, with its defaults": (TRAIN, lambda x: x.to(torch.float32, True, copy=False)),
+    "float, with its default": (TRAIN, lambda x: x.float(memory_format=torch.preserve_format)),
+    "type, by class": (TRAIN, lambda x: x.type(torch.FloatTensor)),
     "byte": (RECORDS["uint8"], lambda x: x.byte()),
 }
 
