@@ -269,3 +269,16 @@ def test_a_cast_that_changes_nothing_leaves_a_sample_deferred(mode):
     transform = T.Compose([T.CenterCrop(12), T.ToTensor(), cast])
     compare(mode()(lambda: next(iter(DataLoader(ImageFolder(DATA, transform), 2)))), ["decode"])
     assert was_deferred == [False, False, True, True]
+
+
+@pytest.mark.parametrize("is_batched", [False, True])
+def test_a_traced_function_may_load_its_own_images(is_batched):
+    transform = T.Compose([T.Resize((12, 12)), T.ToTensor(), T.Normalize([0.4], [0.3])])
+
+    def scaled(factor):
+        dataset = ImageFolder(DATA, transform)
+        return (next(iter(DataLoader(dataset, 2))) if is_batched else dataset[0])[0] * factor
+
+    trace = partial(torch.jit.trace, scaled, check_trace=False)
+    declines = {"to_tensor": "a torch mode, such as a default device, is active"}
+    compare(lambda: traced(trace, torch.ones(1)), ["decode"], declines=declines)

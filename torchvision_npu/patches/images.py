@@ -132,7 +132,7 @@ def recording(operation: str, translator: arguments.Translator, keeps_info: bool
         if _is_pillows_own(step, image):
             return _on_deferred(original, image, args, kwargs)
         if isinstance(step, GaussianBlur):
-            arguments.require(not tensors.is_in_mode(), _IN_MODE)
+            arguments.require(not (tensors.is_in_mode() or torch.jit.is_tracing()), _IN_MODE)
             engine.require_runnable(step, image.size[::-1])  # before a trial of a kernel that cannot be used
             step = blur.prepared(step, len(image.getbands()), image.size[::-1])
         return with_step(image, step, keeps_info)
@@ -166,7 +166,7 @@ resized_crop = intercepting(_attempting("resize", _resized_crop))
 def _converting(convert: Callable[[DeferredPixels], torch.Tensor]) -> Callable[..., Any]:
     def attempt(original: Any, image: Image.Image, args: Any, kwargs: Any) -> torch.Tensor:
         arguments.require(not args and not kwargs)
-        arguments.require(not tensors.is_in_mode(), _IN_MODE)
+        arguments.require(not (tensors.is_in_mode() or torch.jit.is_tracing()), _IN_MODE)
         return convert(deferred_pixels(image))
 
     return attempt
