@@ -99,6 +99,25 @@ def test_persistent_workers_start_the_next_epoch_afresh(folder):
     assert on_dvpp(seen) >= 12
 
 
+@two_devices
+def test_a_restart_of_one_device_leaves_the_others_batch_as_it_was_built(folder):
+    options = {"num_workers": 1, "persistent_workers": True}
+    expected, loader = stock_and_loader(folder, **options)
+    iterators, actual = [], ([], [])
+    for each in loader, DataLoader(loader.dataset, 2, **options):
+        torch.manual_seed(0)
+        iterators.append(iter(each))
+    with profile() as seen:
+        for step, batches in enumerate(zip(*iterators)):
+            if step == 2:
+                with stopped(1, rebuild_all_resources=True):
+                    pass
+            for index, (images, labels) in enumerate(batches):
+                actual[index].append([images.npu(index).cpu(), labels])
+    assert_equal(actual, (expected, expected))
+    assert on_dvpp(seen) == 24 + 4  # device 1 had this batch and the next
+
+
 def test_a_scripts_own_wrapper_of_restart_device_is_served(folder, monkeypatch):
     expected, loader = stock_and_loader(folder, num_workers=1)
     batches, inner = iter(loader), torch.npu.restart_device
