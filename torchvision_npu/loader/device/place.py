@@ -39,7 +39,7 @@ _STEP_PER_PIXEL = 1.6  # a resize, over its input's pixels
 _LAUNCH = 67_000
 # CANN's manual gives 512 frames a second at 1080p for one decoder, and a stream feeds one at a time.
 _DVPP_PER_PIXEL = 0.94
-# Huawei publishes 75 TFLOPS in float32 for an Atlas A2 training chip. About half of a stack is padding.
+# Assumes 75 TFLOPS in float32, which no document or chip has confirmed. About half of a stack is padding.
 _PER_FLOP = 2 / 75_000
 _LAUNCHES_PER_CHUNK = 27  # with its events
 
