@@ -21,7 +21,7 @@ def threads_for(npu, tmp_path, monkeypatch):
         return max(counts)
 
     counts, run = [], core.run
-    monkeypatch.setattr(core, "run", lambda jobs, threads: counts.append(threads) or run(jobs, threads))
+    monkeypatch.setattr(core, "run", lambda jobs, threads=1: counts.append(threads) or run(jobs, threads))
     monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(192)))
     monkeypatch.setattr(torch, "get_num_threads", lambda: 192)
     monkeypatch.setattr(machine, "PROC", tmp_path)

@@ -3,6 +3,7 @@
 import _thread
 import gc
 import io
+import signal
 import os
 import re
 import subprocess
@@ -116,7 +117,9 @@ def test_an_interrupt_stops_a_download(site, monkeypatch, interrupt, after):
         read(f"{url}/a.mkv")
 
 
-def test_ctrl_c_stops_the_reading_of_a_file_object(site):
+def test_ctrl_c_stops_the_reading_of_a_file_object(site, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
+    request.addfinalizer(partial(signal.signal, signal.SIGINT, before))
     file = io.BytesIO((site / "a.mkv").read_bytes())
     # Like a real file's, this `read` runs no Python. Each call leaves a Ctrl-C pending.
     blocks = zip(iter(partial(file.read, 4096), None), iter(_thread.interrupt_main, "never"))

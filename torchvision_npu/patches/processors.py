@@ -10,6 +10,7 @@ import inspect
 import math
 import os
 from contextlib import suppress
+from itertools import chain
 from types import FunctionType
 from typing import Any, Callable, NamedTuple
 
@@ -58,18 +59,28 @@ def _is_foreign(member: Any) -> bool:
     return kind.__module__ != "builtins"
 
 
-def _require_own_code(processor: Any, method: _Method) -> None:
-    """A script's code may hand a tensor to a compiled extension. Code around the call gets none."""
-    classes = type(processor).__mro__
-    own = [vars(cls) for cls in classes if cls.__module__.partition(".")[0] == _LIBRARY]
-    around = _CALLED_AROUND.get(method.name, _CALLED_AROUND["preprocess"])
-    replaced = [name for name, member in vars(processor).items() if callable(member) and name not in around]
-    replaced += [method.name] * _is_foreign(method.original)
-    for cls in classes[:-1]:
+def _replaced_in(classes: tuple[type, ...], method: _Method, around: tuple[str, ...]) -> list[str]:
+    replaced = [method.name] * _is_foreign(method.original)
+    for cls in classes:
         replaced += (name for name, member in vars(cls).items() if name not in around and _is_foreign(member))
         around = ("__init__",) if cls is method.cls else around
-    for name in replaced:
-        if any(name in members for members in own):
+    return replaced
+
+
+# With the members that were looked at, which keeps their ids their own.
+_replaced: dict[tuple[type, _Method], tuple[list[int], list[Any], list[str]]] = {}
+
+
+def _require_own_code(processor: Any, method: _Method) -> None:
+    """A script's code may hand a tensor to a compiled extension. Code around the call gets none."""
+    classes, key = type(processor).__mro__[:-1], (type(processor), method)
+    around = _CALLED_AROUND.get(method.name, _CALLED_AROUND["preprocess"])
+    members = list(chain.from_iterable(vars(cls).values() for cls in classes))
+    if _replaced.get(key, [None])[0] != (ids := list(map(id, members))):
+        _replaced[key] = ids, members, _replaced_in(classes, method, around)
+    on_self = [name for name, member in vars(processor).items() if callable(member) and name not in around]
+    for name in on_self + _replaced[key][2]:
+        if any(name in vars(cls) and cls.__module__.partition(".")[0] == _LIBRARY for cls in classes):
             raise Declined(f"the script, or a remote model, has its own `{name}`")
 
 

@@ -7,7 +7,9 @@ for as long as whatever still uses it.
 
 from __future__ import annotations
 
+import ctypes
 import math
+import mmap
 import os
 import resource
 import threading
@@ -23,9 +25,11 @@ from . import blocks
 from .blocks import Block, PrivateBlock, SharedBlock
 
 LARGE = 1 << 19  # bytes; up to this, the allocator's own reuse does as well
+_HUGE = 4 << 20
 _IDLE_SECONDS = 8.0
 _MOST_BLOCKS = 512
 
+_madvise = ctypes.CDLL(None).madvise
 _pools: weakref.WeakSet[Pool] = weakref.WeakSet()
 
 
@@ -170,13 +174,23 @@ def contiguous_strides(shape: Sequence[int]) -> list[int]:
     return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
+def _ask_for_huge_pages(address: int, size: int) -> None:
+    """As NumPy does. Every byte is about to be written, and each fault then brings 512 times as many."""
+    skipped = -address % mmap.PAGESIZE
+    _madvise(ctypes.c_void_p(address + skipped), ctypes.c_size_t(size - skipped), mmap.MADV_HUGEPAGE)
+
+
 def empty(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
     """A dense CPU tensor like any other. Inside a loader, a large one is from its pool."""
     size = math.prod(shape) * dtype.itemsize
     storage = _thread.pools[-1].private(size) if size > LARGE and _thread.pools else None
     if storage is None:
-        return torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
-    return tensor_over(storage, shape, strides, dtype)
+        tensor = torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
+    else:
+        tensor = tensor_over(storage, shape, strides, dtype)
+    if size >= _HUGE:
+        _ask_for_huge_pages(tensor.data_ptr(), size)
+    return tensor
 
 
 def _before_fork() -> None:

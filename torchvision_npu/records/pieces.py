@@ -17,6 +17,8 @@ from . import Declined
 
 _IRREGULAR = "a view that cuts across the picture's rows, or overlaps itself"
 
+_ViewAxis = tuple[int, int, int, int]  # a length, a stride, a step in the copy, and the first index
+
 
 class Axis(NamedTuple):
     length: int
@@ -98,24 +100,29 @@ def _in_lines(piece: Piece, line: int) -> Iterator[Piece]:
         yield from _in_lines(part, line)
 
 
-def _moved(
-    piece: Piece, view: Sequence[tuple[int, int, int]], done: tuple[Axis, ...], start: int
-) -> Iterator[Piece]:
-    """The view's axes each have a length, a stride and a step in the copy. The outermost is first."""
-    (length, stride, step), *others = view
-    for inside in _within(piece, 0, length * stride):
+def _moved(piece: Piece, view: Sequence[_ViewAxis], done: tuple[Axis, ...], start: int) -> Iterator[Piece]:
+    (length, stride, step, first), *others = view
+    for inside in _within(piece, first * stride, (first + length) * stride):
         for source, table, axes, at, source_start, row in _in_lines(inside, stride) if others else (inside,):
-            moved = done + tuple(
-                Axis(n, own // stride * step, *rest) for n, own, *rest in axes if not own % stride
-            )
-            moved_start = start + at // stride * step
+            moved = [Axis(n, own // stride * step, *rest) for n, own, *rest in axes if not own % stride]
+            moved_start = start + (at // stride - first) * step
             if others:
-                left = tuple(axis for axis in axes if axis.step % stride)
-                yield from _moved(
-                    Piece(source, table, left, at % stride, source_start, row), others, moved, moved_start
-                )
+                left = Piece(source, table, tuple(it for it in axes if it.step % stride), at % stride, source_start, row)
+                yield from _moved(left, others, (*done, *moved), moved_start)
             else:
-                yield Piece(source, table, nested(moved), moved_start, source_start, row)
+                yield Piece(source, table, nested((*done, *moved)), moved_start, source_start, row)
+
+
+def _from_the_outside(view: list[tuple[int, int, int]], offset: int) -> list[_ViewAxis] | None:
+    """None if the offset would carry one axis over into the next."""
+    axes, reach = [], sum((length - 1) * stride for length, stride, _ in view)
+    for length, stride, step in reversed(view):
+        first, offset = divmod(offset, stride)
+        reach -= (length - 1) * stride
+        if offset + reach >= stride:
+            return None
+        axes.append((length, stride, step, first))
+    return axes
 
 
 class Pieces:
@@ -151,8 +158,9 @@ class Pieces:
         if view == [(reach + 1, 1, 1)] and not repeats:  # the commonest copy, of memory as it lies
             parts = (part for piece in near for part in _within(piece, offset, offset + reach + 1))
             return [part._replace(start=part.start - offset + start) for part in parts]
-        shifted = (piece._replace(start=piece.start - offset) for piece in near)
-        return [part for piece in shifted for part in _moved(piece, view[::-1], repeats, start)]
+        if not (axes := _from_the_outside(view, offset)):
+            near, axes = [piece._replace(start=piece.start - offset) for piece in near], _from_the_outside(view, 0)
+        return [part for piece in near for part in _moved(piece, axes or (), repeats, start)]
 
 
 @lru_cache(maxsize=64)
