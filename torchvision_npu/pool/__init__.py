@@ -58,7 +58,7 @@ class Pool:
         with self._lock:
             self._batch += 1
             oldest = self._batch - self._batches_in_flight - 8
-            self._blocks = [block for block in self._blocks if block.batch >= oldest]
+            self._blocks = [it for it in self._blocks if it.batch >= oldest and not it.is_spoilt()]
             self._sizes = {size: batch for size, batch in self._sizes.items() if batch >= self._batch - 1}
             for block in self._blocks:
                 block.look_again()
@@ -115,7 +115,14 @@ class Pool:
         with self._lock:
             self.note_large()
             has_come_before, self._sizes[size] = size in self._sizes, self._batch
-            return self._take(PrivateBlock, size) if has_come_before and blocks.can_count() else None
+            if not blocks.can_count():
+                return None
+            own = [block for block in self._blocks if type(block) is PrivateBlock]
+            if size >= _HUGE and not any(block.fits(size) for block in own):  # a result whose size varies
+                alike = (it for it in own if size < 4 * it.size < 16 * size and it.batch < self._batch)
+                for block in [it for it in alike if it.is_free()]:
+                    self._blocks.remove(block)
+            return self._take(PrivateBlock, size) if has_come_before else None
 
     def shared(self, size: int) -> torch.UntypedStorage | None:
         """A storage that another process can map. None if the system refuses one."""

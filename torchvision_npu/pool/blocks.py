@@ -76,6 +76,10 @@ class Block(Counted):
     def is_free(self) -> bool:
         raise NotImplementedError
 
+    def is_spoilt(self) -> bool:
+        """Whether it can never be lent again."""
+        return False
+
     def look_again(self) -> bool:
         """Asks the system whether other processes have let go of it. True if that is news."""
         return False
@@ -110,7 +114,10 @@ class PrivateBlock(Block):
         return size == self.size
 
     def is_free(self) -> bool:
-        return not (self.is_referenced() or self.is_being_sent) and self._state() == self._state_when_new
+        return not (self.is_referenced() or self.is_being_sent or self.is_spoilt())
+
+    def is_spoilt(self) -> bool:
+        return self._state() != self._state_when_new
 
     def lend(self, size: int) -> torch.UntypedStorage:
         return self.storage
