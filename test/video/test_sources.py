@@ -3,9 +3,9 @@
 import _thread
 import gc
 import io
-import signal
 import os
 import re
+import signal
 import subprocess
 import sys
 from functools import partial

@@ -29,6 +29,7 @@ from .tensor import _CONTENTS, DeferredTensor, _forbid_pointer, _name
 NEEDS = ("torch.UntypedStorage._cdata",)
 LEAST_VALUES = 1 << 14  # with fewer, recording an operation takes longer than running it
 _MOST_CHANNELS = 4
+_MOST_TABLES = 256
 _CPU, _META = torch.device("cpu"), torch.device("meta")
 _UNUSUAL = "unusual arguments"
 
@@ -187,11 +188,22 @@ def _index(func: Any, tensor: Any, index: Any) -> Any:
     return _RECORDERS["view"](func, tensor, index)
 
 
-def _with_tables(pieces: Iterable[Piece], change: Callable[[torch.Tensor], torch.Tensor]) -> list[Piece]:
-    pieces = list(pieces)
-    tables = {id(piece.table): piece.table for piece in pieces}
-    changed = {key: change(table) for key, table in tables.items()}
-    return [piece._replace(table=changed[id(piece.table)]) for piece in pieces]
+# Each with the table that it was made from, which keeps that id its own. Every picture repeats a few.
+_tables: dict[tuple[Any, ...], tuple[torch.Tensor, torch.Tensor]] = {}
+
+
+def _with_tables(
+    pieces: Iterable[Piece], change: Callable[[torch.Tensor], torch.Tensor], *key: Any
+) -> list[Piece]:
+    """The key stands for the change."""
+    changed = []
+    for piece in pieces:
+        if not (known := _tables.get(own_key := (id(piece.table), torch.get_default_dtype(), *key))):
+            if len(_tables) > _MOST_TABLES:
+                _tables.clear()
+            known = _tables[own_key] = piece.table, change(piece.table)
+        changed.append(piece._replace(table=known[1]))
+    return changed
 
 
 @_records("to float contiguous clone")
@@ -204,7 +216,7 @@ def _copy(func: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
     if not (result.dtype is view.dtype or result.dtype.is_floating_point):
         raise Declined("a conversion to integers")
     strides = result.strides(view.shape, view.meta.stride())
-    pieces = _with_tables(view.copied(strides), lambda table: table.to(result.dtype))
+    pieces = _with_tables(view.copied(strides), lambda table: table.to(result.dtype), result.dtype)
     return _dense(view.memory.recording, view.shape, strides, pieces)
 
 
@@ -223,7 +235,6 @@ def _compute_values(func: Any, tensor: Any, other: Any) -> Any:
         axis = other.shape.index(rows) - other.ndim if rows > 1 else 0
         if rows != 1 and not 1 < rows == view.shape[axis] <= _MOST_CHANNELS:
             raise Declined("it is not one number for each channel")
-        other = other.reshape(rows, 1) if other.ndim else other
     elif type(other) not in (int, float):
         raise Declined("it is not one number for each channel")
     result, memory = outcome(func, _miniature(view), small_other), view.memory
@@ -233,7 +244,14 @@ def _compute_values(func: Any, tensor: Any, other: Any) -> Any:
     pieces = memory.pieces.all if result.is_input else view.copied(strides)
     if rows > 1:
         pieces = [part for piece in pieces for part in by_channel(piece, rows, strides[axis])]
-    pieces = _with_tables(pieces, lambda table: func(table.expand(max(rows, len(table)), -1).clone(), other))
+
+    def change(table: torch.Tensor) -> torch.Tensor:
+        operand = other.reshape(rows, 1) if small_other != 1 and other.ndim else other
+        return func(table.expand(max(rows, len(table)), -1).clone(), operand)
+
+    pieces = _with_tables(
+        pieces, change, func, small_other, repr(other if small_other == 1 else other.tolist())
+    )
     if result.is_input:
         memory.pieces = Pieces(pieces)
         return tensor

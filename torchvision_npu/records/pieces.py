@@ -107,7 +107,14 @@ def _moved(piece: Piece, view: Sequence[_ViewAxis], done: tuple[Axis, ...], star
             moved = [Axis(n, own // stride * step, *rest) for n, own, *rest in axes if not own % stride]
             moved_start = start + (at // stride - first) * step
             if others:
-                left = Piece(source, table, tuple(it for it in axes if it.step % stride), at % stride, source_start, row)
+                left = Piece(
+                    source,
+                    table,
+                    tuple(it for it in axes if it.step % stride),
+                    at % stride,
+                    source_start,
+                    row,
+                )
                 yield from _moved(left, others, (*done, *moved), moved_start)
             else:
                 yield Piece(source, table, nested((*done, *moved)), moved_start, source_start, row)
@@ -159,7 +166,10 @@ class Pieces:
             parts = (part for piece in near for part in _within(piece, offset, offset + reach + 1))
             return [part._replace(start=part.start - offset + start) for part in parts]
         if not (axes := _from_the_outside(view, offset)):
-            near, axes = [piece._replace(start=piece.start - offset) for piece in near], _from_the_outside(view, 0)
+            near, axes = (
+                [piece._replace(start=piece.start - offset) for piece in near],
+                _from_the_outside(view, 0),
+            )
         return [part for piece in near for part in _moved(piece, axes or (), repeats, start)]
 
 
