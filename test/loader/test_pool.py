@@ -6,6 +6,7 @@ import os
 import pickle
 import signal
 import time
+import weakref
 
 import numpy as np
 import pytest
@@ -229,6 +230,22 @@ def test_an_idle_worker_gives_its_blocks_back(npu, monkeypatch):
         assert time.monotonic() < deadline
         time.sleep(0.1)
     assert_same([last, *(batch for batch, *_ in batches)], [stacked([number]) for number in (5, *range(6))])
+
+
+def test_blocks_that_cannot_serve_again_are_not_kept():
+    loaders_pool, size = pool.Pool(), 8 << 20
+    loaders_pool.private(size)
+    spoilt = torch.empty(0, dtype=torch.uint8).set_(loaders_pool.private(size))
+    spoilt.numpy()
+    loaders_pool.start_batch()
+    assert loaders_pool.block_of(spoilt.untyped_storage()) is None or not hasattr(
+        torch.UntypedStorage, "resizable"
+    )
+
+    block = weakref.ref(loaders_pool.block_of(loaders_pool.private(size)))
+    loaders_pool.start_batch()
+    loaders_pool.private(size + 1)  # the results' size has changed
+    assert block() is None
 
 
 def test_an_ordinary_sample_can_be_resized():

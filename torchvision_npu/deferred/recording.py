@@ -19,6 +19,7 @@ from .tensor import Contents, computed, contents_of, outside_modes
 OPERATION = "preprocess"
 TO_DEVICE = "the pixels go to a device"
 SMALL = "the picture, or a part cut from it, is small"
+_AS_FLOATS = UNCHANGED.float()
 
 SharedMemory = Callable[[int], Any]  # a storage of that many bytes that is ready to send, or None
 
@@ -69,7 +70,7 @@ class BorrowedMemory(Memory):
         if self.size != tensor.numel() or 0 in tensor.stride():
             raise Declined("the floats have gaps")
         self.recording.floats.append(self)
-        return Pieces([Piece(levels_of_floats(tensor), UNCHANGED.float(), axes)])
+        return Pieces([Piece(levels_of_floats(tensor), _AS_FLOATS, axes)])
 
     def compute(self) -> torch.Tensor:
         if self.value is None:
