@@ -1,10 +1,11 @@
+import os
 import sys
 from functools import cache
 from itertools import product
 
 import pytest
 import torchvision
-from support import BLUR_NOT_ONEDNN, BLUR_OTHER_ORDER
+from support import BLUR_NOT_ONEDNN, BLUR_OTHER_ORDER, ROOT
 
 import torchvision_npu
 
@@ -29,6 +30,8 @@ def _why_no_host_blur():
 
 
 def pytest_configure(config):
+    paths = os.environ.get("PYTHONPATH"), str(ROOT / "test" / "startup")
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     config.addinivalue_line("markers", "host_blur: skips where the Gaussian blur's self-check declines")
 
 

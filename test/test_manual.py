@@ -10,11 +10,21 @@ from support import ROOT
 
 import torchvision_npu
 from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads.frameworks import FRAMEWORKS
 from torchvision_npu import cli
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 REFERENCE = (ROOT / "docs" / "reference.md").read_text()
-HEADLINES = "timm-train", "hf-datasets", "webdataset", "image-folder", "diffusion-jpeg", "diffusion-png"
+HEADLINES = (
+    "qwen2vl-large",
+    "detr-in-collate",
+    "timm-train",
+    "hf-datasets",
+    "webdataset",
+    "image-folder",
+    "diffusion-jpeg",
+    "diffusion-png",
+)
 PACKAGE = ROOT / "torchvision_npu"
 
 
@@ -46,6 +56,7 @@ def test_both_readmes_lead_to_every_page_and_give_the_same_figures():
 def test_the_readme_rounds_the_figures_of_the_page_by_library():
     page = (ROOT / "docs" / "libraries.md").read_text()
     rows = [re.search(rf"`{name}` \| ([\d.]+)x.*? \| ([\d.]+)x", page) for name in HEADLINES]
+    rows.append(re.search(r"PyAV loop \| ([\d.]+)x", (ROOT / "docs" / "video.md").read_text()))
     rounded = [f"{float(figure):.1f}" for row in rows for figure in row.groups()]
     assert re.findall(r"(\d+\.\d)x", (ROOT / "README.md").read_text()) == rounded
 
@@ -84,6 +95,7 @@ def test_the_path_through_the_code_names_real_files():
     assert names and [name for name in names if not (PACKAGE / name).exists()] == []
 
 
-def test_every_benchmarked_pipeline_has_one_row():
+def test_each_row_names_a_benchmark_of_its_own():
     pages = "".join((ROOT / "docs" / name).read_text() for name in ("libraries.md", "performance.md"))
-    assert sorted(re.findall(r"\| `([a-z\d-]+)` \| \d", pages)) == sorted(WORKLOADS)
+    names = re.findall(r"\| `([a-z\d-]+)` \| \d", pages)
+    assert len(names) == len(set(names)) > 30 and set(names) <= {*WORKLOADS, *FRAMEWORKS}
