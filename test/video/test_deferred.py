@@ -17,6 +17,7 @@ import numpy as np
 import pytest
 import torch
 import torchvision
+from loader.libraries import require
 
 av = pytest.importorskip("av")
 
@@ -379,6 +380,17 @@ def test_transforms_and_collation_decode_only_a_views_frames(clip, work, npu):
     frames = deferred(clip("b-frames.mp4"), output_format="TCHW")
     v2.erase(frames[3], 0, 0, 128, 144, torch.zeros(3, 1, 1, dtype=torch.uint8), True)
     assert not frames[3].any()
+
+
+def test_a_processor_decodes_only_a_views_frames(clip, work, npu):
+    require("transformers.image_processing_backends")
+    processor = require("transformers").Qwen2VLVideoProcessor()
+    expected = processor([at_once(clip("b-frames.mp4"), output_format="TCHW")[::15]], return_tensors="pt")
+    work["frames"] = 0
+    with torchvision_npu.profile() as profile:
+        actual = processor([deferred(clip("b-frames.mp4"), output_format="TCHW")[::15]], return_tensors="pt")
+    assert torch.equal(actual["pixel_values_videos"], expected["pixel_values_videos"])
+    assert (work["frames"], profile.calls("preprocess", "host")) == (3, 1)
 
 
 def test_unpatch_decodes_it(clip):

@@ -22,6 +22,7 @@ extension = torch_npu._C
 get_device_name = torch_npu.npu.get_device_name
 is_in_bad_fork = torch_npu.npu._is_in_bad_fork
 is_initialized = torch_npu.npu.is_initialized
+max_memory_allocated = torch_npu.npu.max_memory_allocated
 stream = torch_npu.npu.stream
 synchronize = torch_npu.npu.synchronize
 

@@ -95,7 +95,7 @@ def device_in_use() -> int | None:
     if not runtime.is_initialized():
         return None
     indices = runtime.current_device(), *range(runtime.device_count())
-    return next(filter(torch.npu.max_memory_allocated, indices), None)  # type: ignore[attr-defined]
+    return next(filter(runtime.max_memory_allocated, indices), None)
 
 
 def _pump(video: Format, runs: Iterable[Iterable[Packet]], outputs: _Outputs) -> None:
