@@ -99,6 +99,9 @@ def test_it_is_pillows_after_any_steps(first, has_blur):
 
 @pytest.mark.parametrize("mode", ["LA", "La", "RGBA"])
 def test_a_colour_key_set_afterwards(mode):
+    if mode == "La" and Image.__version__.startswith("10.0"):
+        pytest.skip("this Pillow does not convert RGB to La")
+
     def job():
         image = ImageOps.expand(after(["resize"], encode(Image.new("RGB", (150, 140), "white"))), 3, "white")
         image.info["transparency"] = 255, 255, 255
