@@ -334,7 +334,8 @@ def test_a_wrapper_of_the_base_class_gets_ordinary_tensors(monkeypatch):
         return result
 
     monkeypatch.setattr(base, "__call__", wrapper)
-    run_both(lambda: processor(photograph(), return_tensors="pt"))
+    reason = "the script, or a remote model, has its own `__call__`"
+    left_to_stock(lambda: processor(photograph(), return_tensors="pt"), reason)
     assert set(seen) <= {torch.Tensor} and (seen or require("transformers").__version__ < "5")
 
 

@@ -124,6 +124,7 @@ def test_a_copy_keeps_its_values_when_the_given_tensor_is_then_changed(any_size)
         given = recorded.borrowed(recording, pixels)
         copy = given.float()
         given.add_(1)
+        assert type(copy) is recorded.RecordedTensor  # so it has yet to read them
     assert copy.eq(9).all() and pixels.eq(10).all()
 
 
