@@ -87,6 +87,17 @@ def write_rotated(path, degrees, **options):
     return write(path, degrees=degrees, **options)
 
 
+def with_repeated_times(source, path, *numbers):
+    """Each of those frames gets the next one's time, as some recorders write. The source has no B-frames."""
+    with av.open(str(source)) as original, av.open(str(path), "w") as container:
+        stream = container.add_stream_from_template(original.streams[0])
+        packets = [packet for packet in original.demux() if packet.size]
+        for number, packet in enumerate(packets):
+            packet.pts, packet.stream = packets[number + (number in numbers)].pts, stream
+            container.mux(packet)
+    return str(path)
+
+
 _h265 = partial(write, codec="libx265")
 
 # H.264 and H.265 within DVPP's range.

@@ -87,6 +87,16 @@ def test_any_frame_is_right_and_an_index_spares_the_packets_before_it(tmp_path, 
             read_frames(path, [300, index])
 
 
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+def test_frames_with_one_time_both_count_near_them_and_far_away(tmp_path, name):
+    source = write(tmp_path / "source.mp4", b_frames=0)
+    path = clips.with_repeated_times(source, tmp_path / name, 5, 203, 210)
+    expected = clips.plain(source)[0].permute(0, 3, 1, 2)
+    for indices in [5, 6], [30], [150], [203, 204], [215], [400], [-1], [400, 5, -COUNT]:
+        assert torch.equal(read_frames(path, indices), expected[indices]), indices
+    assert len(torchvision.io.read_video_timestamps(path)[0]) == COUNT
+
+
 def without_first_packets(path):
     """As a recorder that joins a stream late writes it."""
     with av.open(write(path.with_suffix(".mkv"))) as source, av.open(str(path), "w") as container:

@@ -62,6 +62,13 @@ def test_ranges(clip, name):
         assert_same_reading(clip(name), start, end)
 
 
+def test_frames_with_one_time(clip, tmp_path):
+    path = clips.with_repeated_times(clip("no-b-frames.mp4"), tmp_path / "a.mp4", 5, 23)
+    assert_same_reading(path)
+    ours, stock = both(lambda: torchvision.io.read_video_timestamps(path), 0)
+    assert ours == stock and len(set(ours[0])) == len(ours[0]) - 2
+
+
 def test_bad_files(clip, tmp_path, monkeypatch):
     # The name that torchvision 0.16 catches.
     monkeypatch.setattr(clips.av, "AVError", clips.av.FFmpegError, raising=False)

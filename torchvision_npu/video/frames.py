@@ -19,7 +19,7 @@ from .frame_buffer import FrameBuffer
 from .held import Held
 from .plan import DAMAGED, Irregular, Plan
 from .playback import Playback, Salvage
-from .requests import slots_by_time
+from .requests import slots_of
 
 # How much of a clip may be decoded again before it is decoded whole. Samples of many frames repay more of it.
 _REPEATS_FOR_ONE_FRAME, _REPEATS_FOR_SEVERAL = 0.5, 2
@@ -90,7 +90,7 @@ class Frames:
         return self.is_decoded
 
     def _decode(self, held: Held, times: list[int]) -> torch.Tensor:
-        started, slots, engine, reason = perf_counter(), slots_by_time(times), "host", ""
+        started, slots, engine, reason = perf_counter(), slots_of(times), "host", ""
         goes_on, self._reached = len(slots) == 1 or min(slots) >= self._reached, max(slots)
         pixels = None
         if not self._is_damaged:

@@ -12,7 +12,7 @@ from ..engines import Declined
 from . import nal
 from .clip import Clip
 from .order import Order
-from .requests import Indices, Request, StopCondition, slots_by_time
+from .requests import Indices, Request, StopCondition, slots_of
 
 # Others may have a hidden frame or two frames in a packet, so their frames are counted by decoding.
 ONE_FRAME_A_PACKET = frozenset(
@@ -185,7 +185,7 @@ def make(clip: Clip, request: Request) -> Plan:
     found = listing(clip, request)
     chosen = request.choose(found.times)
     counts_by_decoding = isinstance(request, Indices) and clip.codec not in ONE_FRAME_A_PACKET
-    return Plan(found.runs(slots_by_time(chosen), counts_by_decoding), len(chosen), found.sequence_sets)
+    return Plan(found.runs(slots_of(chosen), counts_by_decoding), len(chosen), found.sequence_sets)
 
 
 def key_for(entries: list[Entry], keys: list[int], position: int) -> int:

@@ -100,7 +100,7 @@ def timestamps(source: Any, in_seconds: bool, before_stock: bool = False) -> tup
             with suppress(plan.Irregular):
                 times = plan.listing(clip, everything).times
         if times is None:
-            times = sorted(sequential.list_frames(clip, everything).positions)
+            times = sorted(sequential.list_frames(clip, everything).times)
         unit = clip.video.time_base if in_seconds else 1
         return [time * unit for time in times], float(clip.rate) if clip.rate else None
 

@@ -37,7 +37,7 @@ class TimeRange(NamedTuple):
 
 
 class Indices:
-    """Positions among the frames that reading the whole file gives."""
+    """Positions among the frames of the whole file. Two with one time both count, as in its index."""
 
     start = 0
 
@@ -49,11 +49,13 @@ class Indices:
         return frames_so_far > self._last
 
     def choose(self, times: list[int]) -> list[int]:
-        times = times[bisect_left(times, 0) :]
+        return self.among(times[bisect_left(times, 0) :])
+
+    def among(self, frames: list[int]) -> list[int]:
         for index in self.indices:
-            if not -len(times) <= index < len(times):
-                raise IndexError(f"{self._name} has {len(times)} frames, so there is no frame {index}")
-        return [times[index] for index in self.indices]
+            if not -len(frames) <= index < len(frames):
+                raise IndexError(f"{self._name} has {len(frames)} frames, so there is no frame {index}")
+        return [frames[index] for index in self.indices]
 
 
 Request = Union[TimeRange, Indices]
@@ -72,9 +74,9 @@ class StopCondition:
         return self._past > REORDERING
 
 
-def slots_by_time(chosen: list[int]) -> dict[int, list[int]]:
-    """Where in the result each frame goes."""
+def slots_of(chosen: list[int]) -> dict[int, list[int]]:
+    """Where in the result each frame goes, given their times or their positions."""
     slots: dict[int, list[int]] = {}
-    for slot, time in enumerate(chosen):
-        slots.setdefault(time, []).append(slot)
+    for slot, frame in enumerate(chosen):
+        slots.setdefault(frame, []).append(slot)
     return slots

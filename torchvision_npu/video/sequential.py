@@ -15,12 +15,12 @@ import torch
 
 from .clip import Clip
 from .frame_buffer import FrameBuffer
-from .requests import Request, StopCondition, slots_by_time
+from .requests import Indices, Request, StopCondition, slots_of
 
 
 class FrameList(NamedTuple):
     origin: int
-    positions: dict[int, int]  # from a frame's time to its position in the decoder's output
+    times: list[int]  # in the order of the decoder's output
 
 
 def _frames(clip: Clip, origin: int) -> Iterator[Any]:
@@ -48,14 +48,23 @@ def list_frames(clip: Clip, request: Request) -> FrameList:
             break
     if cause:
         warnings.warn(f"{clip.name}: decoding stopped early: {cause}", RuntimeWarning, stacklevel=2)
-    return FrameList(origin, {time: position for position, time in enumerate(times)})
+    return FrameList(origin, times)
+
+
+def _chosen(times: list[int], request: Request) -> list[int]:
+    """Their positions in the decoder's output."""
+    if isinstance(request, Indices):
+        shown = (position for position, time in enumerate(times) if time >= 0)
+        return request.among(sorted(shown, key=times.__getitem__))
+    positions = {time: position for position, time in enumerate(times)}  # stock keeps the last of one time
+    return [positions[time] for time in request.choose(sorted(positions))]
 
 
 def decode(clip: Clip, request: Request) -> torch.Tensor:
     """[T, H, W, 3]."""
-    origin, positions = list_frames(clip, request)
-    chosen = request.choose(sorted(positions))
-    slots = {positions[time]: places for time, places in slots_by_time(chosen).items()}
+    origin, times = list_frames(clip, request)
+    chosen = _chosen(times, request)
+    slots = slots_of(chosen)
     with FrameBuffer(clip.name, len(chosen), threads=1) as buffer:
         for position, frame in enumerate(islice(_frames(clip, origin), max(slots, default=-1) + 1)):
             if position in slots:
