@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import weakref
 from collections.abc import Iterable, Sequence
 from itertools import product
 from typing import Any, Callable
@@ -24,7 +23,7 @@ from . import policy
 from .image import pixels_of
 from .recording import SMALL, BorrowedMemory, Memory, Recording, View
 from .strides import Miniature, miniature, outcome
-from .tensor import _CONTENTS, DeferredTensor, _forbid_pointer, _name
+from .tensor import LAYOUT, DeferredTensor, contents_of, name_of
 
 NEEDS = ("torch.UntypedStorage._cdata",)
 LEAST_VALUES = 1 << 14  # with fewer, recording an operation takes longer than running it
@@ -37,20 +36,11 @@ _RECORDERS: dict[str, Callable[..., Any]] = {}
 
 
 class RecordedTensor(DeferredTensor):
-    known_without_memory = DeferredTensor.known_without_memory | {"stride", "is_contiguous"}
-
-    def __new__(cls, view: View) -> RecordedTensor:
-        self = torch.Tensor._make_wrapper_subclass(
-            cls, view.shape, view.meta.stride(), dtype=view.dtype, device=_CPU
-        )
-        self.__dict__[_CONTENTS] = view
-        _forbid_pointer(self)
-        view.memory.recording.tensors.append(weakref.ref(self))
-        return self
+    known_without_memory = DeferredTensor.known_without_memory | LAYOUT
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = _name(func)
+        name = name_of(func)
         if name not in cls.known_without_memory:
             try:
                 if name not in _RECORDERS:
@@ -67,18 +57,18 @@ def decline(values: Iterable[Any], reason: str) -> None:
     for value in values:
         if type(value) in (list, tuple):
             decline(value, reason)
-        elif type(value) is RecordedTensor:
-            vars(value)[_CONTENTS].memory.recording.decline(reason)
+        elif isinstance(view := contents_of(value), View):
+            view.memory.recording.decline(reason)
 
 
 def view_of(tensor: Any) -> View:
-    view = tensor.__dict__[_CONTENTS] if type(tensor) is RecordedTensor else None
-    if view is None or view.memory.value is not None:
+    view = contents_of(tensor)
+    if not isinstance(view, View) or view.memory.value is not None:
         raise Declined("one of its tensors has been computed")
     return view
 
 
-def _meta(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+def _layout(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
     return torch.empty_strided(shape, strides, dtype=dtype, device=_META)
 
 
@@ -87,12 +77,12 @@ def _dense(
 ) -> torch.Tensor:
     dtype = pieces[0].table.dtype
     return RecordedTensor(
-        View(Memory(recording, dtype, math.prod(shape), pieces), _meta(shape, strides, dtype))
+        View(Memory(recording, dtype, math.prod(shape), pieces), _layout(shape, strides, dtype))
     )
 
 
 def _miniature(view: View) -> Miniature:
-    return miniature(view.shape, view.meta.stride(), view.dtype)
+    return miniature(view.shape, view.layout.stride(), view.dtype)
 
 
 # Where a recording starts
@@ -102,7 +92,7 @@ def borrowed(recording: Recording, tensor: torch.Tensor) -> torch.Tensor:
     """For a plain CPU tensor of uint8 or float32."""
     recording.pictures += tensor.shape[:-3].numel()
     return RecordedTensor(
-        View(BorrowedMemory(recording, tensor), _meta(tensor.shape, tensor.stride(), tensor.dtype))
+        View(BorrowedMemory(recording, tensor), _layout(tensor.shape, tensor.stride(), tensor.dtype))
     )
 
 
@@ -120,20 +110,20 @@ def of_image(recording: Recording, image: Image.Image, strides: Sequence[int]) -
 def laid_out(tensor: torch.Tensor, strides: Sequence[int]) -> torch.Tensor:
     """As a copy, unless it has those strides."""
     view = view_of(tensor)
-    if view.meta.stride() == tuple(strides):
+    if view.layout.stride() == tuple(strides):
         return tensor
     return _dense(view.memory.recording, view.shape, strides, view.copied(strides))
 
 
 def resized(tensor: torch.Tensor, step: Step) -> torch.Tensor:
     view = view_of(tensor)
-    meta, recording = view.meta, view.memory.recording
-    step, shape, strides = kernels.planned(meta, step, recording.pictures)
+    layout, recording = view.layout, view.memory.recording
+    step, shape, strides = kernels.planned(layout, step, recording.pictures)
     image_shape, pieces = view.shape[-3:], []
     steps = pool.contiguous_strides(image_shape)
     for index in product(*map(range, shape[:-3])):
-        offset = view.offset + sum(map(math.prod, zip(index, meta.stride())))
-        image = view.memory.pieces.copied(image_shape, meta.stride()[-3:], offset, steps)
+        offset = view.offset + sum(map(math.prod, zip(index, layout.stride())))
+        image = view.memory.pieces.copied(image_shape, layout.stride()[-3:], offset, steps)
         levels, own_strides = assembly.resized(image, image_shape, step)
         axes = nested(map(Axis, shape[-3:], strides[-3:], own_strides))
         pieces.append(Piece(levels, UNCHANGED, axes, sum(map(math.prod, zip(index, strides)))))
@@ -162,21 +152,21 @@ def _require_plain(values: Iterable[Any]) -> None:
 def _rearrange(func: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
     view = view_of(tensor)
     _require_plain((args, *kwargs.values()))
-    result = func(view.meta, *args, **kwargs)
-    if result is view.meta:
+    result = func(view.layout, *args, **kwargs)
+    if result is view.layout:
         return tensor
-    metas = result if isinstance(result, tuple) else (result,)
-    if min(meta.numel() for meta in metas) < LEAST_VALUES:
+    layouts = result if isinstance(result, tuple) else (result,)
+    if min(layout.numel() for layout in layouts) < LEAST_VALUES:
         raise Declined(SMALL)
-    if metas[0].dtype is not view.dtype:
+    if layouts[0].dtype is not view.dtype:
         raise Declined(_UNUSUAL)
-    if metas[0].untyped_storage()._cdata != view.meta.untyped_storage()._cdata:
+    if layouts[0].untyped_storage()._cdata != view.layout.untyped_storage()._cdata:
         if func.__name__ not in ("reshape", "flatten"):  # such as `torch.nn.functional.unfold`
             raise Declined("it is not recorded")
         pieces = view.copied(pool.contiguous_strides(view.shape))
         return _dense(view.memory.recording, result.shape, result.stride(), pieces)
-    views = tuple(RecordedTensor(View(view.memory, meta)) for meta in metas)
-    return views if metas is result else views[0]
+    views = tuple(RecordedTensor(View(view.memory, layout)) for layout in layouts)
+    return views if layouts is result else views[0]
 
 
 @_records("__getitem__")
@@ -215,7 +205,7 @@ def _copy(func: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
         return tensor
     if not (result.dtype is view.dtype or result.dtype.is_floating_point):
         raise Declined("a conversion to integers")
-    strides = result.strides(view.shape, view.meta.stride())
+    strides = result.strides(view.shape, view.layout.stride())
     pieces = _with_tables(view.copied(strides), lambda table: table.to(result.dtype), result.dtype)
     return _dense(view.memory.recording, view.shape, strides, pieces)
 
@@ -238,8 +228,8 @@ def _compute_values(func: Any, tensor: Any, other: Any) -> Any:
     elif type(other) not in (int, float):
         raise Declined("it is not one number for each channel")
     result, memory = outcome(func, _miniature(view), small_other), view.memory
-    strides = view.meta.stride() if result.is_input else result.strides(view.shape, ())
-    if result.is_input and (type(memory) is not Memory or view.meta.numel() != memory.size or 0 in strides):
+    strides = view.layout.stride() if result.is_input else result.strides(view.shape, ())
+    if result.is_input and (type(memory) is not Memory or view.layout.numel() != memory.size or 0 in strides):
         raise Declined("it changes a part of a tensor, or the script's own")
     pieces = memory.pieces.all if result.is_input else view.copied(strides)
     if rows > 1:
@@ -331,5 +321,5 @@ def _make_like(func: Any, tensor: Any, *args: Any, **kwargs: Any) -> torch.Tenso
     """Memory that is never touched costs next to nothing."""
     view = view_of(tensor)
     return func(
-        torch.empty_strided(view.shape, view.meta.stride(), dtype=view.dtype, device=_CPU), *args, **kwargs
+        torch.empty_strided(view.shape, view.layout.stride(), dtype=view.dtype, device=_CPU), *args, **kwargs
     )

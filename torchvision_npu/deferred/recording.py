@@ -100,21 +100,26 @@ def _start(memories: Sequence[Memory], shared: SharedMemory = lambda size: None)
 
 
 class View(Contents):
-    """`meta` has its shape and strides, and takes its part when torch is to make another view."""
+    """Its layout takes its part when torch is to make another view."""
 
-    def __init__(self, memory: Memory, meta: torch.Tensor) -> None:
-        self.memory, self.meta, self.offset = memory, meta, int(meta.storage_offset())
-        self.shape, self.dtype, self.is_inference = meta.shape, memory.dtype, memory.is_inference
+    layout: torch.Tensor
+
+    def __init__(self, memory: Memory, layout: torch.Tensor) -> None:
+        self.memory, self.layout, self.offset = memory, layout, int(layout.storage_offset())
+        self.shape, self.dtype, self.is_inference = layout.shape, memory.dtype, memory.is_inference
+
+    def track(self, tensor: torch.Tensor) -> None:
+        self.memory.recording.tensors.append(weakref.ref(tensor))
 
     def is_waiting(self) -> bool:
         return self.memory.value is None
 
     def _compute(self) -> torch.Tensor:
-        value, meta = self.memory.compute(), self.meta
-        return value.as_strided(meta.shape, meta.stride(), value.storage_offset() + self.offset)
+        value = self.memory.compute()
+        return value.as_strided(self.shape, self.layout.stride(), value.storage_offset() + self.offset)
 
     def copied(self, steps: Sequence[int], start: int = 0) -> list[Piece]:
-        return self.memory.pieces.copied(self.shape, self.meta.stride(), self.offset, steps, start)
+        return self.memory.pieces.copied(self.shape, self.layout.stride(), self.offset, steps, start)
 
 
 class _Thread(threading.local):

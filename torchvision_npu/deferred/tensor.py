@@ -31,6 +31,7 @@ _METADATA = frozenset(
     requires_grad nbytes itemsize size dim ndimension numel nelement element_size is_floating_point is_complex
     get_device __len__""".split()  # noqa: SIM905
 )
+LAYOUT = frozenset(("stride", "is_contiguous"))
 _CASTS = {"float": torch.float32, "half": torch.float16, "bfloat16": torch.bfloat16, "byte": torch.uint8}
 _TENSOR_TYPES: dict[Any, torch.dtype] = {torch.FloatTensor: torch.float32, torch.ByteTensor: torch.uint8}
 _CONTENTS, _PLAIN = "_torchvision_npu_contents", "_torchvision_npu_plain"
@@ -52,6 +53,7 @@ class Contents:
     value: torch.Tensor | None = None
     pending: Any = None  # its record, if it can still join the batch being made
     base: Contents | None = None  # what it is a view of
+    layout: Any = None  # a meta tensor with the value's shape, strides and offset, if those are known
 
     def __init__(self, shape: tuple[int, ...], dtype: torch.dtype) -> None:
         self.shape, self.dtype, self.is_inference = shape, dtype, torch.is_inference_mode_enabled()
@@ -66,6 +68,9 @@ class Contents:
 
     def _forget(self) -> None:
         """Lets go of what `_compute` needed."""
+
+    def track(self, tensor: DeferredTensor) -> None:
+        existing.add(tensor)
 
     def is_waiting(self) -> bool:
         return self.value is None
@@ -91,10 +96,14 @@ class DeferredTensor(torch.Tensor, metaclass=_TensorStandIn):  # type: ignore[me
     known_without_memory = _METADATA
 
     def __new__(cls, contents: Contents) -> DeferredTensor:
-        self = torch.Tensor._make_wrapper_subclass(cls, contents.shape, dtype=contents.dtype, device=_CPU)
+        layout = contents.layout
+        place = () if layout is None else (layout.stride(), layout.storage_offset())
+        self = torch.Tensor._make_wrapper_subclass(
+            cls, contents.shape, *place, dtype=contents.dtype, device=_CPU
+        )
         self.__dict__[_CONTENTS] = contents
         _forbid_pointer(self)
-        existing.add(self)
+        contents.track(self)
         return self
 
     # Every transform reads these, and `__torch_function__` is a slow way to them.
@@ -113,7 +122,7 @@ class DeferredTensor(torch.Tensor, metaclass=_TensorStandIn):  # type: ignore[me
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = _name(func)
+        name = name_of(func)
         if is_idle_cast(name, args, kwargs):
             return args[0]
         if name in cls.known_without_memory and args and waiting_contents(args[0]):
@@ -139,7 +148,7 @@ class DeferredTensor(torch.Tensor, metaclass=_TensorStandIn):  # type: ignore[me
         return repr(computed(self))
 
 
-def _name(func: Any) -> str:
+def name_of(func: Any) -> str:
     """An attribute is read through its descriptor's `__get__`."""
     name = getattr(func, "__name__", "")
     if name != "__get__":

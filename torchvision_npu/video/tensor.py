@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Callable
 import numpy as np
 import torch
 
-from ..deferred.tensor import Contents, DeferredTensor, computed, contents_of, outside_modes
+from ..deferred.tensor import LAYOUT, Contents, DeferredTensor, computed, contents_of, outside_modes
 
 if TYPE_CHECKING:
     from .frames import Frames
@@ -25,7 +25,6 @@ def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-_LAYOUT = _names("stride is_contiguous storage_offset")
 # These need no pixels where they give a view.
 _VIEWS = _names(
     """__getitem__ chunk contiguous detach expand flatten moveaxis movedim narrow permute reshape select split
@@ -42,6 +41,8 @@ _WRITES_TO_FIRST = _names("__setitem__ add_ copy_")
 
 
 class _Contents(Contents):
+    layout: torch.Tensor
+
     def __init__(self, frames: Frames, layout: torch.Tensor, base: Contents | None) -> None:
         super().__init__(tuple(layout.shape), layout.dtype)
         self.frames, self.layout, self.base = frames, layout, base
@@ -188,8 +189,6 @@ def _without_the_rest(function: Callable[..., Any], args: Any, kwargs: Any) -> A
     if hasattr(function, "overloads") or kwargs.get("out") is not None or kwargs.get("inplace"):
         return NotImplemented  # another library's operator may have the name of one of torch's
     if contents:
-        if name in _LAYOUT:
-            return function(contents.layout, *args[1:], **kwargs)
         if name == "index_select" and _selects_rows(*args) and not kwargs:
             if (chosen := contents.chosen(args[2])) is not None:
                 return chosen.contiguous()
@@ -204,6 +203,8 @@ def _without_the_rest(function: Callable[..., Any], args: Any, kwargs: Any) -> A
 
 
 class DeferredClip(DeferredTensor):
+    known_without_memory = DeferredTensor.known_without_memory | LAYOUT | {"storage_offset"}
+
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = NotImplemented
