@@ -20,6 +20,23 @@ class Transfers:
 
 @dataclass(frozen=True)
 class Counters:
+    """Counts since `reset`.
+
+    Attributes:
+        launches, rejections: CANN calls by operator, such as "Resize": those queued, and those refused.
+        stream_launches: CANN launches by (device index, stream_id). The default stream's id is 0.
+        fallbacks: torch operations by name, such as "aten::flip". All but copies and views take the fallback.
+        ai_cpu: Those of them that a chip would run on its slow AI CPU.
+        synchronizations: Host waits by cause: "stream", "event", "item", "copy" (blocking or unpinned),
+            "device" (starting a DataLoader's workers is one), and "result" (`nonzero`, `equal` and the like,
+            and fallbacks outside `aten`).
+        events: Those "recorded" and "waited_for".
+        streams: Those "taken" from the pool, and "recorded" by `record_stream`.
+        runtime_calls: Calls into CANN's runtime by name. The stand-in `torch_npu` makes none itself.
+        leaked_descriptors, leaked_executors: Made, and not yet destroyed or launched.
+        live_bytes, peak_bytes, pinned_bytes: Memory held on both devices, its peak, and pinned memory held.
+    """
+
     launches: Counter[str]
     rejections: Counter[str]
     stream_launches: Counter[tuple[int, ...]]
@@ -84,7 +101,7 @@ def children_that_used_device() -> list[int]:
 
 
 def reset() -> None:
-    """Zeroes the counts and the peak, and forgets children that have exited."""
+    """Zeroes the counts and the peak, and forgets children that have exited. Violations stay."""
     runtime.sim_reset()
     # A process logs its first use only, so one that is still running has to stay on the list.
     _forgotten_children.update(

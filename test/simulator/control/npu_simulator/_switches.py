@@ -21,7 +21,12 @@ def _switched(name: str, on: bool) -> Iterator[None]:
 
 @contextmanager
 def late(enabled: bool = True) -> Iterator[None]:
-    """Switches late launches. Whatever is queued finishes on the way in and on the way out."""
+    """Switches late launches. Whatever is queued finishes on the way in and on the way out.
+
+    While they are on, a torch operation runs its own stream's queue first, which tells neither the host nor
+    another stream anything. Downloads and EncodeJpeg's length arrive only when the host waits for them, and
+    `query()` on unfinished work is false once. While they are off, a launch that faults returns 306001.
+    """
     runtime.sim_finish()
     with _switched("late", enabled):
         try:
@@ -61,7 +66,11 @@ def inject(
     status: int = 506000,
     message: str = "injected failure",
 ) -> Iterator[None]:
-    """Fails the operator's nth call from now: in phase 1 or 2, on the "device", or in the "queue"."""
+    """Fails the operator's nth call from now, once. The operator "Init" is `acldvppInit`.
+
+    `phase` is 1 (`GetWorkspaceSize`), 2 (the launch), "device" (a fault), or "queue" (an error in torch_npu's
+    task queue, for a name such as "aten::flip").
+    """
     if phase not in _PHASES or nth < 1:
         raise ValueError(
             f"phase must be 1, 2, 'device' or 'queue' and nth at least 1, not {phase!r} and {nth}"

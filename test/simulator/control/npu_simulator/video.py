@@ -1,7 +1,24 @@
-"""The codec behind the simulated video decoder: see docs/video.md.
+"""The codec behind the simulated video decoder: see docs/simulated-device.md.
 
 PyAV supplies the YUV planes, which NV12 holds as they are. RGB is plain arithmetic with the channel's
 matrix, so it owes nothing to the conversion that results are compared with.
+
+The decoder gives dense planar RGB, or NV12 with a row stride that is a multiple of 16. It queues 6 packets,
+and reads none until the queue is full or the stream has ended. Frames come back newest first, and an output
+is written only when its frame is fetched.
+
+It refuses calls out of order, a 33rd channel, packets that are not Annex B, and memory that is misaligned,
+too small or not on the current device. It records a violation for memory that torch may still be using or
+that is freed early, a frame that is never released, a wait without a time limit, and a call after a fork.
+
+`counters().launches` has the packets taken in "VdecSend", and the channels made in "VdecCreate". To fail it:
+
+    inject("VdecSend", status=...)                   fails a call; also VdecInit, VdecCreate, VdecMatrix,
+                                                     VdecStart, VdecGet, VdecRelease, VdecStop, VdecStatus,
+                                                     VdecReset and VdecDestroy
+    inject("VdecFrame", "device", nth, status=flag)  sets the nth frame's `frame_flag`
+    inject("VdecStride", "device", status=stride)    reports padded rows
+    inject("VdecStall", "device", nth)               delivers nothing from the nth frame on
 """
 
 from ctypes import CDLL, CFUNCTYPE, c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p, string_at
