@@ -97,11 +97,6 @@ def _pad(tensor: torch.Tensor, step: steps.Pad) -> torch.Tensor:
     return v2.pad_image(tensor, [step.left, step.top, step.right, step.bottom], fill, step.mode)
 
 
-def _reflection_fits(step: steps.Pad, size: Size) -> bool:
-    fits = max(step.top, step.bottom) < size[0] and max(step.left, step.right) < size[1]
-    return fits or step.mode != "reflect"
-
-
 def _warp(tensor: torch.Tensor, step: steps.Warp) -> torch.Tensor:
     """Keeps the size. A perspective's coefficients mean what the step's do."""
     mode, coefficients = InterpolationMode(step.interpolation), [*step.matrix, 0.0, 0.0][:8]
@@ -121,7 +116,7 @@ _RESIZE_LIMITS = (
 )
 _PAD_LIMITS = (
     ("symmetric padding would make the host wait for the device", lambda step, _: step.mode != "symmetric"),
-    ("a reflection as large as the image", _reflection_fits),
+    ("a reflection as large as the image", steps.Pad.reflection_fits),
 )
 _WARP_LIMITS = (
     ("a bicubic warp", lambda step, size: step.interpolation != "bicubic"),

@@ -153,6 +153,12 @@ class Pad(Step):
     def size_after(self, size: Size) -> Size:
         return size[0] + self.top + self.bottom, size[1] + self.left + self.right
 
+    def reflection_fits(self, size: Size) -> bool:
+        """Whether it mirrors less than the whole image, if it mirrors at all."""
+        return self.mode in ("constant", "edge") or (
+            max(self.left, self.right) < size[1] and max(self.top, self.bottom) < size[0]
+        )
+
 
 @dataclass(frozen=True)
 class Warp(_Resizing):

@@ -72,13 +72,6 @@ def _shrinks(call: Call) -> bool:
     return call.step.height < call.size[0] or call.step.width < call.size[1]
 
 
-def _mirror_fits(call: Call) -> bool:
-    step, (height, width) = call.step, call.size
-    return step.mode in ("constant", "edge") or (
-        max(step.left, step.right) < width and max(step.top, step.bottom) < height
-    )
-
-
 EVERY_CALL = (
     Limit("a dtype other than uint8 and float32", lambda call: call.dtype in (torch.uint8, torch.float32)),
     Limit("a channel count other than 1 and 3", lambda call: call.channels in (1, 3)),
@@ -137,7 +130,7 @@ PAD = (
         "padding of 2048 or more",
         lambda call: max(call.step.left, call.step.top, call.step.right, call.step.bottom) < 2048,
     ),
-    Limit("a reflection as large as the image", _mirror_fits),
+    Limit("a reflection as large as the image", lambda call: call.step.reflection_fits(call.size)),
     Limit(
         "reflect or symmetric padding, which is untested on DVPP",
         lambda call: call.step.mode in ("constant", "edge"),

@@ -81,12 +81,6 @@ def _sides(step: steps.Pad) -> list[int]:
     return [step.left, step.top, step.right, step.bottom]
 
 
-def _reflection_fits(step: steps.Pad, size: Size) -> bool:
-    return step.mode in ("constant", "edge") or (
-        max(step.left, step.right) < size[1] and max(step.top, step.bottom) < size[0]
-    )
-
-
 def _box_is_inside(step: steps.ResizeBox, size: Size) -> bool:
     axes = axis_of_box(step.box, 0), axis_of_box(step.box, 1)
     return all(0 <= origin < origin + extent <= side for (origin, extent), side in zip(axes, size[::-1]))
@@ -171,7 +165,7 @@ KERNELS: dict[type[Step], Kernel] = {
         lambda image, step: F.pad(image, _sides(step), step.fill, step.mode),
         (steps.Pad(1, 2, 3, 4, "constant", (5, 6, 7)),),
         lambda step: ("pad", *_sides(step), _PAD_MODES.index(step.mode), *step.fill, step.fill_alpha),
-        limits=(_FITS, Limit("the reflection is larger than the image", _reflection_fits)),
+        limits=(_FITS, Limit("the reflection is larger than the image", steps.Pad.reflection_fits)),
         spare=lambda step: None if step.mode == "constant" else 255,
     ),
     steps.Warp: Kernel(
