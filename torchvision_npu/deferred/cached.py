@@ -8,7 +8,7 @@ import os
 from .. import settings
 from ..cache import Cache
 from ..engines.host import engine
-from ..engines.host.run import whole_picture
+from ..engines.host.run import picture_of
 from . import fetch
 
 
@@ -27,4 +27,4 @@ def _cache(*variables: str | None) -> Cache | None:
     parent = settings.cache_folder()
     if not (parent and engine.has_core):
         return None
-    return Cache(parent, settings.cache_bound(), fetch.warn, whole_picture)
+    return Cache(parent, settings.cache_bound(), fetch.warn, picture_of)

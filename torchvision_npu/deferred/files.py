@@ -9,10 +9,9 @@ from typing import IO, Any
 from .. import report
 from ..engines.host import engine, pillow_memory
 from ..engines.host.opening import Request, opened
-from ..native import DEPTHS
 from ..records import Declined
 from ..records.source import Source
-from ..sources.file import PIXEL_SIZES
+from ..sources.pixels import depth_of
 from ..sources.png import PngSource
 from . import cached
 
@@ -70,7 +69,7 @@ def jpeg_source(image: Any) -> Source:
 
 
 def is_too_large_to_hold(image: Any) -> bool:
-    size = image.width * image.height * DEPTHS[min(PIXEL_SIZES[image.mode], 3)]
+    size = image.width * image.height * depth_of(image.mode)
     return size > _LARGEST_HELD and not cached.current()
 
 

@@ -18,7 +18,7 @@ from torchvision.transforms import InterpolationMode
 from torchvision.transforms import functional as v1
 from torchvision.transforms.v2 import functional as v2
 
-from ..deferred.translation import UNUSUAL
+from ..deferred.translation import FILTER_NAMES, UNUSUAL
 from ..engines import Declined
 from ..records import steps
 from ..records.steps import Api, Color, Size, Steps
@@ -156,9 +156,6 @@ def _resize(
     return (steps.Resize(height, width, mode, antialias, api),) if (height, width) != image_size else ()
 
 
-_PILLOW_FILTERS = dict(enumerate(("nearest", "lanczos", "bilinear", "bicubic")))
-
-
 def resize_v1(image_size: Size, size: Any, interpolation: Any = "bilinear", antialias: Any = True) -> Steps:
     return _resize(image_size, size, interpolation, None, antialias, "v1")
 
@@ -168,7 +165,7 @@ def resize_v2(
 ) -> Steps:
     require(V2_TAKES_NAMES or not isinstance(interpolation, str))
     if type(interpolation) in (int, Image.Resampling):
-        interpolation = _PILLOW_FILTERS.get(interpolation)
+        interpolation = FILTER_NAMES.get(interpolation)
     return _resize(image_size, size, interpolation, max_size, antialias, "v2")
 
 

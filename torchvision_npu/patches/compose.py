@@ -19,7 +19,7 @@ from torchvision.transforms import functional as F
 
 from .. import originals, settings
 from ..deferred import fetch
-from ..deferred.image import SLOT, begin_use, deferred_pixels, derived
+from ..deferred.image import SLOT, begin_use, deferred_pixels, derived, is_large
 from ..deferred.pixels import DeferredPixels
 from ..deferred.sample import from_image
 from ..deferred.translation import FILTER_NAMES, UNUSUAL
@@ -59,7 +59,7 @@ def _bare(value: Any) -> _Bare | None:
         return None
     pixels = value.__dict__.get(SLOT)
     if type(pixels) is not DeferredPixels or pixels.computed is not None:
-        if images.is_large(value.size):
+        if is_large(value.size):
             return None
         pixels, batch = deferred_pixels(value), fetch.current()
         batch.records_small_images = not batch.is_idle

@@ -12,8 +12,7 @@ from torchvision import tv_tensors
 
 from .. import originals, report, settings
 from ..deferred import fetch
-from ..deferred.image import SLOT, defer, deferred_pixels, has_alpha, pixels_of, with_step
-from ..deferred.image import is_large as is_large
+from ..deferred.image import SLOT, defer, deferred_pixels, has_alpha, is_large, pixels_of, with_step
 from ..deferred.pixels import HAS_ALPHA, DeferredPixels
 from ..deferred.sample import DeferredSample, from_image
 from ..engines import stock

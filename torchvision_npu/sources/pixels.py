@@ -11,14 +11,17 @@ from ..native import DEPTHS, core
 from ..records import Declined
 from ..records.source import Reading, Region, Source
 
+HAS_ARROW = hasattr(Image, "fromarrow")  # from Pillow 11.2
+
 
 def require_sides(size: Sequence[int]) -> None:
     if not 0 < min(size) <= max(size) <= core.LONGEST_SIDE:
         raise Declined("the image is empty or too long")
 
 
-def _depth(image: Image.Image) -> int:
-    return 1 if image.mode in ("L", "P") else 4
+def depth_of(mode: str) -> int:
+    """A pixel's bytes in memory."""
+    return 1 if mode in ("L", "P") else 4
 
 
 class PixelSource(Source):
@@ -42,16 +45,14 @@ class PixelSource(Source):
         """From Pillow 11.2, an image that owns one block of unpadded rows lends it."""
         require_sides(image.size)
         with suppress(AttributeError, ValueError):
-            if not image.readonly and Image.core.get_alignment() <= _depth(image):
-                return cls(core.borrow(image.im.__arrow_c_array__(), *image.size, _depth(image)))
+            if not image.readonly and Image.core.get_alignment() <= depth_of(image.mode):
+                return cls(core.borrow(image.im.__arrow_c_array__(), *image.size, depth_of(image.mode)))
         return None
 
     @classmethod
     def copy_of(cls, image: Image.Image, region: Region) -> PixelSource:
         left, top, width, height = region
-        if image.mode in ("RGBA", "LA") and hasattr(
-            Image, "fromarrow"
-        ):  # one copy, where `tobytes` makes two
+        if image.mode in ("RGBA", "LA") and HAS_ARROW:  # one copy, where `tobytes` makes two
             with suppress(AttributeError, MemoryError):  # a block holds under 2 GiB
                 block = Image.core.new_block(image.mode, (width, height))
                 block.paste(image.im, (-left, -top, image.width - left, image.height - top))
@@ -62,4 +63,4 @@ class PixelSource(Source):
         if (width, height) != image.size:
             image = image.crop((left, top, left + width, top + height))
         rows = image.tobytes("raw", "RGBX" if image.mode == "RGB" else image.mode)
-        return cls(core.Picture(rows, width, height, _depth(image)))
+        return cls(core.Picture(rows, width, height, depth_of(image.mode)))

@@ -14,18 +14,13 @@ from ...native import core
 from ...records.destination import Destination
 from ...records.program import Program
 from ...records.steps import Crop
-from ...sources.pixels import PixelSource
+from ...sources.pixels import HAS_ARROW, PixelSource, depth_of
 from ...sources.tensor import TensorSource
 from .run import run_alone
 
 _MOVED_AT_ONCE = 1 << 22
 _LARGEST_BLOCK = 2**31 - 1  # in bytes; Pillow keeps a larger image in several
-_HAS_ARROW = hasattr(Image, "fromarrow")  # from Pillow 11.2
-NEEDS = "PIL.Image.core.map_buffer", *["PIL.Image.core.new_block"] * _HAS_ARROW
-
-
-def _depth(mode: str) -> int:
-    return 1 if len(mode) == 1 else 4
+NEEDS = "PIL.Image.core.map_buffer", *["PIL.Image.core.new_block"] * HAS_ARROW
 
 
 def _mapped(rows: Any, mode: str, size: tuple[int, int]) -> Any:
@@ -36,12 +31,12 @@ class PillowMemory:
     """A writable value for `Image.im`, without a palette, once its destination has been filled."""
 
     def __init__(self, mode: str, size: tuple[int, int]) -> None:
-        (width, height), depth = size, _depth(mode)
+        (width, height), depth = size, depth_of(mode)
         self._mode, self._size = mode, size
         if width * height * depth > _LARGEST_BLOCK:
             self._memory: Any = mmap.mmap(-1, width * height * depth, mmap.MAP_PRIVATE)
             address = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
-        elif _HAS_ARROW:
+        elif HAS_ARROW:
             # A mapped buffer would spare clearing the block, but some releases crash on exporting one.
             self._memory = Image.core.new_block(mode, size)
             address, _ = core.lent_memory(self._memory.__arrow_c_array__())
@@ -60,7 +55,7 @@ class PillowMemory:
 def moved_from(rows: mmap.mmap, mode: str, size: tuple[int, int]) -> Any:
     """A value for `Image.im`. Each page of `rows` is given back once it is copied."""
     (width, height), image = size, Image.core.new(mode, size)
-    row = width * _depth(mode)
+    row = width * depth_of(mode)
     band = max(1, _MOVED_AT_ONCE // row)
     for top in range(0, height, band):
         bottom = min(top + band, height)
@@ -71,7 +66,7 @@ def moved_from(rows: mmap.mmap, mode: str, size: tuple[int, int]) -> Any:
     return image
 
 
-def snapshot(image: Image.Image, box: Crop | None = None) -> PixelSource:
+def snapshot(image: Image.Image, box: Crop | None) -> PixelSource:
     """A copy of a loaded image, or of a box in it."""
     if lent := PixelSource.lent_by(image):
         return PixelSource(run_alone(Program(lent, (box,) if box else ())))

@@ -203,10 +203,10 @@ def to_levels(floats: torch.Tensor, out: torch.Tensor) -> bool:
     return not isinstance(outcome, int)
 
 
-def whole_picture(source: Source) -> core.Picture | None:
+def picture_of(source: Source, *steps: Step) -> core.Picture | None:
     """None if the core cannot read it."""
     try:
-        return run_alone(Program(source))
+        return run_alone(Program(source, steps))
     except Declined:
         return None
 

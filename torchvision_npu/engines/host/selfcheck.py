@@ -17,9 +17,6 @@ from PIL import Image, features
 
 from ... import report, settings
 from ...native import MISSING, core
-from ...records import Declined
-from ...records.program import Program
-from ...records.source import Source
 from ...records.steps import Crop, Step
 from ...sources.file import FileSource
 from ...sources.jpeg import JpegSource
@@ -28,17 +25,10 @@ from ...sources.pixels import PixelSource
 from ...sources.png import PngSource
 from ...sources.webp import WebpSource
 from .kernels import KERNELS
-from .run import run_alone
+from .run import picture_of
 
 DECODE, DECODE_440, DECODE_PROGRESSIVE = "decode", "decode of 4:4:0", "decode of progressive JPEG"
 _BOX = Crop(15, 20, 18, 19)
-
-
-def _after(source: Source, step: Step) -> core.Picture | None:
-    try:
-        return run_alone(Program(source, (step,)))
-    except Declined:
-        return None
 
 
 def _levels_between(picture: core.Picture | None, image: Image.Image) -> float:
@@ -95,7 +85,7 @@ def example_files(progressive: bool = False) -> list[Jpeg]:
 
 def _decodes_alike(jpeg: Jpeg) -> bool:
     source = JpegSource(jpeg, jpeg.channels)
-    return not _levels_between(_after(source, _BOX), source.with_pillow().crop((19, 18, 39, 33)))
+    return not _levels_between(picture_of(source, _BOX), source.with_pillow().crop((19, 18, 39, 33)))
 
 
 @cache
@@ -111,7 +101,9 @@ def withdrawn() -> frozenset[str]:
             for kernel in KERNELS.values()
             for step in kernel.examples
             for image, source in map(example, kernel.modes(step))
-            if _levels_between(_after(source, _for_mode(step, image.mode)), kernel.with_pillow(image, step))
+            if _levels_between(
+                picture_of(source, _for_mode(step, image.mode)), kernel.with_pillow(image, step)
+            )
         }
         *files, file_440 = example_files()
         if not all(map(_decodes_alike, files)):
@@ -130,7 +122,7 @@ def drafts_alike(has_440_chroma: bool) -> bool:
     kinds = (3, 2), (3, 4), (3, 8), (1, 1), (1, 2)  # channels and scale
     with settings.using("PIL"):
         return not any(
-            _levels_between(_after(draft, Crop(4, 3, 1, 2)), draft.with_pillow().crop((2, 1, 5, 5)))
+            _levels_between(picture_of(draft, Crop(4, 3, 1, 2)), draft.with_pillow().crop((2, 1, 5, 5)))
             for draft in (JpegSource(file, *kind) for file in files for kind in kinds)
         )
 
@@ -166,7 +158,7 @@ def examples_of(format: str) -> list[FileSource]:
 
 def _file_decodes_alike(file: FileSource) -> bool:
     expected = file.from_pillow()
-    pairs = (file.with_core(), expected.picture), (_after(file, _BOX), _after(expected, _BOX))
+    pairs = (file.with_core(), expected.picture), (picture_of(file, _BOX), picture_of(expected, _BOX))
     return all(ours and stock and ours.tobytes() == stock.tobytes() for ours, stock in pairs)
 
 
