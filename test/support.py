@@ -133,6 +133,15 @@ def encode(image, format="JPEG", **options):
     return file.getvalue()
 
 
+def encode_drawing(draw, size, seed, mode, format, options):
+    """A file in that mode, made by Pillow whatever the backend. Any alpha is a second drawing."""
+    with settings.using("PIL"):
+        image = draw(*size, seed).convert(mode)
+        if mode.endswith("A"):
+            image.putalpha(draw(*size, seed + 1).convert("L"))
+        return encode(image, format, **options)
+
+
 def pillow(data):
     """Pillow's own decoding of a path or of bytes, whatever the backend."""
     with settings.using("PIL"):

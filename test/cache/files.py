@@ -6,10 +6,9 @@ import zlib
 
 import numpy as np
 from PIL import Image
-from support import encode, noise, pillow
+from support import encode_drawing, noise, pillow
 
 import torchvision_npu
-from torchvision_npu import settings
 from torchvision_npu.deferred import cached
 
 KINDS = {
@@ -30,12 +29,7 @@ KINDS = {
 
 
 def make(kind, size=(83, 61), seed=0):
-    mode, format, options = KINDS[kind]
-    with settings.using("PIL"):
-        image = noise(*size, seed).convert(mode)
-        if mode.endswith("A"):
-            image.putalpha(noise(*size, seed + 1).convert("L"))
-        return encode(image, format, **options)
+    return encode_drawing(noise, size, seed, *KINDS[kind])
 
 
 def chunk(name, content=b""):

@@ -22,6 +22,7 @@ from support import (
     assert_same,
     compare,
     encode,
+    encode_drawing,
     load,
     noise,
     pillow,
@@ -33,7 +34,6 @@ from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
 
 import torchvision_npu
-from torchvision_npu import settings
 from torchvision_npu.deferred import files
 from torchvision_npu.engines.host import engine, selfcheck
 from torchvision_npu.native import core
@@ -62,12 +62,7 @@ KINDS = {
 
 
 def make(kind, size=(83, 71), seed=0):
-    mode, format, options = KINDS[kind]
-    with settings.using("PIL"):
-        image = picture(*size, seed).convert(mode)
-        if mode.endswith("A"):
-            image.putalpha(picture(*size, seed + 1).getchannel(0).rotate(180))
-        return encode(image, format, **options)
+    return encode_drawing(picture, size, seed, *KINDS[kind])
 
 
 @pytest.fixture(autouse=True)
