@@ -333,7 +333,7 @@ def test_decoders(mode, tmp_path):
         taken = routes(encode(image, quality=95, subsampling=subsampling))
         assert taken == {True} or torchvision.__version__.startswith("0.16.")  # IJG's libjpeg differs
     # Older builds of libjpeg-turbo round 4:4:0 otherwise, and then keep such files.
-    assert len(routes(selfcheck._as_440(encode(noise(96, 96), quality=95, subsampling=1)))) == 1
+    assert len(routes(selfcheck.as_440(encode(noise(96, 96), quality=95, subsampling=1)))) == 1
 
 
 def test_other_and_damaged_files_get_stocks_result_or_error():

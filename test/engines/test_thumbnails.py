@@ -23,7 +23,7 @@ from torchvision_npu.patches import arguments
 LANCZOS = Image.Resampling.LANCZOS
 FILES = {
     **{name: encode(noise(333, 251), subsampling=name) for name in ("4:4:4", "4:2:2", "4:2:0")},
-    "4:4:0": selfcheck._as_440(encode(noise(320, 256), subsampling=1)),
+    "4:4:0": selfcheck.as_440(encode(noise(320, 256), subsampling=1)),
     "gray": encode(noise(333, 251).convert("L")),
     "restarts": encode(noise(333, 251), restart_marker_blocks=5),
     "tiny": encode(noise(17, 9)),

@@ -26,9 +26,10 @@ from ..deferred.loading import load_tensor, open_image
 from ..engines import selection, stock
 from ..engines.dvpp.limits import DECODE
 from ..engines.dvpp.table import FLOAT_ROUNDING, ROWS
+from ..engines.host.selfcheck import as_440
 from ..records.steps import Erase
 from .outcome import Outcome
-from .parity_cases import CASES, Case, as_440, exif, jpeg_file, picture
+from .parity_cases import CASES, Case, exif, jpeg_file, picture
 
 _MEAN, _STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 

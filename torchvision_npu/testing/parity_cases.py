@@ -51,11 +51,6 @@ def jpeg_file(image: Image.Image, format: str = "JPEG", **options: Any) -> bytes
     return file.getvalue()
 
 
-def as_440(square_422: bytes) -> bytes:
-    """Pillow writes no 4:4:0. A square 4:2:2 file has the same blocks, which this puts in other places."""
-    return square_422.replace(b"\x03\x01\x21", b"\x03\x01\x12", 1)
-
-
 def exif(orientation: int) -> Image.Exif:
     tags = Image.Exif()
     tags[0x0112] = orientation

@@ -27,9 +27,10 @@ from torchvision.transforms import functional as F
 from .. import settings
 from ..deferred.loading import load_tensor
 from ..engines import selection, stock
+from ..engines.host.selfcheck import as_440
 from .outcome import Outcome
 from .parity import compare, levels, with_pillow
-from .parity_cases import CASES, as_440, exif, jpeg_file, picture
+from .parity_cases import CASES, exif, jpeg_file, picture
 
 _PATIENCE = 120  # seconds for one topic
 _ANSWER = "answer: "  # CANN writes to the same stream

@@ -16,8 +16,9 @@ from torchvision.io import ImageReadMode
 from torchvision.transforms import functional as F
 
 from torchvision_npu import profile, settings
+from torchvision_npu.engines.host.selfcheck import as_440
 from torchvision_npu.testing.parity import difference
-from torchvision_npu.testing.parity_cases import as_440, exif, jpeg_file, picture
+from torchvision_npu.testing.parity_cases import exif, jpeg_file, picture
 
 pytestmark = [pytest.mark.usefixtures("dvpp"), pytest.mark.filterwarnings("ignore::DeprecationWarning")]
 

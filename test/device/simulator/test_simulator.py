@@ -29,7 +29,7 @@ import npu_simulator as simulator
 import torch_npu
 from device.npu import PINNED
 
-from torchvision_npu.testing.parity_cases import as_440
+from torchvision_npu.engines.host.selfcheck import as_440
 
 BLACK = [0.0, 0.0, 0.0]
 ENCODER_CAPACITY = 2 << 20

@@ -47,7 +47,7 @@ def _encoded(image: Image.Image, format: str = "JPEG", **options: int) -> bytes:
     return file.getvalue()
 
 
-def _as_440(data: bytes) -> bytes:
+def as_440(data: bytes) -> bytes:
     """Pillow cannot write 4:4:0, but a 4:2:2 file with its axes swapped is a valid one."""
     at = data.index(b"\xff\xc0") + 5
     height, width, between = data[at : at + 2], data[at + 2 : at + 4], data[at + 4 : at + 6]
@@ -80,7 +80,7 @@ def example_files(progressive: bool = False) -> list[Jpeg]:
             *(_encoded(image, subsampling=subsampling, progressive=progressive) for subsampling in (0, 1, 2)),
             _encoded(image.convert("L"), subsampling=0, progressive=progressive),
         ]
-    return [parse(data, "") for data in files + ([] if progressive else [_as_440(files[1])])]
+    return [parse(data, "") for data in files + ([] if progressive else [as_440(files[1])])]
 
 
 def _decodes_alike(jpeg: Jpeg) -> bool:
