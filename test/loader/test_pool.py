@@ -4,6 +4,7 @@ import gc
 import multiprocessing
 import os
 import pickle
+import re
 import signal
 import time
 import weakref
@@ -50,6 +51,21 @@ def test_our_own_results_are_reused(npu, workers, collate_fn):
         places.add(block_of(images) if workers else images.data_ptr())
         decoys.append(torch.empty_like(images))  # takes what malloc would have reused
     assert None not in places and len(places) <= 8
+
+
+def is_advised_huge(address):
+    with open("/proc/self/smaps") as file:
+        for start, end, flags in re.findall(r"^(\w+)-(\w+) .*?^VmFlags:(.*?)$", file.read(), re.M | re.S):
+            if int(start, 16) <= address < int(end, 16):
+                return "hg" in flags.split()
+
+
+@pytest.mark.skipif(not os.path.exists("/sys/kernel/mm/transparent_hugepage"), reason="no huge pages")
+def test_a_huge_result_asks_for_huge_pages(npu):
+    dataset = ImageFolder(DATA, T.Compose([T.Resize((900, 900)), T.ToTensor()]))
+    images, _ = next(iter(DataLoader(dataset, 4, sampler=[0] * 4)))
+    stocks = torch.empty_like(images)  # too large for the heap, where earlier advice may linger
+    assert [is_advised_huge(it[2].data_ptr()) for it in (images, stocks)] == [True, False]
 
 
 @pytest.mark.parametrize("workers", [0, 1])

@@ -83,11 +83,15 @@ def test_the_common_processors_run_in_one_pass(name):
 @pytest.mark.parametrize("name", PROCESSORS)
 def test_odd_inputs_give_stocks_results_and_errors(name):
     processor, inputs = make(name), VIDEOS if "Video" in name else IMAGES
-    passes = {}
-    for kind in {"gray", "RGBA", "tiny", "wide", "floats"} & set(inputs):
+    converts = bool(getattr(processor, "do_convert_rgb", False))
+    passes = {"gray": converts, "RGBA": converts, "tiny": False, "wide": True}
+    if "Video" in name:
+        passes |= {"gray": require("transformers").__version__ >= "5", "RGBA": False, "floats": False}
+    else:
+        passes |= {"mixed batch": False}  # it has a tiny picture
+    for kind, is_one_pass in passes.items():
         _, profile = run_both(lambda kind=kind: processor(inputs[kind](), return_tensors="pt"))
-        passes[kind] = profile.calls("preprocess", "host")
-    assert passes["wide"] and not passes["tiny"]
+        assert profile.calls("preprocess", "host") == is_one_pass, (kind, str(profile))
 
 
 @pytest.mark.parametrize(
