@@ -24,13 +24,13 @@ from .image import pixels_of
 from .recording import SMALL, BorrowedMemory, Memory, Recording, View
 from .strides import Miniature, miniature, outcome
 from .tensor import LAYOUT, DeferredTensor, contents_of, name_of
+from .translation import UNUSUAL
 
 NEEDS = ("torch.UntypedStorage._cdata",)
 LEAST_VALUES = 1 << 14  # with fewer, recording an operation takes longer than running it
 _MOST_CHANNELS = 4
 _MOST_TABLES = 256
 _CPU, _META = torch.device("cpu"), torch.device("meta")
-_UNUSUAL = "unusual arguments"
 
 _RECORDERS: dict[str, Callable[..., Any]] = {}
 
@@ -49,7 +49,7 @@ class RecordedTensor(DeferredTensor):
             except Declined as declined:
                 decline((*args, *(kwargs or {}).values()), f"{name}: {declined.reason}")
             except (RuntimeError, TypeError, ValueError, IndexError):  # torch's own call raises its own error
-                decline(args, f"{name}: {_UNUSUAL}")
+                decline(args, f"{name}: {UNUSUAL}")
         return super().__torch_function__(func, types, args, kwargs)
 
 
@@ -159,7 +159,7 @@ def _rearrange(func: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
     if min(layout.numel() for layout in layouts) < LEAST_VALUES:
         raise Declined(SMALL)
     if layouts[0].dtype is not view.dtype:
-        raise Declined(_UNUSUAL)
+        raise Declined(UNUSUAL)
     if layouts[0].untyped_storage()._cdata != view.layout.untyped_storage()._cdata:
         if func.__name__ not in ("reshape", "flatten"):  # such as `torch.nn.functional.unfold`
             raise Declined("it is not recorded")
@@ -256,7 +256,7 @@ def _joined(func: Any, tensors: Any, dim: int, adds_axis: bool) -> torch.Tensor:
     dim %= len(first.shape) + adds_axis
     shapes = [(*view.shape[:dim], 1, *view.shape[dim:]) if adds_axis else tuple(view.shape) for view in views]
     if len({(shape[:dim], shape[dim + 1 :], view.dtype) for shape, view in zip(shapes, views)}) > 1:
-        raise Declined(_UNUSUAL)
+        raise Declined(UNUSUAL)
     shape = (*shapes[0][:dim], sum(shape[dim] for shape in shapes), *shapes[0][dim + 1 :])
     strides = result.strides(shape, ())
     steps, start, pieces = [*strides[:dim], *strides[dim + adds_axis :]], 0, []
@@ -280,7 +280,7 @@ def _cat(func: Any, tensors: Any, dim: int = 0) -> torch.Tensor:
 def _repeat(func: Any, tensor: Any, *counts: Any) -> torch.Tensor:
     view, counts = view_of(tensor), tuple(counts[0]) if isinstance(counts[0], (tuple, list)) else counts
     if not all(type(count) is int and count > 0 for count in counts):
-        raise Declined(_UNUSUAL)
+        raise Declined(UNUSUAL)
     result = outcome(func, _miniature(view), tuple(min(count, 2) for count in counts))
     lengths = (1,) * (len(counts) - len(view.shape)) + tuple(view.shape)
     shape = [count * length for count, length in zip(counts, lengths)]

@@ -97,9 +97,9 @@ class DeferredTensor(torch.Tensor, metaclass=_TensorStandIn):  # type: ignore[me
 
     def __new__(cls, contents: Contents) -> DeferredTensor:
         layout = contents.layout
-        place = () if layout is None else (layout.stride(), layout.storage_offset())
+        strides, offset = (None, None) if layout is None else (layout.stride(), layout.storage_offset())
         self = torch.Tensor._make_wrapper_subclass(
-            cls, contents.shape, *place, dtype=contents.dtype, device=_CPU
+            cls, contents.shape, strides, offset, dtype=contents.dtype, device=_CPU
         )
         self.__dict__[_CONTENTS] = contents
         _forbid_pointer(self)
