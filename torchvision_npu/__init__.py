@@ -14,7 +14,7 @@ from .loader.iterator import keep_on_cpu
 from .patches.table import patch, unpatch
 from .report import profile
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "get_image_backend",
     "keep_on_cpu",
