@@ -41,6 +41,17 @@ class Clocked(ImageFolder):
         return super().__getitem__(index)[0], time.process_time()
 
 
+class PlanningEngine:
+    """As much of the DVPP engine as a worker needs."""
+
+    name, streams, runtime = "dvpp", 4, SimpleNamespace(extension=None)
+    require_decodable = staticmethod(limits.require_decodable)
+    plan = staticmethod(partial(planning.plan, frozenset(cann.OPERATORS)))
+
+    def is_open_to_this_process(self) -> bool:
+        return True
+
+
 def microseconds_per_image(folder: str, backend: str, api: str, batches: int) -> float:
     torchvision.set_image_backend(backend)
     torch.manual_seed(0)
@@ -63,13 +74,7 @@ def main() -> int:
     parser.add_argument("--check", action="store_true")
     options = parser.parse_args()
 
-    engine = SimpleNamespace(
-        name="dvpp",
-        require_decodable=limits.require_decodable,
-        plan=partial(planning.plan, frozenset(cann.OPERATORS)),
-        streams=4,
-        is_open_to_this_process=lambda: True,
-    )
+    engine = PlanningEngine()
     # Any other named engine is sent every file too, but checked.
     os.environ["TORCHVISION_NPU_ENGINE"] = "cuda" if options.check else "dvpp"
     mock.patch.object(selection, "choice", lambda: selection.Choice(engine, {})).start()
