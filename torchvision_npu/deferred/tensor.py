@@ -97,9 +97,10 @@ class DeferredTensor(torch.Tensor, metaclass=_TensorStandIn):  # type: ignore[me
 
     def __new__(cls, contents: Contents) -> DeferredTensor:
         layout = contents.layout
-        strides, offset = (None, None) if layout is None else (layout.stride(), layout.storage_offset())
+        # torch 2.1 takes no None for the strides.
+        place: Any = () if layout is None else (layout.stride(), layout.storage_offset())
         self = torch.Tensor._make_wrapper_subclass(
-            cls, contents.shape, strides, offset, dtype=contents.dtype, device=_CPU
+            cls, contents.shape, *place, dtype=contents.dtype, device=_CPU
         )
         self.__dict__[_CONTENTS] = contents
         _forbid_pointer(self)
