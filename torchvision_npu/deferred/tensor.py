@@ -99,7 +99,7 @@ class DeferredTensor(torch.Tensor, metaclass=_TensorStandIn):  # type: ignore[me
         layout = contents.layout
         # torch 2.1 takes no None for the strides.
         place: Any = () if layout is None else (layout.stride(), layout.storage_offset())
-        self = torch.Tensor._make_wrapper_subclass(
+        self = torch.Tensor._make_wrapper_subclass(  # type: ignore[misc]
             cls, contents.shape, *place, dtype=contents.dtype, device=_CPU
         )
         self.__dict__[_CONTENTS] = contents
