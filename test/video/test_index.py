@@ -97,6 +97,13 @@ def test_frames_with_one_time_both_count_near_them_and_far_away(tmp_path, name):
     assert len(torchvision.io.read_video_timestamps(path)[0]) == COUNT
 
 
+def test_recordings_that_were_joined_are_counted_one_after_the_other(tmp_path):
+    part, path = write(tmp_path / "part.ts", count=24), tmp_path / "joined.ts"
+    path.write_bytes(Path(part).read_bytes() * 2)
+    expected = clips.plain(part)[0].permute(0, 3, 1, 2)
+    assert torch.equal(read_frames(path, [3, 23, 24, 27, -1]), expected[[3, 23, 0, 3, 23]])
+
+
 def without_first_packets(path):
     """As a recorder that joins a stream late writes it."""
     with av.open(write(path.with_suffix(".mkv"))) as source, av.open(str(path), "w") as container:

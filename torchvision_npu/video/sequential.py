@@ -54,8 +54,9 @@ def list_frames(clip: Clip, request: Request) -> FrameList:
 def _chosen(times: list[int], request: Request) -> list[int]:
     """Their positions in the decoder's output."""
     if isinstance(request, Indices):
-        shown = (position for position, time in enumerate(times) if time >= 0)
-        return request.among(sorted(shown, key=times.__getitem__))
+        shown = [position for position, time in enumerate(times) if time >= 0]
+        repeats = len(set(times)) < len(times)  # as in joined recordings, which sorting would interleave
+        return request.among(shown if repeats else sorted(shown, key=times.__getitem__))
     positions = {time: position for position, time in enumerate(times)}  # stock keeps the last of one time
     return [positions[time] for time in request.choose(sorted(positions))]
 
