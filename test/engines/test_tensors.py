@@ -30,6 +30,7 @@ MODES = InterpolationMode.BILINEAR, InterpolationMode.BICUBIC, InterpolationMode
 @pytest.fixture(autouse=True)
 def any_size_wins(monkeypatch):
     monkeypatch.setattr(tensor_kernels, "_LEAST_VALUES", 0)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
 
 
 def outcome(job):
@@ -307,11 +308,41 @@ def test_tiny_tensors_go_straight_to_torch(monkeypatch):
         assert {row.engine for row in profile.rows} == ({"host"} if side > 32 else set())
 
 
+@pytest.mark.parametrize(
+    "name, shape, is_planar, is_ours",
+    [
+        ("adjust_brightness", (1, 80, 80), False, False),
+        ("adjust_brightness", (16, 32, 32), False, True),
+        ("adjust_brightness", (1, 224, 224), True, False),
+        ("adjust_brightness", (8, 224, 224), True, True),
+        ("adjust_contrast", (512, 32, 32), False, False),
+        ("adjust_contrast", (2, 112, 112), False, True),
+        ("adjust_contrast", (1, 224, 224), True, False),
+        ("adjust_contrast", (1, 600, 600), True, True),
+    ],
+)
+def test_torch_keeps_the_recolouring_that_it_does_sooner(monkeypatch, name, shape, is_planar, is_ours):
+    monkeypatch.undo()
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    count, height, width = shape
+    batch = torch.from_numpy(np.array(noise(width, count * height))).view(*shape, 3).permute(0, 3, 1, 2)
+    batch = batch.contiguous() if is_planar else batch
+    assert runs_on_host(lambda: getattr(v2, name)(batch, 1.3), name) == is_ours
+
+
+@pytest.mark.parametrize("threads, side, is_ours", [(1, 224, False), (1, 300, True), (2, 300, False)])
+def test_torch_keeps_the_conversions_that_it_does_sooner(monkeypatch, threads, side, is_ours):
+    monkeypatch.undo()
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    tensor = v1.pil_to_tensor(noise(side, side))
+    assert runs_on_host(lambda: v1.convert_image_dtype(tensor), "to_dtype") == is_ours
+
+
 def test_many_threads_keep_large_tensors(monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 16)
     for side, is_ours in (64, True), (700, False):
-        tensor = torch.zeros(3, side, side, dtype=torch.uint8)
-        assert runs_on_host(lambda: v1.convert_image_dtype(tensor), "to_dtype") == is_ours
+        tensor = v1.pil_to_tensor(noise(side, side))
+        assert runs_on_host(lambda: v2.adjust_hue(tensor, 0.1), "adjust_hue") == is_ours
 
 
 def as_tensor(data):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from collections import UserDict
 from contextlib import suppress
 
@@ -11,13 +12,19 @@ from torch.utils.data import DataLoader
 LENGTH = 200_000  # floats in a large tensor
 
 
+def mapping_of(tensor):
+    """What the kernel says of the memory that holds it."""
+    with open("/proc/self/smaps") as file:
+        for found in re.finditer(r"^(\w+)-(\w+) .*?^VmFlags:.*?$", file.read(), re.M | re.S):
+            if int(found[1], 16) <= tensor.data_ptr() < int(found[2], 16):
+                return found[0]
+    return ""
+
+
 def block_of(tensor):
     """The inode of the pool's file that holds it, or None."""
-    with open("/proc/self/maps") as lines:
-        for line in lines:
-            start, end = (int(each, 16) for each in line.split()[0].split("-"))
-            if start <= tensor.data_ptr() < end:
-                return line.split()[4] if "memfd:torchvision_npu" in line else None
+    mapping = mapping_of(tensor)
+    return mapping.split()[4] if "memfd:torchvision_npu" in mapping else None
 
 
 def open_blocks(process="self"):

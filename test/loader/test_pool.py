@@ -4,7 +4,6 @@ import gc
 import multiprocessing
 import os
 import pickle
-import re
 import signal
 import time
 import weakref
@@ -12,7 +11,7 @@ import weakref
 import numpy as np
 import pytest
 import torch
-from loader.large import LENGTH, block_of, filled, held, loader, open_blocks, stacked
+from loader.large import LENGTH, block_of, filled, held, loader, mapping_of, open_blocks, stacked
 from support import DATA, assert_same, compare, python
 from torch.utils.data import DataLoader, default_collate
 from torchvision import transforms as T
@@ -53,19 +52,12 @@ def test_our_own_results_are_reused(npu, workers, collate_fn):
     assert None not in places and len(places) <= 8
 
 
-def is_advised_huge(address):
-    with open("/proc/self/smaps") as file:
-        for start, end, flags in re.findall(r"^(\w+)-(\w+) .*?^VmFlags:(.*?)$", file.read(), re.M | re.S):
-            if int(start, 16) <= address < int(end, 16):
-                return "hg" in flags.split()
-
-
 @pytest.mark.skipif(not os.path.exists("/sys/kernel/mm/transparent_hugepage"), reason="no huge pages")
 def test_a_huge_result_asks_for_huge_pages(npu):
     dataset = ImageFolder(DATA, T.Compose([T.Resize((900, 900)), T.ToTensor()]))
     images, _ = next(iter(DataLoader(dataset, 4, sampler=[0] * 4)))
     stocks = torch.empty_like(images)  # too large for the heap, where earlier advice may linger
-    assert [is_advised_huge(it[2].data_ptr()) for it in (images, stocks)] == [True, False]
+    assert ["hg" in mapping_of(it[2]).split() for it in (images, stocks)] == [True, False]
 
 
 @pytest.mark.parametrize("workers", [0, 1])

@@ -88,12 +88,17 @@ def test_any_frame_is_right_and_an_index_spares_the_packets_before_it(tmp_path, 
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
-def test_frames_with_one_time_both_count_near_them_and_far_away(tmp_path, name):
+def test_frames_with_one_time_both_count_near_them_and_far_away(tmp_path, listed, name):
     source = write(tmp_path / "source.mp4", b_frames=0)
     path = clips.with_repeated_times(source, tmp_path / name, 5, 203, 210)
     expected = clips.plain(source)[0].permute(0, 3, 1, 2)
     for indices in [5, 6], [30], [150], [203, 204], [215], [400], [-1], [400, 5, -COUNT]:
-        assert torch.equal(read_frames(path, indices), expected[indices]), indices
+        with profile() as seen:
+            assert torch.equal(read_frames(path, indices), expected[indices]), indices
+        assert clips.routes(seen) == {("host", "")}, indices
+    listed.clear()
+    read_frames(path, [400])
+    assert (len(listed) < 150) == (name == "a.mp4" and HAS_INDEX)
     assert len(torchvision.io.read_video_timestamps(path)[0]) == COUNT
 
 
@@ -101,7 +106,9 @@ def test_recordings_that_were_joined_are_counted_one_after_the_other(tmp_path):
     part, path = write(tmp_path / "part.ts", count=24), tmp_path / "joined.ts"
     path.write_bytes(Path(part).read_bytes() * 2)
     expected = clips.plain(part)[0].permute(0, 3, 1, 2)
-    assert torch.equal(read_frames(path, [3, 23, 24, 27, -1]), expected[[3, 23, 0, 3, 23]])
+    with profile() as seen:
+        assert torch.equal(read_frames(path, [3, 23, 24, 27, -1]), expected[[3, 23, 0, 3, 23]])
+    assert clips.routes(seen) == {("host", "")}
 
 
 def without_first_packets(path):

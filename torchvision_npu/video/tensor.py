@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Callable
 import numpy as np
 import torch
 
-from ..deferred.tensor import LAYOUT, Contents, DeferredTensor, computed, contents_of, outside_modes
+from ..deferred.tensor import LAYOUT, Contents, DeferredTensor, computed, contents_of, name_of, outside_modes
 
 if TYPE_CHECKING:
     from .frames import Frames
@@ -208,7 +208,7 @@ class DeferredClip(DeferredTensor):
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = NotImplemented
-        is_known = getattr(func, "__name__", "") in cls.known_without_memory
+        is_known = name_of(func) in cls.known_without_memory
         if not (is_known or torch.jit.is_tracing()) and any(map(_waiting, _leaves(args))):
             result = _without_the_rest(func, args, kwargs or {})
         return super().__torch_function__(func, types, args, kwargs) if result is NotImplemented else result

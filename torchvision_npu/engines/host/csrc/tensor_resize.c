@@ -1,6 +1,9 @@
 /* torch's antialiased resize of uint8 tensors, in both of the forms that torchvision uses: with 16-bit
    weights, and through single precision. */
 #include "exact.h"
+
+#include <string.h>
+
 #include "resample.h"
 
 #define FILTER_AT(x)                                                                        \
@@ -161,6 +164,19 @@ static bool resize_nearest(const Planes *in, const Planes *out) {
     return true;
 }
 
+/* The vector pass takes a band of columns at a time, so fewer than that go through a wider copy. */
+static bool resize_columns(const Picture *in, const Taps *taps, const Picture *out) {
+    if (out->width >= BAND) return vertical_pass(in, taps, out), true;
+    uint8_t *bytes = calloc((size_t)in->height + out->height, BAND);
+    if (!bytes) return false;
+    const Picture wide_in = dense(bytes, BAND, in->height, 1), wide_out = dense(bytes_of(&wide_in, in->height), BAND, out->height, 1);
+    for (int y = 0; y < in->height; y++) memcpy(bytes_of(&wide_in, y), bytes_of(in, y), out->width);
+    vertical_pass(&wide_in, taps, &wide_out);
+    for (int y = 0; y < out->height; y++) memcpy(bytes_of(out, y), bytes_of(&wide_out, y), out->width);
+    free(bytes);
+    return true;
+}
+
 bool resize_tensor(const Planes *in, int filter, Arithmetic arithmetic, const Planes *out) {
     if (filter == NEAREST) return resize_nearest(in, out);
     const int channels = in->first.depth, item_size = arithmetic.unrounded ? sizeof(float) : 1;
@@ -176,10 +192,10 @@ bool resize_tensor(const Planes *in, int filter, Arithmetic arithmetic, const Pl
             allocated = transposed_pass(single_vertical_pass, &from, channels, &x, &between);
             if (allocated) single_vertical_pass(&between, &y, &(Picture){to.bytes, between.width, to.height, item_size, to.stride});
         } else if (x.inputs == x.outputs) {
-            vertical_pass(&from, &down, &to);
+            allocated = resize_columns(&from, &down, &to);
         } else {
             allocated = transposed_pass(vertical_pass, &from, channels, &across, y.inputs == y.outputs ? &to : &between);
-            if (y.inputs != y.outputs) vertical_pass(&between, &down, &to);
+            if (allocated && y.inputs != y.outputs) allocated = resize_columns(&between, &down, &to);
         }
     }
     free(between.bytes), free_weights(&x), free_weights(&y), free_taps(&across), free_taps(&down);

@@ -77,9 +77,27 @@ def _normalize_example(step: steps.Normalize, layout: Layout) -> Step:
     return steps.Normalize((0.3, 0.4, 0.5, 0.6)[:count], (0.21, 0.22, 0.23, 0.7)[:count], False, step.api)
 
 
-def _is_large_and_interleaved(tensor: torch.Tensor) -> bool:
-    is_dense = tensor.layout == torch.strided and not tensor.is_nested
-    return is_dense and tensor.numel() >= _LEAST_VALUES and tensor.stride(-1) == 3
+def _is_interleaved(tensor: torch.Tensor) -> bool:
+    return tensor.layout == torch.strided and not tensor.is_nested and tensor.stride(-1) == 3
+
+
+def _repays_padding(tensor: torch.Tensor) -> bool:
+    return tensor.numel() >= _LEAST_VALUES and _is_interleaved(tensor)
+
+
+def _repays_conversion(tensor: torch.Tensor) -> bool:
+    """torch's two passes are quick in the cache, and its threads share out a large result's page faults."""
+    return tensor.numel() >= 16 * _LEAST_VALUES and torch.get_num_threads() == 1
+
+
+def _repays_mixing(tensor: torch.Tensor, values: int) -> bool:
+    """On planes, torch is as quick until its floats outgrow the cache."""
+    return values >= 2 * _LEAST_VALUES and (values >= 64 * _LEAST_VALUES or _is_interleaved(tensor))
+
+
+def _repays_contrast(tensor: torch.Tensor) -> bool:
+    """Each picture of a batch has its own mean, and so its own call of the core."""
+    return not tensor.is_nested and _repays_mixing(tensor, tensor.shape[-3:].numel())
 
 
 def _pad_example(step: steps.Pad, layout: Layout) -> Step:
@@ -116,16 +134,17 @@ TENSOR_KERNELS: dict[type[Step], TensorKernel] = {
         torch.uint8,
         _convert_example,
         lambda step: [(1 / 255, False), (255, True), (1, False)],  # a factor, and whether it divides
-        # torch's two passes are quick in the cache, and its threads share out a large result's page faults.
-        wins=lambda tensor: tensor.numel() >= 8 * _LEAST_VALUES,
+        wins=_repays_conversion,
         threads=lambda _: 1,
     ),
     steps.Normalize: TensorKernel(
         torch.float32, _normalize_example, wins=lambda _: True, threads=lambda _: 1
     ),
-    steps.Pad: TensorKernel(torch.uint8, _pad_example, is_v2_only=True, wins=_is_large_and_interleaved),
-    steps.Brightness: _recoloring(steps.Brightness(1.3)),
-    steps.Contrast: _recoloring(steps.Contrast(1.3), lambda _: roundings.of_mixing(), run=_run_contrast),
+    steps.Pad: TensorKernel(torch.uint8, _pad_example, is_v2_only=True, wins=_repays_padding),
+    steps.Brightness: _recoloring(steps.Brightness(1.3), wins=lambda it: _repays_mixing(it, it.numel())),
+    steps.Contrast: _recoloring(
+        steps.Contrast(1.3), lambda _: roundings.of_mixing(), run=_run_contrast, wins=_repays_contrast
+    ),
     steps.Saturation: _recoloring(steps.Saturation(1.3), lambda _: roundings.of_mixing()),
     steps.Hue: _recoloring(steps.Hue(0.1)),
 }
