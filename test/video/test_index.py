@@ -18,6 +18,8 @@ from torchvision_npu import profile, read_frames  # noqa: E402
 from torchvision_npu.video.clip import Clip  # noqa: E402
 
 COUNT = 420
+DAMAGED = "the stream is damaged or irregular"
+UNORDERED = "the packets do not give the frames' order"
 HAS_INDEX = hasattr(av.stream.Stream, "index_entries")
 write = partial(clips.write, count=COUNT, size=(32, 32))
 
@@ -90,25 +92,33 @@ def test_any_frame_is_right_and_an_index_spares_the_packets_before_it(tmp_path, 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
 def test_frames_with_one_time_both_count_near_them_and_far_away(tmp_path, listed, name):
     source = write(tmp_path / "source.mp4", b_frames=0)
-    path = clips.with_repeated_times(source, tmp_path / name, 5, 203, 210)
+    path = clips.with_repeated_times(source, tmp_path / name, 55, 203, 210)
     expected = clips.plain(source)[0].permute(0, 3, 1, 2)
-    for indices in [5, 6], [30], [150], [203, 204], [215], [400], [-1], [400, 5, -COUNT]:
-        with profile() as seen:
-            assert torch.equal(read_frames(path, indices), expected[indices]), indices
-        assert clips.routes(seen) == {("host", "")}, indices
+    for indices in [30], [55, 56], [150], [203, 204], [215], [400], [-1], [400, 5, -COUNT]:
+        assert torch.equal(read_frames(path, indices), expected[indices]), indices
     listed.clear()
-    read_frames(path, [400])
-    assert (len(listed) < 150) == (name == "a.mp4" and HAS_INDEX)
+    with profile() as seen:
+        read_frames(path, [400])
+    is_indexed = name == "a.mp4" and HAS_INDEX
+    assert (len(listed) < 150) == is_indexed
+    assert clips.routes(seen) == {("host", "" if is_indexed else UNORDERED)}
     assert len(torchvision.io.read_video_timestamps(path)[0]) == COUNT
 
 
-def test_recordings_that_were_joined_are_counted_one_after_the_other(tmp_path):
-    part, path = write(tmp_path / "part.ts", count=24), tmp_path / "joined.ts"
-    path.write_bytes(Path(part).read_bytes() * 2)
-    expected = clips.plain(part)[0].permute(0, 3, 1, 2)
-    with profile() as seen:
-        assert torch.equal(read_frames(path, [3, 23, 24, 27, -1]), expected[[3, 23, 0, 3, 23]])
-    assert clips.routes(seen) == {("host", "")}
+@pytest.mark.parametrize("name, start", [("a.ts", 0), ("a.ts", 50), ("a.ts", 1000), ("a.mkv", 1000)])
+def test_recordings_that_were_joined_are_counted_one_after_the_other(tmp_path, name, start):
+    first = write(tmp_path / f"first-{name}", count=60, ticks=lambda index: start + index)
+    second = write(
+        tmp_path / f"second-{name}", count=60, draw=lambda index, *size: clips.picture(~index, *size)
+    )
+    path = clips.joined(tmp_path / name, first, second)
+    expected = torch.cat([clips.plain(part)[0] for part in (first, second)]).permute(0, 3, 1, 2)
+    assert len(expected.unique(dim=0)) == 120
+    for indices in [3], [30], [45], [59], [60], [70], [119], [3, -1]:
+        with profile() as seen:
+            assert torch.equal(read_frames(path, indices), expected[indices]), indices
+        ((engine, reason),) = clips.routes(seen)
+        assert (engine, reason in (UNORDERED, DAMAGED)) == ("host", indices != [3]), indices
 
 
 def without_first_packets(path):

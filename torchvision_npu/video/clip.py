@@ -177,6 +177,10 @@ class Clip:
     def is_block_stamped(self) -> bool:
         return self.container.format.name in _BLOCK_STAMPED_FORMATS
 
+    def starts_anew(self, before: int | None, time: int | None, is_key: bool) -> bool:
+        """Whether the clock goes back, as at a join. Only MPEG's streams can be cut between key frames."""
+        return before is not None and time is not None and time < before and (is_key or self.is_block_stamped)
+
     @property
     def _is_stamped(self) -> bool:
         """Otherwise every time is counted from the start of the file."""

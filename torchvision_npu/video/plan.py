@@ -147,6 +147,7 @@ def _scan(clip: Clip, request: Request, origin: int) -> Listing:
     initial_sets = splitter.initial_sets if splitter else []
     order = None if clip.is_timed else Order(codec, initial_sets)
     sets, entries, top_layer = set(initial_sets), [], 0
+    clock = None
     for packet in clip.packets(origin):
         if packet.is_corrupt:
             raise Irregular(DAMAGED)
@@ -165,6 +166,9 @@ def _scan(clip: Clip, request: Request, origin: int) -> Listing:
             continue
         if packet.pts is None:
             raise Irregular(_UNTIMED)
+        if isinstance(request, Indices) and clip.starts_anew(clock, packet.dts, is_key):
+            raise Irregular(_UNTIMED)
+        clock = clock if packet.dts is None else packet.dts
         if stop.is_met_by(packet.pts):
             break
     if order:

@@ -21,6 +21,7 @@ from .requests import Indices, Request, StopCondition, slots_of
 class FrameList(NamedTuple):
     origin: int
     times: list[int]  # in the order of the decoder's output
+    is_joined: bool  # from recordings with a clock each, which sorting would mix
 
 
 def _frames(clip: Clip, origin: int) -> Iterator[Any]:
@@ -30,9 +31,11 @@ def _frames(clip: Clip, origin: int) -> Iterator[Any]:
 
 def list_frames(clip: Clip, request: Request) -> FrameList:
     for origin in clip.origins(request.start):
-        times, stop, cause = [], StopCondition(request), None
+        times: list[Any] = []
+        stop, cause, is_joined = StopCondition(request), None, False
         try:
             for frame in _frames(clip, origin):
+                is_joined |= bool(times) and clip.starts_anew(times[-1], frame.pts, frame.key_frame)
                 times.append(frame.pts)
                 if frame.pts is not None and stop.is_met_by(frame.pts):
                     break
@@ -48,23 +51,22 @@ def list_frames(clip: Clip, request: Request) -> FrameList:
             break
     if cause:
         warnings.warn(f"{clip.name}: decoding stopped early: {cause}", RuntimeWarning, stacklevel=2)
-    return FrameList(origin, times)
+    return FrameList(origin, times, is_joined)
 
 
-def _chosen(times: list[int], request: Request) -> list[int]:
+def _chosen(times: list[int], is_joined: bool, request: Request) -> list[int]:
     """Their positions in the decoder's output."""
     if isinstance(request, Indices):
         shown = [position for position, time in enumerate(times) if time >= 0]
-        repeats = len(set(times)) < len(times)  # as in joined recordings, which sorting would interleave
-        return request.among(shown if repeats else sorted(shown, key=times.__getitem__))
+        return request.among(shown if is_joined else sorted(shown, key=times.__getitem__))
     positions = {time: position for position, time in enumerate(times)}  # stock keeps the last of one time
     return [positions[time] for time in request.choose(sorted(positions))]
 
 
 def decode(clip: Clip, request: Request) -> torch.Tensor:
     """[T, H, W, 3]."""
-    origin, times = list_frames(clip, request)
-    chosen = _chosen(times, request)
+    origin, times, is_joined = list_frames(clip, request)
+    chosen = _chosen(times, is_joined, request)
     slots = slots_of(chosen)
     with FrameBuffer(clip.name, len(chosen), threads=1) as buffer:
         for position, frame in enumerate(islice(_frames(clip, origin), max(slots, default=-1) + 1)):
