@@ -3,6 +3,7 @@ ENVIRONMENT := $(or $(VIRTUAL_ENV),$(CONDA_PREFIX),$(CURDIR)/.venv)
 export PYTHON := $(ENVIRONMENT)/bin/python
 CORE := $(wildcard torchvision_npu/engines/host/csrc/*)
 STARTUP_HOOK := $(wildcard torchvision_npu/cli/startup.*)
+INSTALLED_FROM := pyproject.toml setup.py requirement.txt $(CORE) $(STARTUP_HOOK)
 # Named after the checkout, because one environment may serve several.
 STAMP := $(ENVIRONMENT)/.torchvision_npu-$(shell pwd | cksum | cut -d' ' -f1)
 STOCK_VIDEO := $(ENVIRONMENT)/share/torchvision-0.25
@@ -25,10 +26,12 @@ export LD_LIBRARY_PATH := $(if $(LD_LIBRARY_PATH),$(LD_LIBRARY_PATH):)$(LIBRARIE
 export LDFLAGS += -Wl,--disable-new-dtags,-rpath,$(LIBRARIES)/lib
 HAS_NPU := import torch, torch_npu; assert torch.npu.is_available()
 
-.PHONY: demo test test-host test-device test-torch-npu test-stock-video test-processors test-upstream test-versions lint wheels test-wheels
+.PHONY: demo install-tests test test-host test-device test-torch-npu test-stock-video test-processors test-upstream test-versions lint wheels test-wheels
 
 demo: $(STAMP)
 	"$(PYTHON)" -m torchvision_npu demo Data
+
+install-tests: $(STAMP)-test
 
 test: test-host test-device
 
@@ -78,13 +81,13 @@ $(PYTHON):
 	.ci/prerequisites python3 "$(LIBRARIES)"
 	python3 -m venv "$(ENVIRONMENT)"
 
-$(STAMP): pyproject.toml setup.py requirement.txt $(CORE) $(STARTUP_HOOK) | $(PYTHON)
+$(STAMP): $(INSTALLED_FROM) | $(PYTHON)
 	.ci/prerequisites "$(PYTHON)" "$(LIBRARIES)"
 	"$(PYTHON)" -m pip install -e .
 	touch "$@"
 
 # torch_npu asks for torch's CPU build, which PyPI lacks on x86-64, and does not declare PyYAML.
-$(REAL_NPU_STAMP): pyproject.toml setup.py requirement.txt $(CORE) $(STARTUP_HOOK)
+$(REAL_NPU_STAMP): $(INSTALLED_FROM)
 	test -d "$(REAL_NPU)" || python3 -m venv "$(REAL_NPU)"
 	"$(REAL_NPU)/bin/python" -m pip install -q torch==2.7.1 torchvision==0.22.1 pyyaml -e ".[test]"
 	"$(REAL_NPU)/bin/python" -m pip install -q --no-deps torch_npu==2.7.1.post4
@@ -108,6 +111,7 @@ $(WHEEL_TOOLS)/ready: Makefile
 		"auditwheel>=6.8" "build>=1.4" "patchelf>=0.19" "setuptools>=77" wheel
 	touch "$@"
 
-$(STAMP)-test: $(STAMP)
+$(STAMP)-test: $(INSTALLED_FROM) | $(PYTHON)
+	.ci/prerequisites "$(PYTHON)" "$(LIBRARIES)"
 	"$(PYTHON)" -m pip install -q -e ".[test]"
-	touch "$@"
+	touch "$(STAMP)" "$@"
