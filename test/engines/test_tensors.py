@@ -335,6 +335,7 @@ def test_torch_keeps_the_conversions_that_it_does_sooner(monkeypatch, threads, s
     monkeypatch.undo()
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     tensor = v1.pil_to_tensor(noise(side, side))
+    assert runs_on_host(lambda: v1.convert_image_dtype(tensor), "to_dtype") == is_ours
     with torchvision_npu.profile() as profile:
         v1.convert_image_dtype(tensor)
     assert [row.engine for row in profile.rows] == ["host"] * is_ours  # declining would take time too

@@ -90,16 +90,17 @@ def test_any_frame_is_right_and_an_index_spares_the_packets_before_it(tmp_path, 
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
-def test_frames_with_one_time_both_count_near_them_and_far_away(tmp_path, listed, name):
+@pytest.mark.parametrize("first", [5, 55])  # a repeat at the very start rules the index out
+def test_frames_with_one_time_both_count_near_them_and_far_away(tmp_path, listed, name, first):
     source = write(tmp_path / "source.mp4", b_frames=0)
-    path = clips.with_repeated_times(source, tmp_path / name, 55, 203, 210)
+    path = clips.with_repeated_times(source, tmp_path / name, first, 203, 210)
     expected = clips.plain(source)[0].permute(0, 3, 1, 2)
-    for indices in [30], [55, 56], [150], [203, 204], [215], [400], [-1], [400, 5, -COUNT]:
+    for indices in [first, first + 1], [30], [150], [203, 204], [215], [400], [-1], [400, 5, -COUNT]:
         assert torch.equal(read_frames(path, indices), expected[indices]), indices
     listed.clear()
     with profile() as seen:
         read_frames(path, [400])
-    is_indexed = name == "a.mp4" and HAS_INDEX
+    is_indexed = name == "a.mp4" and first == 55 and HAS_INDEX
     assert (len(listed) < 150) == is_indexed
     assert clips.routes(seen) == {("host", "" if is_indexed else UNORDERED)}
     assert len(torchvision.io.read_video_timestamps(path)[0]) == COUNT
